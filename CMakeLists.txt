@@ -1,0 +1,52 @@
+cmake_minimum_required(VERSION 3.25)
+project(tremula VERSION 0.1.0 LANGUAGES C)
+
+option(TREMULA_PYTHON "Build the Python extension module" ${SKBUILD})
+option(TREMULA_TESTS "Build the C tests" OFF)
+option(TREMULA_WERROR "Treat warnings as errors" OFF)
+set(TREMULA_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_C_STANDARD 17)
+set(CMAKE_C_FLAGS_RELEASE "-O2")
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+add_compile_definitions(_GNU_SOURCE=1)
+# Op tables leave their trailing fields out. Nothing but the error frame is read after a longjmp.
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers
+                    $<$<C_COMPILER_ID:GNU>:-Wno-clobbered> $<$<BOOL:${TREMULA_WERROR}>:-Werror>)
+if(TREMULA_SANITIZE)
+  add_compile_options(-fsanitize=${TREMULA_SANITIZE} -fno-sanitize-recover=all -g)
+  add_link_options(-fsanitize=${TREMULA_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+include(GNUInstallDirs)
+include(cmake/generate.cmake)
+
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c)
+tremula_list_families(src/ops op_families.inc)
+
+add_library(tremula_objects OBJECT ${core_sources})
+target_include_directories(tremula_objects PUBLIC include src ${generated})
+target_compile_definitions(tremula_objects PRIVATE TRM_VERSION="${PROJECT_VERSION}")
+target_link_libraries(tremula_objects PUBLIC m Threads::Threads ${CMAKE_DL_LIBS})
+
+add_library(tremula SHARED)
+target_link_libraries(tremula PRIVATE tremula_objects)
+target_include_directories(tremula INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                             $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+
+if(EXISTS ${PROJECT_SOURCE_DIR}/cli/CMakeLists.txt)
+  add_subdirectory(cli)
+endif()
+if(TREMULA_PYTHON)
+  add_subdirectory(python/tremula/binding)
+endif()
+if(TREMULA_TESTS)
+  enable_testing()
+  add_subdirectory(tests/c)
+endif()

@@ -1,0 +1,88 @@
+/* Compiling a module and running it.
+ *
+ * A session holds the compiled main graph, its memory and the current values of its variables.
+ * Any thread may call it; calls take turns. Later changes to the module do not reach it. */
+#ifndef TREMULA_SESSION_H
+#define TREMULA_SESSION_H
+
+#include <tremula/graph.h>
+
+typedef struct trm_session trm_session;
+
+/* Zero is the default of every field. */
+typedef struct trm_session_options {
+  /* "cpu" or "reference". The TREMULA_DEVICE variable overrides it. */
+  const char *device;
+  int replicas;
+  /* Stop with TRM_FLOATING_POINT at the first op that makes a NaN or an infinity. */
+  bool check_floating_point;
+  /* Refuse a write in place that has no order against another use of the same storage. */
+  bool refuse_ambiguous_writes;
+  /* Names of passes to leave out, between commas. "reuse" stops results overwriting operands. */
+  const char *disabled_passes;
+  /* Called while compiling, each only if set. */
+  void (*on_progress)(void *context, int percent);
+  void (*on_program)(void *context, const char *pass, const char *text);
+  trm_text_fn *on_source;
+  void *context;
+} trm_session_options;
+
+/* `options` may be NULL. */
+TRM_API trm_status trm_session_create(trm_module *module, const trm_session_options *options,
+                                      trm_session **out_session);
+/* Accepts NULL. */
+TRM_API void trm_session_free(trm_session *session);
+
+typedef struct trm_session_info {
+  const char *device;
+  int replicas;
+  int threads;
+  int stream_count;
+  int launch_count;     /* Length of the launch list. */
+  size_t working_bytes; /* Planned memory for one replica's intermediate values. */
+} trm_session_info;
+
+TRM_API void trm_session_describe(const trm_session *session, trm_session_info *out_info);
+
+/* Streams are the main graph's inputs, in order, then its outputs, then those that HostLoad and
+ * HostStore ops name. An input and an output may have the same name. */
+typedef struct trm_stream_info {
+  const char *name;
+  trm_type type; /* Of one transfer to or from one replica. */
+  bool is_output;
+} trm_stream_info;
+
+/* NULL if there is no such stream. Valid as long as the session. */
+TRM_API const trm_stream_info *trm_session_stream(const trm_session *session, int index);
+
+/* The host's end of a stream, for one run. */
+typedef struct trm_binding {
+  /* Any whole number of transfers, laid out [transfer][replica]. Each run starts at the first, and
+   * comes back to it after the last. An input is never written. */
+  void *data;
+  size_t bytes;
+  /* If set, it is called instead, to fill or to read one tensor. Returning false ends the run. */
+  bool (*transfer)(void *context, int replica, void *tensor, size_t bytes);
+  void *context;
+} trm_binding;
+
+/* Runs the main graph once, with one binding per stream. */
+TRM_API trm_status trm_session_run(trm_session *session, const trm_binding *bindings, int count);
+
+enum { TRM_ALL_REPLICAS = -1 };
+
+TRM_API trm_status trm_session_write_variable(trm_session *session, trm_tensor_id variable,
+                                              int replica, const void *data, size_t bytes);
+TRM_API trm_status trm_session_read_variable(trm_session *session, trm_tensor_id variable,
+                                             int replica, void *out_data, size_t bytes);
+
+/* Random ops that are given no seed tensor draw from this. Each replica draws its own numbers. */
+typedef struct trm_random_state {
+  uint64_t seed;
+  uint64_t draws;
+} trm_random_state;
+
+TRM_API void trm_session_get_random_state(trm_session *session, trm_random_state *out_state);
+TRM_API void trm_session_set_random_state(trm_session *session, const trm_random_state *state);
+
+#endif

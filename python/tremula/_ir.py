@@ -1,0 +1,291 @@
+"""Handles on the core's graphs, for the front ends. `tremula/graph.h` documents the calls."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import itertools
+import numbers
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from tremula import _core
+from tremula._types import DTYPES, Array, Shape, dense, dtype_code
+
+_NONE = -1
+_INTS, _FLOATS, _STRINGS, _GRAPH = range(4)
+
+
+class Kind(enum.IntEnum):
+    RESULT = 0
+    INPUT = 1
+    CONSTANT = 2
+    VARIABLE = 3
+
+
+class _List(enum.IntEnum):
+    GRAPH_INPUTS = 0
+    GRAPH_OUTPUTS = 1
+    GRAPH_TENSORS = 2
+    GRAPH_OPS = 3
+    GRAPH_SCHEDULE = 4
+    OP_INPUTS = 5
+    OP_OUTPUTS = 6
+    OP_ORDERED_AFTER = 7
+    TENSOR_CONSUMERS = 8
+
+
+class Origin(NamedTuple):
+    name: str | None = None
+    file: str | None = None
+    line: int = 0
+    ipu: int = 0
+    tile_set: int = 0
+
+
+_NOWHERE = Origin()
+_LIBRARIES = frozenset({"tremula", "popart", "popxl", "poptorch", "popdist", "torch", "contextlib"})
+
+
+def user_line() -> tuple[str | None, int]:
+    """The innermost line of the call stack that is the user's own."""
+    frame = sys._getframe().f_back
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
+        frame = frame.f_back
+    if not frame:
+        return None, 0
+    return frame.f_code.co_filename.encode(errors="replace").decode(), frame.f_lineno
+
+
+@functools.cache
+def op_types() -> tuple[str, ...]:
+    """The names in the op table."""
+    return tuple(itertools.takewhile(bool, map(_core.op_type_name, itertools.count())))
+
+
+def _attribute(name: str, value: Any) -> tuple[str, int, tuple[Any, ...]]:
+    if isinstance(value, Graph):
+        return name, _GRAPH, (value.id,)
+    if isinstance(value, np.dtype):
+        return name, _INTS, (dtype_code(value),)
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    values = (value,) if isinstance(value, str | numbers.Number) else tuple(value)
+    if all(isinstance(item, numbers.Integral) for item in values):
+        return name, _INTS, values
+    return name, _STRINGS if isinstance(values[0], str) else _FLOATS, values
+
+
+class Module:
+    def __init__(self, handle: object = None) -> None:
+        self.handle = handle or _core.module_create()
+
+    @property
+    def main(self) -> Graph:
+        return Graph(self, 0)
+
+    @property
+    def graphs(self) -> list[Graph]:
+        return [Graph(self, index) for index in range(_core.graph_count(self.handle))]
+
+    def create_graph(self, name: str) -> Graph:
+        return Graph(self, _core.graph_create(self.handle, name))
+
+    def verify(self) -> None:
+        _core.module_verify(self.handle)
+
+    def __str__(self) -> str:
+        return str(_core.module_print(self.handle))
+
+
+@dataclass(frozen=True)
+class _Handle:
+    module: Module
+    id: int
+
+    def _ids(self, which: _List) -> Iterable[int]:
+        return tuple(_core.list_ids(self.module.handle, which, self.id))
+
+    def _tensors(self, which: _List) -> list[Tensor]:
+        return [Tensor(self.module, index) for index in self._ids(which)]
+
+    def _ops(self, which: _List) -> list[Op]:
+        return [Op(self.module, index) for index in self._ids(which)]
+
+
+class Tensor(_Handle):
+    def _describe(self) -> Any:
+        return _core.describe_tensor(self.module.handle, self.id)
+
+    @functools.cached_property
+    def shape(self) -> Shape:
+        return tuple(self._describe()[1][1])
+
+    @functools.cached_property
+    def dtype(self) -> np.dtype[Any]:
+        return DTYPES[self._describe()[1][0]]
+
+    @property
+    def name(self) -> str:
+        return str(self._describe()[0])
+
+    def rename(self, name: str) -> None:
+        _core.set_tensor_name(self.module.handle, self.id, name)
+
+    @property
+    def kind(self) -> Kind:
+        return Kind(self._describe()[2])
+
+    @property
+    def graph(self) -> Graph:
+        return Graph(self.module, self._describe()[3])
+
+    @property
+    def producer(self) -> Op | None:
+        index = self._describe()[4]
+        return None if index == _NONE else Op(self.module, index)
+
+    @property
+    def consumers(self) -> list[Op]:
+        return self._ops(_List.TENSOR_CONSUMERS)
+
+    @property
+    def data(self) -> Array | None:
+        """A copy of a constant's value, a variable's first value or a small folded result."""
+        raw = _core.tensor_data(self.module.handle, self.id)
+        return None if raw is None else np.frombuffer(raw, self.dtype).reshape(self.shape)
+
+
+class Op(_Handle):
+    def _describe(self) -> Any:
+        return _core.describe_op(self.module.handle, self.id)
+
+    @property
+    def type(self) -> str:
+        return str(self._describe()[0])
+
+    @property
+    def graph(self) -> Graph:
+        return Graph(self.module, self._describe()[1])
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        """Each value is a Graph or a tuple."""
+        return {
+            name: Graph(self.module, values[0]) if kind == _GRAPH else values
+            for name, kind, values in self._describe()[2]
+        }
+
+    @property
+    def in_place(self) -> bool:
+        return bool(self._describe()[3])
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(*self._describe()[4])
+
+    @property
+    def inputs(self) -> list[Tensor | None]:
+        return [None if x.id == _NONE else x for x in self._tensors(_List.OP_INPUTS)]
+
+    @property
+    def outputs(self) -> list[Tensor]:
+        return self._tensors(_List.OP_OUTPUTS)
+
+    @property
+    def ordered_after(self) -> list[Op]:
+        return self._ops(_List.OP_ORDERED_AFTER)
+
+    def order_after(self, earlier: Op) -> None:
+        _core.add_ordering(self.module.handle, earlier.id, self.id)
+
+    def set_input(self, index: int, tensor: Tensor) -> None:
+        _core.set_input(self.module.handle, self.id, index, tensor.id)
+
+    def set_attr(self, name: str, value: Any) -> None:
+        _core.set_attr(self.module.handle, self.id, _attribute(name, value))
+
+    def erase(self) -> None:
+        _core.erase_op(self.module.handle, self.id)
+
+
+class Graph(_Handle):
+    @property
+    def name(self) -> str:
+        return str(_core.graph_name(self.module.handle, self.id))
+
+    @property
+    def inputs(self) -> list[Tensor]:
+        return self._tensors(_List.GRAPH_INPUTS)
+
+    @property
+    def outputs(self) -> list[Tensor]:
+        return self._tensors(_List.GRAPH_OUTPUTS)
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return self._tensors(_List.GRAPH_TENSORS)
+
+    @property
+    def ops(self) -> list[Op]:
+        return self._ops(_List.GRAPH_OPS)
+
+    @property
+    def schedule(self) -> list[Op]:
+        return self._ops(_List.GRAPH_SCHEDULE)
+
+    def _add(
+        self, kind: Kind, name: str, shape: Iterable[int], dtype: DTypeLike, data: Array | None
+    ) -> Tensor:
+        spec = dtype_code(dtype), tuple(shape)
+        return Tensor(
+            self.module, _core.add_tensor(self.module.handle, self.id, kind, name, spec, data)
+        )
+
+    def add_input(self, shape: Iterable[int], dtype: DTypeLike, name: str = "") -> Tensor:
+        return self._add(Kind.INPUT, name, shape, dtype, None)
+
+    def add_constant(
+        self, data: ArrayLike, dtype: DTypeLike | None = None, name: str = ""
+    ) -> Tensor:
+        array = dense(data, dtype)
+        return self._add(Kind.CONSTANT, name, array.shape, array.dtype, array)
+
+    def add_variable(
+        self, shape: Iterable[int], dtype: DTypeLike, name: str = "", data: ArrayLike | None = None
+    ) -> Tensor:
+        """With no data it starts as zeros, and the module holds no copy of it."""
+        return self._add(
+            Kind.VARIABLE, name, shape, dtype, None if data is None else dense(data, dtype)
+        )
+
+    def _own_ids(self, tensors: Iterable[Tensor | None]) -> tuple[int, ...]:
+        if any(x is not None and x.module is not self.module for x in tensors):
+            raise ValueError("a tensor belongs to another module")
+        return tuple(_NONE if x is None else x.id for x in tensors)
+
+    def set_outputs(self, tensors: Sequence[Tensor]) -> None:
+        _core.set_outputs(self.module.handle, self.id, self._own_ids(tensors))
+
+    def add_op(
+        self,
+        op_type: str,
+        inputs: Sequence[Tensor | None] = (),
+        attrs: Mapping[str, Any] | None = None,
+        *,
+        outputs: int = 1,
+        in_place: bool = False,
+        origin: Origin = _NOWHERE,
+    ) -> Op:
+        """Attributes are numbers, strings, sequences of them, dtypes or Graphs; None is left out."""
+        given = tuple(_attribute(k, v) for k, v in (attrs or {}).items() if v is not None)
+        ids = self._own_ids(inputs)
+        index = _core.add_op(
+            self.module.handle, self.id, op_type, ids, given, outputs, in_place, origin
+        )
+        return Op(self.module, index)

@@ -1,0 +1,85 @@
+"""A compiled module, for the front ends. `tremula/session.h` documents the calls."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tremula import _core
+from tremula._ir import Module, Tensor
+from tremula._types import DTYPES, Array, Shape
+
+ALL_REPLICAS = -1
+
+# A row-major array in native byte order, or (address, bytes). Only its size is checked.
+Memory = Array | tuple[int, int]
+# Or a function of the replica and of the bytes to fill or to read, which it must not keep.
+Binding = Memory | Callable[[int, memoryview], object]
+
+
+class Stream(NamedTuple):
+    name: str
+    dtype: np.dtype[Any]
+    shape: Shape
+    is_output: bool
+
+
+class Session:
+    """`run` takes a tuple with a binding for each of `streams`."""
+
+    def __init__(
+        self,
+        module: Module,
+        *,
+        device: str | None = None,
+        replicas: int = 1,
+        check_floating_point: bool = False,
+        refuse_ambiguous_writes: bool = False,
+        disabled_passes: Iterable[str] = (),
+        on_progress: Callable[[int], object] | None = None,
+        on_program: Callable[[str, str], object] | None = None,
+        on_source: Callable[[str], object] | None = None,
+    ) -> None:
+        self.handle = _core.session_create(
+            module.handle,
+            device,
+            replicas,
+            check_floating_point,
+            refuse_ambiguous_writes,
+            ",".join(disabled_passes),
+            on_progress,
+            on_program,
+            on_source,
+        )
+        info = _core.describe_session(self.handle)
+        self.device: str = info[0]
+        self.replicas: int = info[1]
+        self.threads: int = info[2]
+        self.launch_count: int = info[3]
+        self.working_bytes: int = info[4]
+        self.streams = [
+            Stream(name, DTYPES[code], shape, out) for name, (code, shape), out in info[5]
+        ]
+        self.run: Callable[[tuple[Binding, ...]], None] = functools.partial(_core.run, self.handle)
+
+    def write_variable(self, variable: Tensor, data: Memory, replica: int = ALL_REPLICAS) -> None:
+        _core.copy_variable(self.handle, variable.id, replica, data, False)
+
+    def read_variable_into(self, variable: Tensor, out: Memory, replica: int = 0) -> None:
+        _core.copy_variable(self.handle, variable.id, replica, out, True)
+
+    def read_variable(self, variable: Tensor, replica: int = 0) -> Array:
+        out = np.empty(variable.shape, variable.dtype)
+        self.read_variable_into(variable, out, replica)
+        return out
+
+    @property
+    def random_state(self) -> tuple[int, int]:
+        """The seed, and how many times it has been drawn from."""
+        seed, draws = _core.random_state(self.handle)
+        return seed, draws
+
+    @random_state.setter
+    def random_state(self, state: tuple[int, int]) -> None:
+        _core.random_state(self.handle, state)

@@ -1,0 +1,33 @@
+/* The extension module tremula._core. It uses the public C API alone.
+ *
+ * Each NAME.c beside this file defines `PyMethodDef bind_NAME_methods[]`; the build gathers them.
+ */
+#ifndef TREMULA_BINDING_H
+#define TREMULA_BINDING_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <tremula/tremula.h>
+
+/* Frees a status. If it is a failure, sets tremula.Error (unless an exception is already set) and
+ * returns true. */
+bool bind_failed(trm_status status);
+
+/* Converters for "O&". */
+int bind_to_module(PyObject *capsule, void *out_module);
+int bind_to_session(PyObject *capsule, void *out_session);
+/* From (dtype, dims). */
+int bind_to_type(PyObject *pair, void *out_type);
+
+/* Takes ownership of the module. */
+PyObject *bind_from_module(trm_module *module);
+PyObject *bind_from_type(const trm_type *type);
+/* Names from files need not be valid UTF-8. NULL gives None. */
+PyObject *bind_from_text(const char *text);
+
+/* Zeroed memory that lives as long as `keeper`, a list. NULL with an exception set on failure. */
+void *bind_alloc(PyObject *keeper, Py_ssize_t count, size_t size);
+/* A tuple of integers, likewise. */
+int32_t *bind_ids(PyObject *keeper, PyObject *tuple, int *out_count);
+
+#endif

@@ -1,0 +1,180 @@
+/* tremula/session.h. Compiling and running release the interpreter lock. */
+#include "binding.h"
+
+static const char capsule_name[] = "tremula.Session";
+
+static void free_session(PyObject *capsule) {
+  trm_session_free(PyCapsule_GetPointer(capsule, capsule_name));
+}
+
+int bind_to_session(PyObject *capsule, void *out_session) {
+  return (*(trm_session **)out_session = PyCapsule_GetPointer(capsule, capsule_name)) != NULL;
+}
+
+typedef struct {
+  PyObject *on_progress, *on_program, *on_source;
+} observers;
+
+/* After an exception the observers are skipped, and it is raised when compiling ends. */
+static void observe(PyObject *observer, const char *format, ...) {
+  PyGILState_STATE lock = PyGILState_Ensure();
+  if (!PyErr_Occurred()) {
+    va_list values;
+    va_start(values, format);
+    PyObject *args = Py_VaBuildValue(format, values);
+    va_end(values);
+    if (args) Py_DecRef(PyObject_CallObject(observer, args));
+    Py_XDECREF(args);
+  }
+  PyGILState_Release(lock);
+}
+
+static PyObject *text_object(void *text) { return bind_from_text(text); }
+
+static void on_progress(void *context, int percent) {
+  observe(((observers *)context)->on_progress, "(i)", percent);
+}
+
+static void on_program(void *context, const char *pass, const char *text) {
+  observe(((observers *)context)->on_program, "(sO&)", pass, text_object, text);
+}
+
+static void on_source(void *context, const char *text) {
+  observe(((observers *)context)->on_source, "(s)", text);
+}
+
+static PyObject *session_create(PyObject *self, PyObject *args) {
+  trm_module *module;
+  observers watching;
+  trm_session_options options = {.context = &watching};
+  int checks, refuses;
+  if (!PyArg_ParseTuple(args, "O&zippzOOO", bind_to_module, &module, &options.device,
+                        &options.replicas, &checks, &refuses, &options.disabled_passes,
+                        &watching.on_progress, &watching.on_program, &watching.on_source))
+    return NULL;
+  options.check_floating_point = checks;
+  options.refuse_ambiguous_writes = refuses;
+  if (watching.on_progress != Py_None) options.on_progress = on_progress;
+  if (watching.on_program != Py_None) options.on_program = on_program;
+  if (watching.on_source != Py_None) options.on_source = on_source;
+  trm_session *session = NULL;
+  PyThreadState *thread = PyEval_SaveThread();
+  trm_status status = trm_session_create(module, &options, &session);
+  PyEval_RestoreThread(thread);
+  if (bind_failed(status)) return NULL;
+  PyObject *capsule = PyErr_Occurred() ? NULL : PyCapsule_New(session, capsule_name, free_session);
+  if (!capsule) trm_session_free(session);
+  return capsule;
+}
+
+static PyObject *describe_session(PyObject *self, PyObject *capsule) {
+  trm_session *session;
+  trm_session_info info;
+  if (!bind_to_session(capsule, &session)) return NULL;
+  trm_session_describe(session, &info);
+  PyObject *streams = PyTuple_New(info.stream_count);
+  for (int i = 0; streams && i < info.stream_count; i++) {
+    const trm_stream_info *stream = trm_session_stream(session, i);
+    PyTuple_SetItem(
+        streams, i,
+        Py_BuildValue("NNN", bind_from_text(stream->name), bind_from_type(&stream->type),
+                      PyBool_FromLong(stream->is_output)));
+  }
+  return Py_BuildValue("siiinN", info.device, info.replicas, info.threads, info.launch_count,
+                       (Py_ssize_t)info.working_bytes, streams);
+}
+
+/* The callback gets the replica, and a memoryview that it must not keep. */
+static bool call_transfer(void *callback, int replica, void *tensor, size_t bytes) {
+  PyGILState_STATE lock = PyGILState_Ensure();
+  PyObject *result = PyObject_CallFunction(
+      callback, "iN", replica, PyMemoryView_FromMemory(tensor, (Py_ssize_t)bytes, PyBUF_WRITE));
+  Py_XDECREF(result);
+  PyGILState_Release(lock);
+  return result != NULL;
+}
+
+/* From (address, bytes), or a contiguous buffer, which `held` then holds. */
+static bool to_memory(PyObject *object, bool is_written, trm_binding *out, Py_buffer *held) {
+  held->obj = NULL;
+  if (PyTuple_CheckExact(object) && PyTuple_Size(object) == 2) {
+    *out = (trm_binding){.data = PyLong_AsVoidPtr(PyTuple_GetItem(object, 0)),
+                         .bytes = PyLong_AsSize_t(PyTuple_GetItem(object, 1))};
+    return !PyErr_Occurred();
+  }
+  if (PyObject_GetBuffer(object, held, is_written ? PyBUF_WRITABLE : PyBUF_SIMPLE)) return false;
+  *out = (trm_binding){.data = held->buf, .bytes = (size_t)held->len};
+  return true;
+}
+
+static PyObject *run(PyObject *self, PyObject *const *args, Py_ssize_t arg_count) {
+  trm_session *session;
+  if (arg_count != 2) return PyErr_Format(PyExc_TypeError, "run takes a session and a tuple");
+  int count = (int)PyTuple_Size(args[1]), bound = 0;
+  if (count < 0 || !bind_to_session(args[0], &session)) return NULL;
+  Py_buffer *held = PyMem_Calloc((size_t)count + 1, sizeof(Py_buffer) + sizeof(trm_binding));
+  if (!held) return PyErr_NoMemory();
+  trm_binding *bindings = (trm_binding *)(held + count);
+  for (; bound < count; bound++) {
+    PyObject *item = PyTuple_GetItem(args[1], bound);
+    const trm_stream_info *stream = trm_session_stream(session, bound);
+    if (PyCallable_Check(item))
+      bindings[bound] = (trm_binding){.transfer = call_transfer, .context = item};
+    else if (!to_memory(item, stream && stream->is_output, &bindings[bound], &held[bound]))
+      break;
+  }
+  bool failed = bound < count;
+  if (!failed) {
+    PyThreadState *thread = PyEval_SaveThread();
+    trm_status status = trm_session_run(session, bindings, count);
+    PyEval_RestoreThread(thread);
+    failed = bind_failed(status);
+  }
+  for (int i = 0; i < bound; i++) PyBuffer_Release(&held[i]);
+  PyMem_Free(held);
+  return failed ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *copy_variable(PyObject *self, PyObject *args) {
+  trm_session *session;
+  int variable, replica, reads;
+  PyObject *object;
+  trm_binding memory;
+  Py_buffer held;
+  if (!PyArg_ParseTuple(args, "O&iiOp", bind_to_session, &session, &variable, &replica, &object,
+                        &reads) ||
+      !to_memory(object, reads, &memory, &held))
+    return NULL;
+  PyThreadState *thread = PyEval_SaveThread();
+  trm_status status =
+      reads ? trm_session_read_variable(session, variable, replica, memory.data, memory.bytes)
+            : trm_session_write_variable(session, variable, replica, memory.data, memory.bytes);
+  PyEval_RestoreThread(thread);
+  PyBuffer_Release(&held);
+  return bind_failed(status) ? NULL : Py_NewRef(Py_None);
+}
+
+/* Sets the state if one is given, and returns it. */
+static PyObject *random_state(PyObject *self, PyObject *args) {
+  trm_session *session;
+  unsigned long long seed = 0, draws = 0;
+  if (!PyArg_ParseTuple(args, "O&|(KK)", bind_to_session, &session, &seed, &draws)) return NULL;
+  trm_random_state state = {seed, draws};
+  bool sets = PyTuple_Size(args) > 1;
+  PyThreadState *thread = PyEval_SaveThread();
+  if (sets)
+    trm_session_set_random_state(session, &state);
+  else
+    trm_session_get_random_state(session, &state);
+  PyEval_RestoreThread(thread);
+  return Py_BuildValue("KK", (unsigned long long)state.seed, (unsigned long long)state.draws);
+}
+
+PyMethodDef bind_session_methods[] = {
+    {"session_create", session_create, METH_VARARGS, NULL},
+    {"describe_session", describe_session, METH_O, NULL},
+    {"run", (PyCFunction)(void (*)(void))run, METH_FASTCALL, NULL},
+    {"copy_variable", copy_variable, METH_VARARGS, NULL},
+    {"random_state", random_state, METH_VARARGS, NULL},
+    {0},
+};

@@ -1,0 +1,42 @@
+/* Element types, tensor types, and single elements of any type. */
+#ifndef TRM_BASE_TYPE_H
+#define TRM_BASE_TYPE_H
+
+#include <tremula/base.h>
+
+/* No tensor has more elements than this, so sizes and offsets cannot overflow. */
+#define TRM_MAX_ELEMENTS ((int64_t)1 << 44)
+
+bool trm_is_float(trm_dtype dtype);
+/* Floats below 32 bits: stored as they are, computed on as float32. */
+bool trm_is_narrow(trm_dtype dtype);
+/* Bool counts as unsigned. */
+bool trm_is_unsigned(trm_dtype dtype);
+
+/* Checks rank, sizes and dtype, and zeroes the unused dims. */
+trm_type trm_type_of(trm_dtype dtype, int rank, const int64_t *dims);
+bool trm_same_shape(const trm_type *a, const trm_type *b);
+bool trm_same_type(const trm_type *a, const trm_type *b);
+
+/* For messages: `trm_show(&type).text` is "float32[2,3]". */
+typedef struct trm_shown {
+  char text[288];
+} trm_shown;
+trm_shown trm_show(const trm_type *type);
+
+/* One element: `f` for floats, `i` (or `u`) for integers and bool. */
+typedef union trm_scalar {
+  double f;
+  int64_t i;
+  uint64_t u;
+} trm_scalar;
+
+/* `data` need not be aligned. A store rounds or wraps to the type. */
+trm_scalar trm_load(trm_dtype dtype, const void *data, int64_t index);
+void trm_store(trm_dtype dtype, void *data, int64_t index, trm_scalar value);
+trm_scalar trm_convert(trm_scalar value, trm_dtype from, trm_dtype to);
+/* The ends of the type's range; infinite for floats. */
+trm_scalar trm_lowest(trm_dtype dtype);
+trm_scalar trm_highest(trm_dtype dtype);
+
+#endif

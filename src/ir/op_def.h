@@ -1,0 +1,94 @@
+/* What defines an op.
+ *
+ * A composite op has `expand`, which checks its operands and writes it with other ops. That one
+ * function is its shape rule (run on a scratch graph), its lowering and, unless it has a
+ * `gradient`, what autodiff differentiates. A primitive has `evaluate` instead. */
+#ifndef TRM_IR_OP_DEF_H
+#define TRM_IR_OP_DEF_H
+
+#include "ir/attribute.h"
+
+typedef struct trm_builder trm_builder;
+
+enum {
+  TRM_VARIADIC = 1 << 20,
+  /* `expand` may always write this many outputs, however few were asked for. */
+  TRM_SPARE_OUTPUTS = 8,
+};
+
+enum trm_op_flag {
+  /* Only rearranges its first input (all inputs, if variadic), so in place it is an alias. */
+  TRM_OP_VIEW = 1 << 0,
+  /* Each output element depends on the same element of the broadcast inputs alone. */
+  TRM_OP_ELEMENTWISE = 1 << 1,
+  /* `expand` sees narrow floats as float32, and float32 outputs are rounded once, to the type of
+   * the first narrow input; unless the first float input is not narrow. */
+  TRM_OP_WIDENS = 1 << 2,
+  /* Is never dropped, merged, folded or reordered against another effect. */
+  TRM_OP_EFFECT = 1 << 3,
+  /* Its last possible input is an optional uint32[2] seed; read it with trm_seed. */
+  TRM_OP_RANDOM = 1 << 4,
+  /* Passes no gradient, by design. */
+  TRM_OP_STOPS_GRADIENT = 1 << 5,
+  /* Makes or passes on infinities and NaNs on purpose: floating-point checks skip it. */
+  TRM_OP_UNCHECKED = 1 << 6,
+  /* An ordered comparison: a NaN operand is an invalid operation. */
+  TRM_OP_COMPARES = 1 << 7,
+  /* An infinite result is a division by zero, not an overflow, if an operand is zero... */
+  TRM_OP_POLE_AT_ZERO = 1 << 8,
+  /* ...or has magnitude one. */
+  TRM_OP_POLE_AT_ONE = 1 << 9,
+  /* A primitive that is never merged with its like, folded or hoisted. */
+  TRM_OP_OPAQUE = 1 << 10,
+  /* An effect that can end the run: no later write to a variable happens before it. */
+  TRM_OP_MAY_STOP = 1 << 11,
+};
+
+/* The operands of a gradient rule, as tensors of the graph being built. */
+typedef struct trm_gradient {
+  trm_tensor **x;  /* The op's inputs. */
+  trm_tensor **y;  /* Its outputs. */
+  trm_tensor **dy; /* Their gradients; NULL for none, but at least one is there. */
+  const bool *wanted;
+  trm_tensor *
+      *dx; /* The rule sets each wanted one, with its input's type, or leaves NULL for zero. */
+} trm_gradient;
+
+/* What the runtime offers to effects. */
+typedef struct trm_host {
+  int replica; /* Among the replicas of all processes. */
+  void (*transfer)(struct trm_host *host, const trm_op *op, void *data);
+  void (*next_seed)(struct trm_host *host, uint32_t out_seed[2]);
+} trm_host;
+
+/* Dense buffers for a primitive's inputs and outputs. No output overlaps an input. */
+typedef struct trm_buffers {
+  const void *const *in;
+  void *const *out;
+  trm_host *host; /* NULL while folding constants. */
+} trm_buffers;
+
+struct trm_op_def {
+  const char *name;
+  int min_inputs, max_inputs;
+  /* Names between spaces. Any other attribute is refused, so none is silently ignored. */
+  const char *attributes;
+  unsigned flags;
+  /* Sets `out[0..op->outputs.count)`. It reads the count, but not the tensors, of the outputs. */
+  void (*expand)(trm_builder *b, const trm_op *op, trm_tensor **out);
+  void (*gradient)(trm_builder *b, const trm_op *op, const trm_gradient *g);
+  /* Tells apart definitions that share a function. */
+  int variant;
+  /* Primitives: the reference result. It does not allocate; an effect may raise. */
+  void (*evaluate)(const trm_op *op, const trm_buffers *io);
+  /* Primitives: appends the parameters. */
+  void (*print)(trm_text *text, const trm_op *op);
+  /* Ops with subgraphs: checks the op and gives the type of each output. */
+  void (*infer)(const trm_op *op, trm_type *out);
+};
+
+/* Each src/ops/NAME.c is a family, and defines `const trm_op_def trm_NAME_ops[]`, ending in {0}.
+ * The build gathers them. NULL if there is no such op. */
+const trm_op_def *trm_op_def_find(const char *name);
+
+#endif

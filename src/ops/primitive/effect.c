@@ -1,0 +1,112 @@
+/* The primitives that reach the runtime: streams, seeds and replicas. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "ops/primitive/primitives.h"
+
+static void evaluate_load(const trm_op *op, const trm_buffers *io) {
+  io->host->transfer(io->host, op, io->out[0]);
+}
+
+static void evaluate_store(const trm_op *op, const trm_buffers *io) {
+  io->host->transfer(io->host, op, (void *)io->in[0]);
+}
+
+static void print_stream(trm_text *text, const trm_op *op) {
+  trm_append(text, " \"%s\"", (const char *)op->params);
+}
+
+const trm_op_def trm_host_load_def = {"HostLoad", .flags = TRM_OP_EFFECT, .evaluate = evaluate_load,
+                                      .print = print_stream};
+const trm_op_def trm_host_store_def = {"HostStore", .flags = TRM_OP_EFFECT,
+                                       .evaluate = evaluate_store, .print = print_stream};
+
+trm_tensor *trm_host_load(trm_builder *b, const char *stream, const trm_type *type) {
+  return trm_add_primitive(b, &trm_host_load_def, TRM_NO_TENSORS, stream, strlen(stream) + 1, type)
+      ->outputs.at[0];
+}
+
+void trm_host_store(trm_builder *b, const char *stream, trm_tensor *x) {
+  trm_add_primitive(b, &trm_host_store_def, TRM_LIST(x), stream, strlen(stream) + 1, NULL);
+}
+
+static void evaluate_next_seed(const trm_op *op, const trm_buffers *io) {
+  (void)op;
+  io->host->next_seed(io->host, io->out[0]);
+}
+
+const trm_op_def trm_next_seed_def = {"NextSeed", .flags = TRM_OP_EFFECT,
+                                      .evaluate = evaluate_next_seed};
+
+trm_tensor *trm_next_seed(trm_builder *b) {
+  return trm_emit_primitive(b, &trm_next_seed_def, TRM_NO_TENSORS, NULL, 0,
+                            &(trm_type){TRM_UINT32, 1, {2}});
+}
+
+trm_tensor *trm_seed(trm_builder *b, const trm_op *op) {
+  trm_tensor *seed = trm_input(op, op->def->max_inputs - 1);
+  if (!seed) return trm_next_seed(b);
+  TRM_REQUIRE(trm_same_type(&seed->type, &(trm_type){TRM_UINT32, 1, {2}}),
+              "the seed must be uint32[2], but is %s", trm_show(&seed->type).text);
+  return seed;
+}
+
+trm_tensor *trm_random_bits(trm_builder *b, trm_tensor *seed, uint32_t stream,
+                            const trm_type *shape) {
+  trm_type type = trm_type_of(TRM_UINT32, shape->rank, shape->dims);
+  int64_t count = trm_type_elements(&type);
+  if (count > UINT32_MAX)
+    trm_raise(TRM_UNSUPPORTED, "cannot draw %" PRId64 " random numbers at once", count);
+  trm_tensor *low = trm_slice(b, seed, 0, 0, 1, 1), *high = trm_slice(b, seed, 0, 1, 1, 1);
+  high = trm_with(b, TRM_ADD, high, (uint32_t)(stream * 0x9e3779b9U));
+  trm_tensor *counters = trm_iota(b, TRM_UINT32, count);
+  return trm_reshape_as(b, trm_map(b, TRM_HASH, TRM_LIST(low, high, counters)), &type);
+}
+
+static void evaluate_replica_index(const trm_op *op, const trm_buffers *io) {
+  (void)op;
+  trm_store(TRM_UINT32, io->out[0], 0, (trm_scalar){.i = io->host->replica});
+}
+
+trm_tensor *trm_replica_index(trm_builder *b) {
+  static const trm_op_def def = {"ReplicaIndex", .flags = TRM_OP_OPAQUE,
+                                 .evaluate = evaluate_replica_index};
+  return trm_emit_primitive(b, &def, TRM_NO_TENSORS, NULL, 0, &(trm_type){.dtype = TRM_UINT32});
+}
+
+static void print_collective(trm_text *text, const trm_op *op) {
+  const trm_collective_params *params = op->params;
+  trm_append(text, " %s",
+             params->fn == TRM_SET ? "gather" : trm_function_of((trm_fn)params->fn)->name);
+  for (int i = 0; i < params->replicas; i++)
+    trm_append(text, "%s%" PRId64, i ? "," : " groups=", params->group[i]);
+}
+
+const trm_op_def trm_collective_def = {"Collective", .flags = TRM_OP_EFFECT,
+                                       .print = print_collective};
+
+static int group_size(trm_ints groups, int member) {
+  int size = 0;
+  for (int i = 0; i < groups.count; i++) size += groups.at[i] == groups.at[member];
+  return size;
+}
+
+trm_tensor *trm_collective(trm_builder *b, trm_fn fn, trm_tensor *x, trm_ints groups) {
+  TRM_REQUIRE(groups.count, "the replica groups are missing");
+  int size = group_size(groups, 0);
+  for (int i = 1; i < groups.count; i++)
+    TRM_REQUIRE(group_size(groups, i) == size, "the replica groups differ in size");
+  trm_dtype dtype = x->type.dtype;
+  x = fn == TRM_SET ? trm_unsqueeze(b, x, 1) : trm_widen(b, x);
+  if (fn != TRM_SET) trm_require_defined(fn, x);
+  if (size == 1) return trm_cast(b, x, dtype);
+  trm_type result = x->type;
+  if (fn == TRM_SET) result.dims[0] = size;
+  size_t bytes = sizeof(trm_collective_params) + (size_t)groups.count * sizeof *groups.at;
+  trm_collective_params *params = trm_alloc(trm_scratch(), bytes, 1);
+  params->fn = fn;
+  params->replicas = groups.count;
+  memcpy(params->group, groups.at, (size_t)groups.count * sizeof *groups.at);
+  return trm_cast(
+      b, trm_emit_primitive(b, &trm_collective_def, TRM_LIST(x), params, bytes, &result), dtype);
+}

@@ -1,0 +1,102 @@
+/* Gather and Scatter. Their indices are int32 or int64, with the shape of the elements moved. */
+#include <string.h>
+
+#include "ops/primitive/primitives.h"
+
+/* Where element `i` of the indices points in a tensor of `type`, or -1 if outside it. */
+static int64_t target(const trm_op *op, const trm_buffers *io, trm_lines table, trm_lines moved,
+                      int64_t i) {
+  int64_t index = trm_load(op->inputs.at[1]->type.dtype, io->in[1], i).i;
+  if (index < 0) index += table.length;
+  if (index < 0 || index >= table.length) return -1;
+  return (i / (moved.length * moved.inner) * table.length + index) * table.inner + i % table.inner;
+}
+
+static trm_lines lines_of(const trm_op *op, int operand) {
+  return trm_lines_along(&op->inputs.at[operand]->type,
+                         ((const trm_axis_params *)op->params)->axis);
+}
+
+static void evaluate_gather(const trm_op *op, const trm_buffers *io) {
+  const trm_type *type = &op->outputs.at[0]->type;
+  trm_lines table = lines_of(op, 0), moved = lines_of(op, 1);
+  memset(io->out[0], 0, trm_type_bytes(type));
+  for (int64_t i = 0, count = trm_type_elements(type); i < count; i++) {
+    int64_t from = target(op, io, table, moved, i);
+    if (from >= 0) trm_combine(TRM_SET, type->dtype, io->out[0], i, io->in[0], from);
+  }
+}
+
+const trm_op_def trm_gather_def = {"Gather", .evaluate = evaluate_gather,
+                                   .print = trm_print_axis_params};
+
+static trm_tensor *as_indices(trm_builder *b, trm_tensor *indices) {
+  trm_dtype dtype = indices->type.dtype;
+  TRM_REQUIRE(!trm_is_float(dtype) && dtype != TRM_BOOL, "indices must be integers, but are %s",
+              trm_show(&indices->type).text);
+  return dtype == TRM_INT32 ? indices : trm_cast(b, indices, TRM_INT64);
+}
+
+trm_tensor *trm_gather(trm_builder *b, trm_tensor *x, trm_tensor *indices, int axis) {
+  TRM_REQUIRE(indices->type.rank == x->type.rank, "indices %s and data %s must have one rank",
+              trm_show(&indices->type).text, trm_show(&x->type).text);
+  axis = trm_axis(axis, x->type.rank);
+  trm_type table = x->type;
+  table.dims[axis] = 1;
+  trm_type result = trm_broadcast_type(&table, &indices->type);
+  indices = trm_broadcast(b, as_indices(b, indices), &result);
+  if (!trm_elements(x)) return trm_full(b, &result, 0);
+  table = result;
+  table.dims[axis] = x->type.dims[axis];
+  trm_axis_params params = {axis, TRM_SET};
+  x = trm_broadcast(b, x, &table);
+  return trm_emit_primitive(b, &trm_gather_def, TRM_LIST(x, indices), &params, sizeof params,
+                            &result);
+}
+
+trm_tensor *trm_take(trm_builder *b, trm_tensor *x, trm_tensor *indices, int axis) {
+  axis = trm_axis(axis, x->type.rank);
+  trm_lines lines = trm_lines_along(&x->type, axis);
+  int64_t dims[2 * TRM_MAX_RANK];
+  int rank = 0;
+  for (int i = 0; i < x->type.rank; i++) {
+    if (i != axis) dims[rank++] = x->type.dims[i];
+    for (int j = 0; i == axis && j < indices->type.rank; j++) dims[rank++] = indices->type.dims[j];
+  }
+  trm_tensor *table = trm_reshape(b, x, TRM_DIMS(lines.outer, lines.length, lines.inner));
+  trm_tensor *column = trm_reshape(b, indices, TRM_DIMS(1, trm_elements(indices), 1));
+  return trm_reshape(b, trm_gather(b, table, column, 1), rank, dims);
+}
+
+static void evaluate_scatter(const trm_op *op, const trm_buffers *io) {
+  const trm_type *type = &op->outputs.at[0]->type;
+  trm_fn fn = (trm_fn)((const trm_axis_params *)op->params)->fn;
+  trm_lines table = lines_of(op, 0), moved = lines_of(op, 1);
+  memcpy(io->out[0], io->in[0], trm_type_bytes(type));
+  for (int64_t i = 0, count = trm_elements(op->inputs.at[2]); i < count; i++) {
+    int64_t at = target(op, io, table, moved, i);
+    if (at >= 0) trm_combine(fn, type->dtype, io->out[0], at, io->in[2], i);
+  }
+}
+
+const trm_op_def trm_scatter_def = {"Scatter", .evaluate = evaluate_scatter,
+                                    .print = trm_print_axis_params};
+
+trm_tensor *trm_scatter(trm_builder *b, trm_tensor *base, trm_tensor *indices, trm_tensor *updates,
+                        int axis, trm_fn fn) {
+  axis = trm_axis(axis, base->type.rank);
+  trm_type expected = base->type;
+  expected.dims[axis] = updates->type.dims[axis];
+  TRM_REQUIRE(trm_same_type(&expected, &updates->type), "cannot scatter %s into %s along axis %d",
+              trm_show(&updates->type).text, trm_show(&base->type).text, axis);
+  indices = trm_broadcast(b, as_indices(b, indices), &expected);
+  if (!trm_elements(updates) || !trm_elements(base)) return base;
+  if (fn != TRM_SET && trm_is_narrow(expected.dtype)) {
+    trm_tensor *wide = trm_widen(b, base);
+    return trm_cast(b, trm_scatter(b, wide, indices, trm_widen(b, updates), axis, fn),
+                    expected.dtype);
+  }
+  trm_axis_params params = {axis, fn};
+  return trm_emit_primitive(b, &trm_scatter_def, TRM_LIST(base, indices, updates), &params,
+                            sizeof params, &base->type);
+}

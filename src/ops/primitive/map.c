@@ -1,0 +1,134 @@
+#include <string.h>
+
+#include "base/bits.h"
+#include "ops/primitive/primitives.h"
+
+static trm_scalar element(const trm_op *op, const trm_buffers *io, int operand, int64_t i) {
+  if (operand >= op->inputs.count) return (trm_scalar){0};
+  return trm_load(op->inputs.at[operand]->type.dtype, io->in[operand], i);
+}
+
+static void evaluate(const trm_op *op, const trm_buffers *io) {
+  trm_fn fn = trm_fn_of(op);
+  const trm_type *result = &op->outputs.at[0]->type;
+  trm_dtype dtype = op->inputs.at[0]->type.dtype;
+  if (fn == TRM_BITCAST) {
+    memcpy(io->out[0], io->in[0], trm_type_bytes(result));
+    return;
+  }
+  for (int64_t i = 0, count = trm_type_elements(result); i < count; i++) {
+    trm_scalar x = element(op, io, 0, i), y = element(op, io, 1, i), z = element(op, io, 2, i);
+    if (fn == TRM_CAST)
+      x = trm_convert(x, dtype, result->dtype);
+    else if (fn == TRM_SELECT)
+      x = x.i ? y : z;
+    else if (fn == TRM_HASH)
+      x.u = trm_threefry((unsigned)x.u, (unsigned)y.u, (unsigned)z.u);
+    else
+      x = trm_apply(fn, dtype, x, y);
+    trm_store(result->dtype, io->out[0], i, x);
+  }
+}
+
+static void print(trm_text *text, const trm_op *op) {
+  trm_append(text, " %s", trm_function_of(trm_fn_of(op))->name);
+}
+
+const trm_op_def trm_map_def = {"Map", .flags = TRM_OP_ELEMENTWISE, .evaluate = evaluate,
+                                .print = print};
+
+static trm_tensor *emit(trm_builder *b, trm_fn fn, trm_tensors operands, trm_dtype dtype) {
+  trm_type result = operands.at[0]->type;
+  for (int i = 1; i < operands.count; i++)
+    result = trm_broadcast_type(&result, &operands.at[i]->type);
+  result.dtype = dtype;
+  trm_tensor *full[3];
+  for (int i = 0; i < operands.count; i++) full[i] = trm_broadcast(b, operands.at[i], &result);
+  return trm_emit_primitive(b, &trm_map_def, (trm_tensors){full, operands.count, 0},
+                            &(trm_map_params){fn}, sizeof(trm_map_params), &result);
+}
+
+static void require_same_dtype(const trm_tensor *x, const trm_tensor *y) {
+  TRM_REQUIRE(x->type.dtype == y->type.dtype, "operands %s and %s must have one element type",
+              trm_show(&x->type).text, trm_show(&y->type).text);
+}
+
+trm_tensor *trm_select(trm_builder *b, trm_tensor *condition, trm_tensor *x, trm_tensor *y) {
+  TRM_REQUIRE(condition->type.dtype == TRM_BOOL, "the condition must be bool, but is %s",
+              trm_show(&condition->type).text);
+  require_same_dtype(x, y);
+  return emit(b, TRM_SELECT, TRM_LIST(condition, x, y), x->type.dtype);
+}
+
+trm_tensor *trm_cast(trm_builder *b, trm_tensor *x, trm_dtype dtype) {
+  if (x->type.dtype == dtype) return x;
+  /* Narrow floats convert only to and from float32. */
+  if (x->type.dtype != TRM_FLOAT32 && dtype != TRM_FLOAT32 &&
+      (trm_is_narrow(x->type.dtype) || trm_is_narrow(dtype)))
+    x = trm_cast(b, x, TRM_FLOAT32);
+  return emit(b, TRM_CAST, TRM_LIST(x), dtype);
+}
+
+trm_tensor *trm_bitcast(trm_builder *b, trm_tensor *x, trm_dtype dtype) {
+  if (x->type.dtype == dtype) return x;
+  TRM_REQUIRE(trm_dtype_size(dtype) == trm_dtype_size(x->type.dtype),
+              "cannot read the bits of %s as a type of another size", trm_show(&x->type).text);
+  if (dtype == TRM_BOOL) return trm_cast(b, trm_bitcast(b, x, TRM_UINT8), TRM_BOOL);
+  return emit(b, TRM_BITCAST, TRM_LIST(x), dtype);
+}
+
+trm_tensor *trm_widen(trm_builder *b, trm_tensor *x) {
+  return trm_is_narrow(x->type.dtype) ? trm_cast(b, x, TRM_FLOAT32) : x;
+}
+
+void trm_require_defined(trm_fn fn, const trm_tensor *x) {
+  const trm_function *function = trm_function_of(fn);
+  TRM_REQUIRE(trm_is_float(x->type.dtype) ? function->float_code : function->integer_code,
+              "%s is not defined on %s", function->name, trm_show(&x->type).text);
+}
+
+trm_tensor *trm_map(trm_builder *b, trm_fn fn, trm_tensors operands) {
+  const trm_function *function = trm_function_of(fn);
+  TRM_ASSERT(operands.count == function->arity && fn != TRM_CAST && fn != TRM_BITCAST);
+  trm_tensor *x = operands.at[0], *wide[3];
+  if (fn == TRM_SELECT) return trm_select(b, x, operands.at[1], operands.at[2]);
+  trm_dtype dtype = x->type.dtype;
+  trm_require_defined(fn, x);
+  if (fn == TRM_NOT && dtype == TRM_BOOL) return trm_with(b, TRM_XOR, x, 1);
+  for (int i = 0; i < operands.count; i++) {
+    require_same_dtype(x, operands.at[i]);
+    wide[i] = trm_widen(b, operands.at[i]);
+  }
+  trm_tensor *y = emit(b, fn, (trm_tensors){wide, operands.count, 0},
+                       function->gives_bool ? TRM_BOOL : wide[0]->type.dtype);
+  return function->gives_bool ? y : trm_cast(b, y, dtype);
+}
+
+trm_tensor *trm_unary(trm_builder *b, trm_fn fn, trm_tensor *x) {
+  return trm_map(b, fn, TRM_LIST(x));
+}
+
+trm_tensor *trm_binary(trm_builder *b, trm_fn fn, trm_tensor *x, trm_tensor *y) {
+  return trm_map(b, fn, TRM_LIST(x, y));
+}
+
+trm_tensor *trm_add(trm_builder *b, trm_tensor *x, trm_tensor *y) {
+  return trm_binary(b, TRM_ADD, x, y);
+}
+trm_tensor *trm_sub(trm_builder *b, trm_tensor *x, trm_tensor *y) {
+  return trm_binary(b, TRM_SUB, x, y);
+}
+trm_tensor *trm_mul(trm_builder *b, trm_tensor *x, trm_tensor *y) {
+  return trm_binary(b, TRM_MUL, x, y);
+}
+trm_tensor *trm_div(trm_builder *b, trm_tensor *x, trm_tensor *y) {
+  return trm_binary(b, TRM_DIV, x, y);
+}
+
+trm_tensor *trm_like(trm_builder *b, const trm_tensor *x, double value) {
+  return trm_number(b, x->type.dtype, value);
+}
+
+trm_tensor *trm_with(trm_builder *b, trm_fn fn, trm_tensor *x, double y) {
+  return trm_binary(b, fn, x, trm_like(b, x, y));
+}

@@ -1,0 +1,135 @@
+/* Place, Pad and Concat: the primitives that write their operands through views. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "ops/primitive/primitives.h"
+
+static void combine(trm_fn fn, trm_dtype dtype, void *out, const trm_view *view, const void *in) {
+  for (int64_t i = 0, count = trm_view_count(view); i < count; i++)
+    trm_combine(fn, dtype, out, trm_view_position(view, i), in, i);
+}
+
+static void evaluate_place(const trm_op *op, const trm_buffers *io) {
+  const trm_place_params *params = op->params;
+  const trm_type *type = &op->outputs.at[0]->type;
+  memcpy(io->out[0], io->in[0], trm_type_bytes(type));
+  combine((trm_fn)params->fn, type->dtype, io->out[0], &params->view, io->in[1]);
+}
+
+static void print_place(trm_text *text, const trm_op *op) {
+  const trm_place_params *params = op->params;
+  trm_append(text, " %s", trm_function_of((trm_fn)params->fn)->name);
+  trm_view_print(text, &params->view);
+}
+
+const trm_op_def trm_place_def = {"Place", .evaluate = evaluate_place, .print = print_place};
+
+trm_tensor *trm_place(trm_builder *b, trm_tensor *base, trm_tensor *updates, const trm_view *view,
+                      trm_fn fn) {
+  trm_dtype dtype = base->type.dtype;
+  TRM_ASSERT(updates->type.dtype == dtype && trm_view_count(view) == trm_elements(updates));
+  TRM_REQUIRE(trm_view_fits(view, trm_elements(base)), "the view reaches outside %s",
+              trm_show(&base->type).text);
+  if (!trm_elements(updates)) return base;
+  trm_view inverse;
+  if (trm_view_invert(view, trm_elements(base), &inverse)) {
+    trm_tensor *whole = trm_strided(b, updates, &inverse, &base->type);
+    return fn == TRM_SET ? whole : trm_binary(b, fn, base, whole);
+  }
+  if (fn != TRM_SET && trm_is_narrow(dtype))
+    return trm_cast(b, trm_place(b, trm_widen(b, base), trm_widen(b, updates), view, fn), dtype);
+  trm_place_params params = {fn, trm_view_canonical(view)};
+  return trm_emit_primitive(b, &trm_place_def, TRM_LIST(base, updates), &params, sizeof params,
+                            &base->type);
+}
+
+trm_view trm_part_view(const trm_op *op, int operand) {
+  trm_view view = trm_view_dense(&op->outputs.at[0]->type);
+  for (int i = 0; i < view.rank; i++) view.run[i].size = op->inputs.at[operand]->type.dims[i];
+  if (op->def == &trm_pad_def) {
+    const trm_pad_params *params = op->params;
+    for (int i = 0; i < view.rank; i++) view.offset += params->before[i] * view.run[i].stride;
+  } else {
+    int64_t axis = ((const trm_axis_params *)op->params)->axis;
+    for (int i = 0; i < operand; i++)
+      view.offset += op->inputs.at[i]->type.dims[axis] * view.run[axis].stride;
+  }
+  return trm_view_canonical(&view);
+}
+
+static void evaluate_pad(const trm_op *op, const trm_buffers *io) {
+  const trm_type *type = &op->outputs.at[0]->type;
+  for (int64_t i = 0, count = trm_type_elements(type); i < count; i++)
+    trm_combine(TRM_SET, type->dtype, io->out[0], i, io->in[1], 0);
+  trm_view inside = trm_part_view(op, 0);
+  combine(TRM_SET, type->dtype, io->out[0], &inside, io->in[0]);
+}
+
+static void print_pad(trm_text *text, const trm_op *op) {
+  const trm_pad_params *params = op->params;
+  for (int i = 0; i < op->outputs.at[0]->type.rank; i++)
+    trm_append(text, "%s%" PRId64, i ? "," : " before=", params->before[i]);
+}
+
+const trm_op_def trm_pad_def = {"Pad", .evaluate = evaluate_pad, .print = print_pad};
+
+trm_tensor *trm_pad(trm_builder *b, trm_tensor *x, const int64_t *before, const int64_t *after,
+                    trm_tensor *value) {
+  if (!value) value = trm_like(b, x, 0);
+  TRM_REQUIRE(trm_elements(value) == 1 && value->type.dtype == x->type.dtype,
+              "cannot pad %s with %s", trm_show(&x->type).text, trm_show(&value->type).text);
+  trm_type result = x->type;
+  trm_pad_params params = {0};
+  for (int i = 0; i < result.rank; i++) {
+    int64_t length = result.dims[i];
+    TRM_REQUIRE(TRM_MAX(before[i], after[i]) < TRM_MAX_ELEMENTS &&
+                    TRM_MIN(before[i], after[i]) > -TRM_MAX_ELEMENTS &&
+                    length + before[i] + after[i] >= 0,
+                "cannot pad axis %d, of size %" PRId64 ", by %" PRId64 " and %" PRId64, i, length,
+                before[i], after[i]);
+    result.dims[i] += before[i] + after[i];
+    params.before[i] = TRM_MAX(before[i], 0);
+    int64_t start = params.before[i] - before[i], end = length + TRM_MIN(after[i], 0);
+    if (end - start < length) x = trm_slice(b, x, i, start, TRM_MAX(end - start, 0), 1);
+  }
+  if (trm_same_shape(&result, &x->type)) return x;
+  value = trm_reshape(b, value, 0, NULL);
+  if (!trm_elements(x)) return trm_broadcast(b, value, &result);
+  return trm_emit_primitive(b, &trm_pad_def, TRM_LIST(x, value), &params, sizeof params, &result);
+}
+
+static void evaluate_concat(const trm_op *op, const trm_buffers *io) {
+  for (int i = 0; i < op->inputs.count; i++) {
+    trm_view part = trm_part_view(op, i);
+    combine(TRM_SET, op->outputs.at[0]->type.dtype, io->out[0], &part, io->in[i]);
+  }
+}
+
+void trm_print_axis_params(trm_text *text, const trm_op *op) {
+  const trm_axis_params *params = op->params;
+  trm_append(text, " axis=%" PRId64, params->axis);
+  if (params->fn != TRM_SET) trm_append(text, " %s", trm_function_of((trm_fn)params->fn)->name);
+}
+
+const trm_op_def trm_concat_def = {"Concat", .evaluate = evaluate_concat,
+                                   .print = trm_print_axis_params};
+
+trm_tensor *trm_concat(trm_builder *b, trm_tensors parts, int axis) {
+  TRM_REQUIRE(parts.count, "there is nothing to join");
+  trm_type result = parts.at[0]->type;
+  axis = trm_axis(axis, result.rank);
+  trm_tensors filled = {0};
+  int64_t length = 0;
+  for (int i = 0; i < parts.count; i++) {
+    const trm_type *part = &parts.at[i]->type;
+    result.dims[axis] = part->dims[axis];
+    TRM_REQUIRE(trm_same_type(&result, part), "cannot join %s and %s along axis %d",
+                trm_show(&parts.at[0]->type).text, trm_show(part).text, axis);
+    length = TRM_MIN(length + part->dims[axis], TRM_MAX_ELEMENTS + 1);
+    if (part->dims[axis]) TRM_PUSH(trm_scratch(), filled, parts.at[i]);
+  }
+  if (filled.count == 1) return filled.at[0];
+  result.dims[axis] = length;
+  trm_axis_params params = {axis, TRM_SET};
+  return trm_emit_primitive(b, &trm_concat_def, filled, &params, sizeof params, &result);
+}

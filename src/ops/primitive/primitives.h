@@ -1,0 +1,222 @@
+/* The primitives, and the functions that add them. These are the words in which composite ops and
+ * gradient rules are written. Each function checks its operands and raises a message for users.
+ *
+ * Arithmetic primitives never see narrow floats: their functions cast to float32 and back. */
+#ifndef TRM_OPS_PRIMITIVE_PRIMITIVES_H
+#define TRM_OPS_PRIMITIVE_PRIMITIVES_H
+
+#include "ir/builder.h"
+#include "ir/view.h"
+#include "ops/primitive/functions.h"
+
+/* Map: a scalar function on operands of one shape. */
+
+extern const trm_op_def trm_map_def;
+typedef struct trm_map_params {
+  int64_t fn;
+} trm_map_params;
+
+static inline trm_fn trm_fn_of(const trm_op *map) {
+  return (trm_fn)((const trm_map_params *)map->params)->fn;
+}
+
+/* Raises unless the function applies to the element type of `x`. */
+void trm_require_defined(trm_fn fn, const trm_tensor *x);
+/* Operands broadcast as in NumPy. Their element types must agree, but for a condition. */
+trm_tensor *trm_map(trm_builder *b, trm_fn fn, trm_tensors operands);
+trm_tensor *trm_unary(trm_builder *b, trm_fn fn, trm_tensor *x);
+trm_tensor *trm_binary(trm_builder *b, trm_fn fn, trm_tensor *x, trm_tensor *y);
+trm_tensor *trm_add(trm_builder *b, trm_tensor *x, trm_tensor *y);
+trm_tensor *trm_sub(trm_builder *b, trm_tensor *x, trm_tensor *y);
+trm_tensor *trm_mul(trm_builder *b, trm_tensor *x, trm_tensor *y);
+trm_tensor *trm_div(trm_builder *b, trm_tensor *x, trm_tensor *y);
+/* `fn(x, y)` with the number `y` in the type of `x`. */
+trm_tensor *trm_with(trm_builder *b, trm_fn fn, trm_tensor *x, double y);
+/* A scalar of the type of `x`. */
+trm_tensor *trm_like(trm_builder *b, const trm_tensor *x, double value);
+trm_tensor *trm_select(trm_builder *b, trm_tensor *condition, trm_tensor *x, trm_tensor *y);
+trm_tensor *trm_cast(trm_builder *b, trm_tensor *x, trm_dtype dtype);
+trm_tensor *trm_bitcast(trm_builder *b, trm_tensor *x, trm_dtype dtype);
+/* Float32 for a narrow float, else `x`. */
+trm_tensor *trm_widen(trm_builder *b, trm_tensor *x);
+
+/* View: reads its operand through a trm_view. */
+
+extern const trm_op_def trm_view_def;
+
+/* The result has the shape of `shape` and the element type of `x`. */
+trm_tensor *trm_strided(trm_builder *b, trm_tensor *x, const trm_view *view, const trm_type *shape);
+/* One size may be -1. */
+trm_tensor *trm_reshape(trm_builder *b, trm_tensor *x, int rank, const int64_t *dims);
+trm_tensor *trm_reshape_as(trm_builder *b, trm_tensor *x, const trm_type *shape);
+/* Remove, or insert at these places of the result, axes of size 1. */
+trm_tensor *trm_squeeze(trm_builder *b, trm_tensor *x, unsigned axes);
+trm_tensor *trm_unsqueeze(trm_builder *b, trm_tensor *x, unsigned axes);
+trm_tensor *trm_transpose(trm_builder *b, trm_tensor *x, int rank, const int64_t *permutation);
+trm_tensor *trm_swap_axes(trm_builder *b, trm_tensor *x, int first, int second);
+trm_tensor *trm_move_axis(trm_builder *b, trm_tensor *x, int from, int to);
+trm_tensor *trm_broadcast(trm_builder *b, trm_tensor *x, const trm_type *shape);
+/* The shape that both broadcast to, with the element type of `x`. */
+trm_type trm_broadcast_type(const trm_type *x, const trm_type *y);
+/* `count` elements from `start`; `step` may be negative. */
+trm_tensor *trm_slice(trm_builder *b, trm_tensor *x, int axis, int64_t start, int64_t count,
+                      int64_t step);
+/* Sliding windows: `axis` comes to count the windows, and a new last axis runs through each. */
+trm_tensor *trm_windows(trm_builder *b, trm_tensor *x, int axis, int64_t size, int64_t step,
+                        int64_t dilation);
+trm_tensor *trm_full(trm_builder *b, const trm_type *type, double value);
+/* The map by which `x` reads the tensor it is a view of, and that tensor; or `x` as it is. */
+trm_tensor *trm_view_base(trm_tensor *x, trm_view *out_view);
+
+/* Iota: 0, 1, 2... of an integer type. */
+
+extern const trm_op_def trm_iota_def;
+/* Of any type. */
+trm_tensor *trm_iota(trm_builder *b, trm_dtype dtype, int64_t count);
+/* A tensor of `type` in which each element is its index along `axis`. */
+trm_tensor *trm_iota_along(trm_builder *b, const trm_type *type, int axis);
+
+/* Materialise: a dense copy that no pass sees through. Recomputation starts from one. */
+
+extern const trm_op_def trm_materialise_def;
+trm_tensor *trm_materialise(trm_builder *b, trm_tensor *x);
+
+/* Place: `base`, with `updates` combined, in order, into the positions that a view reaches. */
+
+extern const trm_op_def trm_place_def;
+typedef struct trm_place_params {
+  int64_t fn;
+  trm_view view;
+} trm_place_params;
+
+trm_tensor *trm_place(trm_builder *b, trm_tensor *base, trm_tensor *updates, const trm_view *view,
+                      trm_fn fn);
+
+/* Pad, with a scalar second operand, and Concat. */
+
+extern const trm_op_def trm_pad_def, trm_concat_def;
+typedef struct trm_pad_params {
+  int64_t before[TRM_MAX_RANK];
+} trm_pad_params;
+typedef struct trm_axis_params {
+  int64_t axis;
+  int64_t fn;
+} trm_axis_params;
+void trm_print_axis_params(trm_text *text, const trm_op *op);
+/* A tensor seen as three axes: those before one axis, that axis, and those after it. */
+typedef struct trm_lines {
+  int64_t outer, length, inner;
+} trm_lines;
+trm_lines trm_lines_along(const trm_type *type, int64_t axis);
+
+/* One amount per axis; a negative one crops. NULL `value` means zero. */
+trm_tensor *trm_pad(trm_builder *b, trm_tensor *x, const int64_t *before, const int64_t *after,
+                    trm_tensor *value);
+trm_tensor *trm_concat(trm_builder *b, trm_tensors parts, int axis);
+/* Where in the result of a Pad or a Concat one of its operands lies. */
+trm_view trm_part_view(const trm_op *op, int operand);
+
+/* Reduce, Scan and Sort. `fn` is ADD, MUL, MAXIMUM, MINIMUM, AND or OR. */
+
+extern const trm_op_def trm_reduce_def, trm_scan_def, trm_sort_def;
+typedef struct trm_reduce_params {
+  int64_t axes;
+  int64_t fn;
+} trm_reduce_params;
+
+/* `axes` has a bit per axis. Reduced axes stay, with size 1. */
+trm_tensor *trm_reduce(trm_builder *b, trm_fn fn, trm_tensor *x, unsigned axes);
+trm_tensor *trm_mean(trm_builder *b, trm_tensor *x, unsigned axes);
+/* Sums over the axes along which `shape` was broadcast to give `x`. */
+trm_tensor *trm_sum_to(trm_builder *b, trm_tensor *x, const trm_type *shape);
+/* The int64 index of the first (or last) MAXIMUM or MINIMUM; NaN wins. The axis stays. */
+trm_tensor *trm_arg_reduce(trm_builder *b, trm_fn fn, trm_tensor *x, int axis, bool last);
+/* Inclusive, from the front. */
+trm_tensor *trm_scan(trm_builder *b, trm_fn fn, trm_tensor *x, int axis);
+/* The int64 indices that sort `x` stably; NaN counts as the largest value. */
+trm_tensor *trm_argsort(trm_builder *b, trm_tensor *x, int axis, bool descending);
+
+/* Gather and Scatter along one axis. Negative indices count from the end. Out of range, a gather
+ * gives zero and a scatter does nothing. */
+
+extern const trm_op_def trm_gather_def, trm_scatter_def;
+
+/* out[i,j,k] = x[i, indices[i,j,k], k]. Off the axis, both operands broadcast. */
+trm_tensor *trm_gather(trm_builder *b, trm_tensor *x, trm_tensor *indices, int axis);
+/* NumPy's take: the axes of `indices` replace `axis`. */
+trm_tensor *trm_take(trm_builder *b, trm_tensor *x, trm_tensor *indices, int axis);
+/* out[i, indices[i,j,k], k] = fn(that, updates[i,j,k]), in order. `indices` broadcasts to
+ * `updates`, which off the axis has the shape of `base`. */
+trm_tensor *trm_scatter(trm_builder *b, trm_tensor *base, trm_tensor *indices, trm_tensor *updates,
+                        int axis, trm_fn fn);
+
+/* MatMul: [batch,m,k] by [batch,k,n]. */
+
+extern const trm_op_def trm_matmul_def;
+/* NumPy's matmul. */
+trm_tensor *trm_matmul(trm_builder *b, trm_tensor *x, trm_tensor *y);
+
+/* Convolution of [n,c,...] by [m,c/groups,...], and its two gradients. */
+
+enum { TRM_MAX_SPATIAL = 4 };
+extern const trm_op_def trm_conv_def, trm_conv_input_gradient_def, trm_conv_weight_gradient_def;
+/* Entries past the spatial rank are zero. Padding may be negative. */
+typedef struct trm_conv_params {
+  int64_t groups;
+  int64_t strides[TRM_MAX_SPATIAL], dilations[TRM_MAX_SPATIAL];
+  int64_t before[TRM_MAX_SPATIAL], after[TRM_MAX_SPATIAL];
+} trm_conv_params;
+
+trm_tensor *trm_conv(trm_builder *b, trm_tensor *x, trm_tensor *w, const trm_conv_params *params);
+/* Also the transposed convolution of `dy`, whose result has the shape `x`. */
+trm_tensor *trm_conv_input_gradient(trm_builder *b, trm_tensor *dy, trm_tensor *w,
+                                    const trm_type *x, const trm_conv_params *params);
+trm_tensor *trm_conv_weight_gradient(trm_builder *b, trm_tensor *x, trm_tensor *dy,
+                                     const trm_type *w, const trm_conv_params *params);
+
+/* Effects. */
+
+/* Their parameter is the stream's name. */
+extern const trm_op_def trm_host_load_def, trm_host_store_def;
+trm_tensor *trm_host_load(trm_builder *b, const char *stream, const trm_type *type);
+void trm_host_store(trm_builder *b, const char *stream, trm_tensor *x);
+
+extern const trm_op_def trm_next_seed_def;
+/* A uint32[2] seed, new each time it runs and in each replica. */
+trm_tensor *trm_next_seed(trm_builder *b);
+/* The seed of a TRM_OP_RANDOM op: its last input, or else the next one. */
+trm_tensor *trm_seed(trm_builder *b, const trm_op *op);
+/* Uniform uint32 values. Different `stream`s of one seed are independent. */
+trm_tensor *trm_random_bits(trm_builder *b, trm_tensor *seed, uint32_t stream,
+                            const trm_type *shape);
+
+/* A uint32 scalar. */
+trm_tensor *trm_replica_index(trm_builder *b);
+
+/* Collective: the runtime runs it, since it waits for other replicas. */
+extern const trm_op_def trm_collective_def;
+typedef struct trm_collective_params {
+  int64_t fn; /* SET gathers. */
+  int64_t replicas;
+  int64_t group[]; /* Replicas with equal entries form a group. */
+} trm_collective_params;
+
+/* `groups` has an entry per replica, and its groups are of one size. With SET, the result stacks
+ * the members' tensors along a new first axis; otherwise it is their reduction. */
+trm_tensor *trm_collective(trm_builder *b, trm_fn fn, trm_tensor *x, trm_ints groups);
+
+/* Control flow. These three are table ops; If and Repeat also stay in the Program.
+ *
+ * Call(arguments...) {body, modifies}
+ * If(condition, then arguments..., else arguments...) {then_branch, else_branch, modifies}
+ * Repeat(arguments...) {body, count, modifies}: the body's outputs feed its first inputs, and the
+ *   other inputs persist, changes included. With no count, it runs while the first, a bool, is
+ * true.
+ *
+ * Arguments behave as copies, but for those whose indices `modifies` lists. */
+extern const trm_op_def trm_control_ops[];
+#define TRM_CALL_DEF (&trm_control_ops[0])
+#define TRM_IF_DEF (&trm_control_ops[1])
+#define TRM_REPEAT_DEF (&trm_control_ops[2])
+
+#endif

@@ -1,0 +1,230 @@
+/* MatMul, and convolution with its two gradients. */
+#include <inttypes.h>
+
+#include "ops/primitive/primitives.h"
+
+static trm_scalar add_product(trm_dtype dtype, trm_scalar sum, const trm_buffers *io, int64_t i,
+                              int64_t j) {
+  trm_scalar x = trm_load(dtype, io->in[0], i), y = trm_load(dtype, io->in[1], j);
+  if (dtype == TRM_FLOAT32 || dtype == TRM_FLOAT64) return (trm_scalar){.f = sum.f + x.f * y.f};
+  return (trm_scalar){.u = sum.u + x.u * y.u};
+}
+
+static void evaluate_matmul(const trm_op *op, const trm_buffers *io) {
+  const trm_type *type = &op->outputs.at[0]->type;
+  int64_t m = type->dims[1], n = type->dims[2], k = op->inputs.at[0]->type.dims[2];
+  for (int64_t row = 0; row < type->dims[0] * m; row++) {
+    for (int64_t column = 0; column < n; column++) {
+      trm_scalar sum = {0};
+      for (int64_t i = 0; i < k; i++)
+        sum = add_product(type->dtype, sum, io, row * k + i, (row / m * k + i) * n + column);
+      trm_store(type->dtype, io->out[0], row * n + column, sum);
+    }
+  }
+}
+
+const trm_op_def trm_matmul_def = {"MatMul", .evaluate = evaluate_matmul};
+
+/* Widens the operands, and rounds the result once. */
+static trm_tensor *emit_product(trm_builder *b, const trm_op_def *def, trm_tensor *x, trm_tensor *y,
+                                const trm_conv_params *params, trm_type result) {
+  trm_dtype dtype = result.dtype = x->type.dtype;
+  TRM_REQUIRE(dtype == y->type.dtype, "operands %s and %s must have one element type",
+              trm_show(&x->type).text, trm_show(&y->type).text);
+  if (!trm_elements(x) || !trm_elements(y)) return trm_full(b, &result, 0);
+  x = trm_widen(b, x);
+  y = trm_widen(b, y);
+  result.dtype = x->type.dtype;
+  return trm_cast(
+      b, trm_emit_primitive(b, def, TRM_LIST(x, y), params, params ? sizeof *params : 0, &result),
+      dtype);
+}
+
+static trm_type batch_of(const trm_tensor *x) {
+  return trm_type_of(x->type.dtype, TRM_MAX(x->type.rank - 2, 0), x->type.dims);
+}
+
+static trm_tensor *as_stack(trm_builder *b, trm_tensor *x, trm_type batch) {
+  int64_t count = trm_type_elements(&batch);
+  const int64_t *matrix = &x->type.dims[x->type.rank - 2];
+  batch.dims[batch.rank++] = matrix[0];
+  batch.dims[batch.rank++] = matrix[1];
+  return trm_reshape(b, trm_broadcast(b, x, &batch), TRM_DIMS(count, matrix[0], matrix[1]));
+}
+
+trm_tensor *trm_matmul(trm_builder *b, trm_tensor *x, trm_tensor *y) {
+  int x_rank = x->type.rank, y_rank = y->type.rank;
+  TRM_REQUIRE(x_rank && y_rank && x->type.dims[x_rank - 1] == y->type.dims[TRM_MAX(y_rank - 2, 0)],
+              "cannot multiply %s by %s", trm_show(&x->type).text, trm_show(&y->type).text);
+  trm_type x_batch = batch_of(x), y_batch = batch_of(y);
+  trm_type batch = trm_broadcast_type(&x_batch, &y_batch), result = batch;
+  int64_t k = x->type.dims[x_rank - 1], m = 1, n = 1;
+  if (x_rank > 1) m = result.dims[result.rank++] = x->type.dims[x_rank - 2];
+  if (y_rank > 1) n = result.dims[result.rank++] = y->type.dims[y_rank - 1];
+  if (trm_type_elements(&y_batch) == 1) {
+    x = trm_reshape(b, x, TRM_DIMS(1, trm_type_elements(&batch) * m, k));
+    y = trm_reshape(b, y, TRM_DIMS(1, k, n));
+  } else {
+    x = as_stack(b, x_rank > 1 ? x : trm_unsqueeze(b, x, 1), batch);
+    y = as_stack(b, y, batch);
+  }
+  trm_type stack = {0, 3, {x->type.dims[0], x->type.dims[1], n}};
+  return trm_reshape_as(b, emit_product(b, &trm_matmul_def, x, y, NULL, stack), &result);
+}
+
+/* A convolution's three tensors, with their spatial axes flattened. */
+typedef struct {
+  const trm_conv_params *params;
+  const trm_type *x, *w, *y;
+  int64_t pixels, taps, places, inputs, outputs; /* The last two count one group's channels. */
+} geometry;
+
+static geometry geometry_of(const trm_op *op, const trm_tensor *x, const trm_tensor *w,
+                            const trm_tensor *y) {
+  const trm_conv_params *params = op->params;
+  return (geometry){params,
+                    &x->type,
+                    &w->type,
+                    &y->type,
+                    trm_lines_along(&x->type, 1).inner,
+                    trm_lines_along(&w->type, 1).inner,
+                    trm_lines_along(&y->type, 1).inner,
+                    w->type.dims[1],
+                    w->type.dims[0] / params->groups};
+}
+
+/* The pixel that `tap` reads for the output at `place`, or -1 in the padding. */
+static int64_t pixel_at(const geometry *g, int64_t place, int64_t tap) {
+  int64_t pixel = 0, unit = 1;
+  for (int axis = g->x->rank; axis-- > 2; unit *= g->x->dims[axis]) {
+    int64_t at = place % g->y->dims[axis] * g->params->strides[axis - 2] +
+                 tap % g->w->dims[axis] * g->params->dilations[axis - 2] -
+                 g->params->before[axis - 2];
+    if (at < 0 || at >= g->x->dims[axis]) return -1;
+    pixel += at * unit;
+    place /= g->y->dims[axis];
+    tap /= g->w->dims[axis];
+  }
+  return pixel;
+}
+
+/* The output whose `tap` reads `pixel`, or -1. */
+static int64_t place_at(const geometry *g, int64_t pixel, int64_t tap) {
+  int64_t place = 0, unit = 1;
+  for (int axis = g->x->rank; axis-- > 2; unit *= g->y->dims[axis]) {
+    int64_t stride = g->params->strides[axis - 2];
+    int64_t at = pixel % g->x->dims[axis] + g->params->before[axis - 2] -
+                 tap % g->w->dims[axis] * g->params->dilations[axis - 2];
+    if (at < 0 || at % stride || at / stride >= g->y->dims[axis]) return -1;
+    place += at / stride * unit;
+    pixel /= g->x->dims[axis];
+    tap /= g->w->dims[axis];
+  }
+  return place;
+}
+
+static void evaluate_conv(const trm_op *op, const trm_buffers *io) {
+  geometry g = geometry_of(op, op->inputs.at[0], op->inputs.at[1], op->outputs.at[0]);
+  for (int64_t i = 0, count = trm_type_elements(g.y); i < count; i++) {
+    int64_t m = i / g.places % g.y->dims[1], first = i / g.places / g.outputs * g.inputs;
+    trm_scalar sum = {0};
+    for (int64_t tap = 0; tap < g.taps; tap++) {
+      int64_t pixel = pixel_at(&g, i % g.places, tap);
+      for (int64_t c = 0; pixel >= 0 && c < g.inputs; c++)
+        sum = add_product(g.y->dtype, sum, io, (first + c) * g.pixels + pixel,
+                          (m * g.inputs + c) * g.taps + tap);
+    }
+    trm_store(g.y->dtype, io->out[0], i, sum);
+  }
+}
+
+static void evaluate_input_gradient(const trm_op *op, const trm_buffers *io) {
+  geometry g = geometry_of(op, op->outputs.at[0], op->inputs.at[1], op->inputs.at[0]);
+  for (int64_t i = 0, count = trm_type_elements(g.x); i < count; i++) {
+    int64_t c = i / g.pixels % g.inputs, first = i / g.pixels / g.inputs * g.outputs;
+    trm_scalar sum = {0};
+    for (int64_t tap = 0; tap < g.taps; tap++) {
+      int64_t place = place_at(&g, i % g.pixels, tap);
+      for (int64_t m = first; place >= 0 && m < first + g.outputs; m++)
+        sum = add_product(g.x->dtype, sum, io, m * g.places + place,
+                          (m % g.y->dims[1] * g.inputs + c) * g.taps + tap);
+    }
+    trm_store(g.x->dtype, io->out[0], i, sum);
+  }
+}
+
+static void evaluate_weight_gradient(const trm_op *op, const trm_buffers *io) {
+  geometry g = geometry_of(op, op->inputs.at[0], op->outputs.at[0], op->inputs.at[1]);
+  for (int64_t i = 0, count = trm_type_elements(g.w); i < count; i++) {
+    int64_t m = i / g.taps / g.inputs, c = m / g.outputs * g.inputs + i / g.taps % g.inputs;
+    trm_scalar sum = {0};
+    for (int64_t place = 0; place < g.places; place++) {
+      int64_t pixel = pixel_at(&g, place, i % g.taps);
+      for (int64_t n = 0; pixel >= 0 && n < g.x->dims[0]; n++)
+        sum = add_product(g.w->dtype, sum, io, (n * g.x->dims[1] + c) * g.pixels + pixel,
+                          (n * g.y->dims[1] + m) * g.places + place);
+    }
+    trm_store(g.w->dtype, io->out[0], i, sum);
+  }
+}
+
+static void print_conv(trm_text *text, const trm_op *op) {
+  const trm_conv_params *p = op->params;
+  trm_append(text, " groups=%" PRId64, p->groups);
+  for (int i = 0; i < op->outputs.at[0]->type.rank - 2; i++)
+    trm_append(text, " (stride=%" PRId64 " dilation=%" PRId64 " pads=%" PRId64 ",%" PRId64 ")",
+               p->strides[i], p->dilations[i], p->before[i], p->after[i]);
+}
+
+const trm_op_def trm_conv_def = {"Conv", .evaluate = evaluate_conv, .print = print_conv};
+const trm_op_def trm_conv_input_gradient_def = {
+    "ConvInputGradient", .evaluate = evaluate_input_gradient, .print = print_conv};
+const trm_op_def trm_conv_weight_gradient_def = {
+    "ConvWeightGradient", .evaluate = evaluate_weight_gradient, .print = print_conv};
+
+static bool is_modest(int64_t value) { return value > INT32_MIN && value < INT32_MAX; }
+
+static trm_type conv_result(const trm_type *x, const trm_type *w, const trm_conv_params *p) {
+  TRM_REQUIRE(x->rank == w->rank && x->rank > 2 && x->rank <= 2 + TRM_MAX_SPATIAL &&
+                  p->groups > 0 && x->dims[1] % p->groups == 0 &&
+                  x->dims[1] / p->groups == w->dims[1] && w->dims[0] % p->groups == 0,
+              "cannot convolve %s with weights %s in %" PRId64 " groups", trm_show(x).text,
+              trm_show(w).text, p->groups);
+  trm_type y = *x;
+  y.dims[1] = w->dims[0];
+  for (int i = 0; i < x->rank - 2; i++) {
+    TRM_REQUIRE(p->strides[i] > 0 && p->dilations[i] > 0, "strides and dilations must be positive");
+    TRM_REQUIRE(is_modest(p->strides[i]) && is_modest(p->dilations[i]) && is_modest(p->before[i]) &&
+                    is_modest(p->after[i]) && is_modest(w->dims[i + 2]),
+                "strides, dilations, padding and windows must be under 2^31");
+    int64_t room =
+        x->dims[i + 2] + p->before[i] + p->after[i] - (w->dims[i + 2] - 1) * p->dilations[i];
+    TRM_REQUIRE(room > 0 && w->dims[i + 2], "weights %s do not fit the padded input %s",
+                trm_show(w).text, trm_show(x).text);
+    y.dims[i + 2] = (room - 1) / p->strides[i] + 1;
+  }
+  return y;
+}
+
+static void require_result(const trm_type *x, const trm_type *w, const trm_tensor *dy,
+                           const trm_conv_params *params) {
+  trm_type y = conv_result(x, w, params);
+  TRM_REQUIRE(trm_same_shape(&y, &dy->type), "convolving %s with %s gives %s, not %s",
+              trm_show(x).text, trm_show(w).text, trm_show(&y).text, trm_show(&dy->type).text);
+}
+
+trm_tensor *trm_conv(trm_builder *b, trm_tensor *x, trm_tensor *w, const trm_conv_params *params) {
+  return emit_product(b, &trm_conv_def, x, w, params, conv_result(&x->type, &w->type, params));
+}
+
+trm_tensor *trm_conv_input_gradient(trm_builder *b, trm_tensor *dy, trm_tensor *w,
+                                    const trm_type *x, const trm_conv_params *params) {
+  require_result(x, &w->type, dy, params);
+  return emit_product(b, &trm_conv_input_gradient_def, dy, w, params, *x);
+}
+
+trm_tensor *trm_conv_weight_gradient(trm_builder *b, trm_tensor *x, trm_tensor *dy,
+                                     const trm_type *w, const trm_conv_params *params) {
+  require_result(&x->type, w, dy, params);
+  return emit_product(b, &trm_conv_weight_gradient_def, x, dy, params, *w);
+}

@@ -1,0 +1,154 @@
+/* Reduce, Scan and Sort: the primitives that work along whole axes. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "ops/primitive/primitives.h"
+
+trm_lines trm_lines_along(const trm_type *type, int64_t axis) {
+  trm_lines lines = {1, type->dims[axis], 1};
+  for (int i = 0; i < type->rank; i++)
+    if (i != axis) *(i < axis ? &lines.outer : &lines.inner) *= type->dims[i];
+  return lines;
+}
+
+static void evaluate_reduce(const trm_op *op, const trm_buffers *io) {
+  const trm_reduce_params *params = op->params;
+  const trm_type *type = &op->inputs.at[0]->type;
+  trm_view kept = trm_view_dense(type), reduced = kept;
+  for (int i = 0; i < type->rank; i++) (params->axes >> i & 1 ? &kept : &reduced)->run[i].size = 1;
+  reduced = trm_view_canonical(&reduced);
+  trm_fn fn = (trm_fn)params->fn;
+  for (int64_t i = 0, count = trm_view_count(&kept); i < count; i++) {
+    trm_scalar total = trm_identity(fn, type->dtype);
+    reduced.offset = trm_view_position(&kept, i);
+    for (int64_t j = 0, length = trm_view_count(&reduced); j < length; j++)
+      total = trm_apply(fn, type->dtype, total,
+                        trm_load(type->dtype, io->in[0], trm_view_position(&reduced, j)));
+    trm_store(type->dtype, io->out[0], i, total);
+  }
+}
+
+static void print_reduce(trm_text *text, const trm_op *op) {
+  trm_append(text, " %s",
+             trm_function_of((trm_fn)((const trm_reduce_params *)op->params)->fn)->name);
+}
+
+const trm_op_def trm_reduce_def = {"Reduce", .evaluate = evaluate_reduce, .print = print_reduce};
+
+trm_tensor *trm_reduce(trm_builder *b, trm_fn fn, trm_tensor *x, unsigned axes) {
+  trm_require_defined(fn, x);
+  trm_dtype dtype = x->type.dtype;
+  trm_reduce_params params = {0, fn};
+  trm_type result = x->type;
+  for (int i = 0; i < result.rank; i++) {
+    if (!(axes >> i & 1) || result.dims[i] == 1) continue;
+    params.axes |= 1 << i;
+    result.dims[i] = 1;
+  }
+  if (!params.axes) return x;
+  if (!trm_elements(x))
+    return trm_broadcast(b, trm_scalar_constant(b, dtype, trm_identity(fn, dtype)), &result);
+  x = trm_widen(b, x);
+  result.dtype = x->type.dtype;
+  return trm_cast(
+      b, trm_emit_primitive(b, &trm_reduce_def, TRM_LIST(x), &params, sizeof params, &result),
+      dtype);
+}
+
+trm_tensor *trm_mean(trm_builder *b, trm_tensor *x, unsigned axes) {
+  double count = 1;
+  for (int i = 0; i < x->type.rank; i++) count *= axes >> i & 1 ? (double)x->type.dims[i] : 1;
+  trm_tensor *sum = trm_reduce(b, TRM_ADD, trm_widen(b, x), axes);
+  return trm_cast(b, trm_with(b, TRM_DIV, sum, count), x->type.dtype);
+}
+
+trm_tensor *trm_sum_to(trm_builder *b, trm_tensor *x, const trm_type *shape) {
+  unsigned axes = 0;
+  for (int i = 0, added = x->type.rank - shape->rank; i < x->type.rank; i++)
+    if (i < added || shape->dims[i - added] == 1) axes |= 1U << i;
+  return trm_reshape_as(b, trm_reduce(b, TRM_ADD, x, axes), shape);
+}
+
+trm_tensor *trm_arg_reduce(trm_builder *b, trm_fn fn, trm_tensor *x, int axis, bool last) {
+  axis = trm_axis(axis, x->type.rank);
+  int64_t length = x->type.dims[axis];
+  TRM_REQUIRE(length, "axis %d of %s is empty", axis, trm_show(&x->type).text);
+  x = trm_widen(b, x);
+  trm_tensor *wins = trm_binary(b, TRM_EQ, x, trm_reduce(b, fn, x, 1U << axis));
+  if (trm_is_float(x->type.dtype)) wins = trm_binary(b, TRM_OR, wins, trm_binary(b, TRM_NE, x, x));
+  trm_type type = x->type;
+  type.dtype = length <= INT32_MAX ? TRM_INT32 : TRM_INT64;
+  trm_tensor *loser = trm_number(b, type.dtype, last ? 0 : (double)length);
+  trm_tensor *indices = trm_select(b, wins, trm_iota_along(b, &type, axis), loser);
+  return trm_cast(b, trm_reduce(b, last ? TRM_MAXIMUM : TRM_MINIMUM, indices, 1U << axis),
+                  TRM_INT64);
+}
+
+static void evaluate_scan(const trm_op *op, const trm_buffers *io) {
+  const trm_axis_params *params = op->params;
+  const trm_type *type = &op->inputs.at[0]->type;
+  trm_lines lines = trm_lines_along(type, params->axis);
+  for (int64_t line = 0; line < lines.outer * lines.inner; line++) {
+    int64_t at = line / lines.inner * lines.length * lines.inner + line % lines.inner;
+    trm_scalar total = trm_identity((trm_fn)params->fn, type->dtype);
+    for (int64_t j = 0; j < lines.length; j++, at += lines.inner) {
+      total =
+          trm_apply((trm_fn)params->fn, type->dtype, total, trm_load(type->dtype, io->in[0], at));
+      trm_store(type->dtype, io->out[0], at, total);
+    }
+  }
+}
+
+const trm_op_def trm_scan_def = {"Scan", .evaluate = evaluate_scan, .print = trm_print_axis_params};
+
+trm_tensor *trm_scan(trm_builder *b, trm_fn fn, trm_tensor *x, int axis) {
+  trm_require_defined(fn, x);
+  trm_axis_params params = {trm_axis(axis, x->type.rank), fn};
+  trm_tensor *wide = trm_widen(b, x);
+  return trm_cast(
+      b, trm_emit_primitive(b, &trm_scan_def, TRM_LIST(wide), &params, sizeof params, &wide->type),
+      x->type.dtype);
+}
+
+typedef struct {
+  trm_dtype dtype;
+  const void *data;
+  int direction;
+} sort_keys;
+
+static int compare(const void *first, const void *second, void *context) {
+  const sort_keys *keys = context;
+  int64_t i = *(const int64_t *)first, j = *(const int64_t *)second;
+  trm_scalar x = trm_load(keys->dtype, keys->data, i), y = trm_load(keys->dtype, keys->data, j);
+  int order =
+      (int)(trm_apply(TRM_LT, keys->dtype, y, x).i - trm_apply(TRM_LT, keys->dtype, x, y).i);
+  if (trm_is_float(keys->dtype)) order += !!isnan(x.f) - !!isnan(y.f);
+  return order ? order * keys->direction : (i > j) - (i < j);
+}
+
+/* Always along the last axis; `fn` is the function whose result comes first. */
+static void evaluate_sort(const trm_op *op, const trm_buffers *io) {
+  const trm_axis_params *params = op->params;
+  const trm_type *type = &op->inputs.at[0]->type;
+  trm_lines lines = trm_lines_along(type, params->axis);
+  for (int64_t line = 0; line < lines.outer; line++) {
+    int64_t *indices = (int64_t *)io->out[0] + line * lines.length;
+    for (int64_t i = 0; i < lines.length; i++) indices[i] = i;
+    size_t skipped = (size_t)(line * lines.length) * trm_dtype_size(type->dtype);
+    sort_keys keys = {type->dtype, (const char *)io->in[0] + skipped,
+                      params->fn == TRM_MINIMUM ? 1 : -1};
+    qsort_r(indices, (size_t)lines.length, sizeof *indices, compare, &keys);
+  }
+}
+
+const trm_op_def trm_sort_def = {"Sort", .flags = TRM_OP_STOPS_GRADIENT, .evaluate = evaluate_sort,
+                                 .print = trm_print_axis_params};
+
+trm_tensor *trm_argsort(trm_builder *b, trm_tensor *x, int axis, bool descending) {
+  x = trm_swap_axes(b, x, axis, -1);
+  trm_axis_params params = {x->type.rank - 1, descending ? TRM_MAXIMUM : TRM_MINIMUM};
+  trm_type result = trm_type_of(TRM_INT64, x->type.rank, x->type.dims);
+  return trm_swap_axes(
+      b, trm_emit_primitive(b, &trm_sort_def, TRM_LIST(x), &params, sizeof params, &result), axis,
+      -1);
+}

@@ -1,0 +1,39 @@
+/* Ops about storage, with which front ends write views and updates in place. */
+#include "ops/primitive/primitives.h"
+
+static void expand_identity(trm_builder *b, const trm_op *op, trm_tensor **out) {
+  (void)b;
+  out[0] = op->inputs.at[0];
+}
+
+/* Assign(target, value): `value`, broadcast and cast to the type of `target`. */
+static void expand_assign(trm_builder *b, const trm_op *op, trm_tensor **out) {
+  const trm_type *target = &op->inputs.at[0]->type;
+  out[0] = trm_broadcast(b, trm_cast(b, op->inputs.at[1], target->dtype), target);
+}
+
+/* Strides and the offset count elements of the input in row-major order. */
+static void expand_as_strided(trm_builder *b, const trm_op *op, trm_tensor **out) {
+  trm_tensor *x = op->inputs.at[0];
+  trm_ints shape = trm_attr_ints(op, "shape"), strides = trm_attr_ints(op, "strides");
+  TRM_REQUIRE(shape.count == strides.count, "has %d sizes but %d strides", shape.count,
+              strides.count);
+  trm_type type = trm_type_of(x->type.dtype, shape.count, shape.at);
+  trm_view view = {.offset = trm_attr_int(op, "offset", 0)};
+  for (int i = 0; i < shape.count; i++) trm_view_add(&view, shape.at[i], strides.at[i]);
+  out[0] = trm_strided(b, x, &view, &type);
+}
+
+static void expand_cast(trm_builder *b, const trm_op *op, trm_tensor **out) {
+  trm_attr_require(op, "to");
+  out[0] = trm_cast(b, op->inputs.at[0], (trm_dtype)trm_attr_int(op, "to", 0));
+}
+
+const trm_op_def trm_storage_ops[] = {
+    {"Identity", 1, 1, NULL, TRM_OP_VIEW, expand_identity},
+    {"Detach", 1, 1, NULL, TRM_OP_VIEW | TRM_OP_STOPS_GRADIENT, expand_identity},
+    {"Assign", 2, 2, NULL, TRM_OP_UNCHECKED, expand_assign},
+    {"AsStrided", 1, 1, "shape strides offset", TRM_OP_VIEW, expand_as_strided},
+    {"Cast", 1, 1, "to", TRM_OP_ELEMENTWISE, expand_cast},
+    {0},
+};

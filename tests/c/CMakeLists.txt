@@ -1,0 +1,8 @@
+# Each test_NAME.c is a program, linked to the library's objects so that it can reach inside.
+file(GLOB tests CONFIGURE_DEPENDS test_*.c)
+foreach(source IN LISTS tests)
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE tremula_objects)
+  add_test(NAME ${name} COMMAND ${name})
+endforeach()

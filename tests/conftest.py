@@ -1,0 +1,8 @@
+import pytest
+
+
+@pytest.fixture(params=["reference", "cpu"])
+def device(request, monkeypatch):
+    """Runs a test once on each back end."""
+    monkeypatch.setenv("TREMULA_DEVICE", request.param)
+    return request.param
