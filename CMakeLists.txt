@@ -16,6 +16,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_definitions(_GNU_SOURCE=1)
 # Op tables leave their trailing fields out. Nothing but the error frame is read after a longjmp.
+add_compile_options(-fopenmp-simd)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers
                     $<$<C_COMPILER_ID:GNU>:-Wno-clobbered> $<$<BOOL:${TREMULA_WERROR}>:-Werror>)
 if(TREMULA_SANITIZE)

@@ -282,7 +282,7 @@ class Graph(_Handle):
         in_place: bool = False,
         origin: Origin = _NOWHERE,
     ) -> Op:
-        """Attributes are numbers, strings, sequences of them, dtypes or Graphs; None is left out."""
+        """Attributes are numbers, strings, lists of them, dtypes or Graphs; None is left out."""
         given = tuple(_attribute(k, v) for k, v in (attrs or {}).items() if v is not None)
         ids = self._own_ids(inputs)
         index = _core.add_op(

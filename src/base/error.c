@@ -21,6 +21,7 @@ void trm_frame_push(trm_frame *entered) {
   entered->context = innermost;
   entered->scratch = (trm_arena){0};
   entered->status = NULL;
+  entered->release = NULL;
   frame = entered;
 }
 
@@ -29,7 +30,13 @@ trm_status trm_frame_pop(void) {
   frame = left->outer;
   innermost = left->context;
   trm_arena_free(&left->scratch);
+  if (left->release) left->release(left->resource);
   return left->status;
+}
+
+void trm_on_leave(void (*release)(void *), void *resource) {
+  frame->release = release;
+  frame->resource = resource;
 }
 
 trm_arena *trm_scratch(void) { return &frame->scratch; }

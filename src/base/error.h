@@ -33,12 +33,17 @@ void trm_propagate(trm_status status);
 /* Freed when the nearest TRM_ENTER ends, either way. */
 trm_arena *trm_scratch(void);
 
+/* Calls `release(resource)` when the nearest TRM_ENTER ends. Once for each; it does not allocate. */
+void trm_on_leave(void (*release)(void *), void *resource);
+
 typedef struct trm_frame {
   jmp_buf jump;
   struct trm_frame *outer;
   trm_context *context;
   trm_arena scratch;
   trm_status status;
+  void (*release)(void *);
+  void *resource;
 } trm_frame;
 
 void trm_frame_push(trm_frame *frame);

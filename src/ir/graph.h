@@ -58,6 +58,7 @@ struct trm_op {
   trm_ops after;        /* Orderings beyond data flow. */
   const trm_source *source;
   bool in_place, erased;
+  bool prepares; /* It runs only after the host writes a variable, not in every run. */
 };
 
 struct trm_graph {

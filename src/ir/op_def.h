@@ -40,8 +40,10 @@ enum trm_op_flag {
   TRM_OP_POLE_AT_ONE = 1 << 9,
   /* A primitive that is never merged with its like, folded or hoisted. */
   TRM_OP_OPAQUE = 1 << 10,
-  /* An effect that can end the run: no later write to a variable happens before it. */
+  /* An effect that can end the run: such a run changes no variable. */
   TRM_OP_MAY_STOP = 1 << 11,
+  /* A primitive whose result is its first input with a part changed; it is cheap in place. */
+  TRM_OP_UPDATES = 1 << 20,
 };
 
 /* The operands of a gradient rule, as tensors of the graph being built. */
@@ -61,7 +63,8 @@ typedef struct trm_host {
   void (*next_seed)(struct trm_host *host, uint32_t out_seed[2]);
 } trm_host;
 
-/* Dense buffers for a primitive's inputs and outputs. No output overlaps an input. */
+/* Dense buffers for a primitive's inputs and outputs. An output overlaps an input only where
+ * `may_overwrite` allows it, and then exactly. */
 typedef struct trm_buffers {
   const void *const *in;
   void *const *out;
@@ -85,6 +88,8 @@ struct trm_op_def {
   void (*print)(trm_text *text, const trm_op *op);
   /* Ops with subgraphs: checks the op and gives the type of each output. */
   void (*infer)(const trm_op *op, trm_type *out);
+  /* Primitives: whether an output may be written over an input of the same size. */
+  bool (*may_overwrite)(const trm_op *op, int output, int input);
 };
 
 /* Each src/ops/NAME.c is a family, and defines `const trm_op_def trm_NAME_ops[]`, ending in {0}.

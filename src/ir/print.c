@@ -67,6 +67,7 @@ void trm_print_op(trm_text *text, const trm_op *op) {
   if (op->def->print) op->def->print(text, op);
   for (int i = 0; i < op->attr_count; i++) print_attr(text, &op->attrs[i]);
   const trm_origin *origin = &op->source->origin;
+  if (op->prepares) trm_append(text, " once");
   if (origin->ipu) trm_append(text, " ipu=%d", origin->ipu);
   if (origin->tile_set == TRM_TILES_IO) trm_append(text, " tiles=io");
 }

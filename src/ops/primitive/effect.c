@@ -13,7 +13,7 @@ static void evaluate_store(const trm_op *op, const trm_buffers *io) {
 }
 
 static void print_stream(trm_text *text, const trm_op *op) {
-  trm_append(text, " \"%s\"", (const char *)op->params);
+  trm_append(text, " \"%s\"", ((const trm_stream_params *)op->params)->name);
 }
 
 const trm_op_def trm_host_load_def = {"HostLoad", .flags = TRM_OP_EFFECT, .evaluate = evaluate_load,
@@ -21,13 +21,21 @@ const trm_op_def trm_host_load_def = {"HostLoad", .flags = TRM_OP_EFFECT, .evalu
 const trm_op_def trm_host_store_def = {"HostStore", .flags = TRM_OP_EFFECT,
                                        .evaluate = evaluate_store, .print = print_stream};
 
+static trm_op *add_transfer(trm_builder *b, const trm_op_def *def, const char *stream,
+                            trm_tensors inputs, const trm_type *result) {
+  size_t length = strlen(stream) + 1, bytes = sizeof(trm_stream_params) + length;
+  trm_stream_params *params = trm_alloc(trm_scratch(), bytes, 1);
+  params->stream = -1;
+  memcpy(params->name, stream, length);
+  return trm_add_primitive(b, def, inputs, params, bytes, result);
+}
+
 trm_tensor *trm_host_load(trm_builder *b, const char *stream, const trm_type *type) {
-  return trm_add_primitive(b, &trm_host_load_def, TRM_NO_TENSORS, stream, strlen(stream) + 1, type)
-      ->outputs.at[0];
+  return add_transfer(b, &trm_host_load_def, stream, TRM_NO_TENSORS, type)->outputs.at[0];
 }
 
 void trm_host_store(trm_builder *b, const char *stream, trm_tensor *x) {
-  trm_add_primitive(b, &trm_host_store_def, TRM_LIST(x), stream, strlen(stream) + 1, NULL);
+  add_transfer(b, &trm_host_store_def, stream, TRM_LIST(x), NULL);
 }
 
 static void evaluate_next_seed(const trm_op *op, const trm_buffers *io) {

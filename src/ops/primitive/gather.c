@@ -72,14 +72,14 @@ static void evaluate_scatter(const trm_op *op, const trm_buffers *io) {
   const trm_type *type = &op->outputs.at[0]->type;
   trm_fn fn = (trm_fn)((const trm_axis_params *)op->params)->fn;
   trm_lines table = lines_of(op, 0), moved = lines_of(op, 1);
-  memcpy(io->out[0], io->in[0], trm_type_bytes(type));
+  if (io->out[0] != io->in[0]) memcpy(io->out[0], io->in[0], trm_type_bytes(type));
   for (int64_t i = 0, count = trm_elements(op->inputs.at[2]); i < count; i++) {
     int64_t at = target(op, io, table, moved, i);
     if (at >= 0) trm_combine(fn, type->dtype, io->out[0], at, io->in[2], i);
   }
 }
 
-const trm_op_def trm_scatter_def = {"Scatter", .evaluate = evaluate_scatter,
+const trm_op_def trm_scatter_def = {"Scatter", .flags = TRM_OP_UPDATES, .may_overwrite = trm_overwrites_base, .evaluate = evaluate_scatter,
                                     .print = trm_print_axis_params};
 
 trm_tensor *trm_scatter(trm_builder *b, trm_tensor *base, trm_tensor *indices, trm_tensor *updates,

@@ -13,7 +13,7 @@ static void evaluate(const trm_op *op, const trm_buffers *io) {
   const trm_type *result = &op->outputs.at[0]->type;
   trm_dtype dtype = op->inputs.at[0]->type.dtype;
   if (fn == TRM_BITCAST) {
-    memcpy(io->out[0], io->in[0], trm_type_bytes(result));
+    memmove(io->out[0], io->in[0], trm_type_bytes(result));
     return;
   }
   for (int64_t i = 0, count = trm_type_elements(result); i < count; i++) {
@@ -34,7 +34,12 @@ static void print(trm_text *text, const trm_op *op) {
   trm_append(text, " %s", trm_function_of(trm_fn_of(op))->name);
 }
 
-const trm_op_def trm_map_def = {"Map", .flags = TRM_OP_ELEMENTWISE, .evaluate = evaluate,
+static bool may_overwrite(const trm_op *op, int output, int input) {
+  (void)op, (void)output, (void)input;
+  return true;
+}
+
+const trm_op_def trm_map_def = {"Map", .may_overwrite = may_overwrite, .flags = TRM_OP_ELEMENTWISE, .evaluate = evaluate,
                                 .print = print};
 
 static trm_tensor *emit(trm_builder *b, trm_fn fn, trm_tensors operands, trm_dtype dtype) {

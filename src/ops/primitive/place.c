@@ -12,7 +12,7 @@ static void combine(trm_fn fn, trm_dtype dtype, void *out, const trm_view *view,
 static void evaluate_place(const trm_op *op, const trm_buffers *io) {
   const trm_place_params *params = op->params;
   const trm_type *type = &op->outputs.at[0]->type;
-  memcpy(io->out[0], io->in[0], trm_type_bytes(type));
+  if (io->out[0] != io->in[0]) memcpy(io->out[0], io->in[0], trm_type_bytes(type));
   combine((trm_fn)params->fn, type->dtype, io->out[0], &params->view, io->in[1]);
 }
 
@@ -22,7 +22,12 @@ static void print_place(trm_text *text, const trm_op *op) {
   trm_view_print(text, &params->view);
 }
 
-const trm_op_def trm_place_def = {"Place", .evaluate = evaluate_place, .print = print_place};
+bool trm_overwrites_base(const trm_op *op, int output, int input) {
+  (void)op;
+  return !output && !input;
+}
+
+const trm_op_def trm_place_def = {"Place", .flags = TRM_OP_UPDATES, .may_overwrite = trm_overwrites_base, .evaluate = evaluate_place, .print = print_place};
 
 trm_tensor *trm_place(trm_builder *b, trm_tensor *base, trm_tensor *updates, const trm_view *view,
                       trm_fn fn) {

@@ -89,6 +89,9 @@ typedef struct trm_place_params {
   trm_view view;
 } trm_place_params;
 
+/* A `may_overwrite` for primitives that are TRM_OP_UPDATES. */
+bool trm_overwrites_base(const trm_op *op, int output, int input);
+
 trm_tensor *trm_place(trm_builder *b, trm_tensor *base, trm_tensor *updates, const trm_view *view,
                       trm_fn fn);
 
@@ -176,8 +179,16 @@ trm_tensor *trm_conv_weight_gradient(trm_builder *b, trm_tensor *x, trm_tensor *
 
 /* Effects. */
 
-/* Their parameter is the stream's name. */
 extern const trm_op_def trm_host_load_def, trm_host_store_def;
+typedef struct trm_stream_params {
+  int64_t stream; /* Its index in the session; -1 until the graph is lowered. */
+  char name[];
+} trm_stream_params;
+
+static inline int trm_stream_of(const trm_op *op) {
+  return (int)((const trm_stream_params *)op->params)->stream;
+}
+
 trm_tensor *trm_host_load(trm_builder *b, const char *stream, const trm_type *type);
 void trm_host_store(trm_builder *b, const char *stream, trm_tensor *x);
 

@@ -1,0 +1,17 @@
+/* A back end turns the Program into one whose ops it can run: each has an `evaluate`. */
+#ifndef TRM_BACKEND_BACKEND_H
+#define TRM_BACKEND_BACKEND_H
+
+#include "compile/program.h"
+
+typedef struct trm_backend {
+  const char *name;
+  const trm_pass *passes; /* They follow the shared ones. */
+  /* Optional. Says why the back end cannot work here, or gives NULL. */
+  const char *(*obstacle)(void);
+  bool uses_threads;
+} trm_backend;
+
+extern const trm_backend trm_reference_backend;
+
+#endif

@@ -1,0 +1,20 @@
+/* The process's one thread pool. */
+#ifndef TRM_BASE_POOL_H
+#define TRM_BASE_POOL_H
+
+#include <stdint.h>
+
+enum { TRM_MAX_THREADS = 256 };
+
+/* TREMULA_NUM_THREADS, or else the cores that affinity and the cgroup's quota allow. */
+int trm_thread_count(void);
+
+/* `thread` is below the `threads` of the call, and no two tasks with one `thread` run at once. */
+typedef void trm_task_fn(const void *context, int64_t task, int thread);
+
+/* Runs tasks 0 to count - 1, none of which may raise. Thread i starts on the i-th share, so that
+ * successive calls keep their data in the same caches, and then helps the others. If the pool is
+ * busy, the caller runs them all. */
+void trm_parallel(int threads, int64_t count, trm_task_fn *run, const void *context);
+
+#endif

@@ -1,0 +1,360 @@
+/* Values become places in buffers. A result takes over a buffer only if all in it is dead, or dies
+ * at this op and is read there through the index map of the write. */
+#include "compile/plan.h"
+
+#include "compile/liveness.h"
+
+/* Smaller outputs are copied: it costs less than checking that the host's memory is safe to use. */
+enum { LEND_BYTES = 16 * 1024 };
+
+typedef struct {
+  trm_span span;
+  trm_ref home; /* Its base is TRM_BASE_WORK until something better is known. */
+  int busy;     /* The last use of the values that it has held so far. */
+  int written;
+  int slot;         /* If not zero, a base that points at it or at memory that the host lends. */
+  bool is_fixed;    /* Never written by a run. */
+  int reservations; /* As a variable, or as what a body hands on: only that value may take it. */
+  int claimed;      /* The last If or Repeat to gather a result in it. */
+} buffer;
+
+typedef struct {
+  buffer *in;
+  size_t offset;
+} place;
+
+typedef struct {
+  trm_ref *ref;
+  place at;
+  bool skips_slot;
+} unresolved;
+
+typedef struct {
+  const trm_program *program;
+  trm_plan *plan;
+  trm_liveness live;
+  bool reuses;
+  place *places;   /* By tensor id. */
+  buffer **wishes; /* Likewise: where the value must end up. */
+  TRM_VEC(buffer *) buffers;
+  TRM_VEC(unresolved) refs;
+} planner;
+
+static size_t bytes_of(const trm_tensor *x) { return trm_type_bytes(&x->type); }
+
+static buffer *new_buffer(planner *p, size_t bytes, int position) {
+  buffer *fresh = TRM_NEW(trm_scratch(), buffer, 1);
+  *fresh = (buffer){{bytes, 0, position, position}, {TRM_BASE_WORK, 0}, position, position};
+  TRM_PUSH(trm_scratch(), p->buffers, fresh);
+  return fresh;
+}
+
+static void hold(buffer *held, int until) {
+  held->busy = TRM_MAX(held->busy, until);
+  held->span.end = TRM_MAX(held->span.end, until);
+}
+
+static void put(planner *p, const trm_tensor *x, place at) {
+  p->places[x->id] = at;
+  hold(at.in, p->live.last_use[x->id]);
+}
+
+static place place_of(planner *p, const trm_tensor *x) {
+  if (!p->places[x->id].in) {
+    buffer *constant = p->places[x->id].in = new_buffer(p, bytes_of(x), 0);
+    constant->home = (trm_ref){TRM_BASE_ZERO, (uintptr_t)x->data};
+    constant->is_fixed = true;
+  }
+  return p->places[x->id];
+}
+
+static trm_launch *launch(planner *p, trm_launch_kind kind, const trm_op *op, int ref_count) {
+  trm_plan *plan = p->plan;
+  trm_ref *refs = TRM_NEW(p->program->arena, trm_ref, ref_count);
+  TRM_PUSH(p->program->arena, plan->launches,
+           (trm_launch){.kind = kind, .ref_count = ref_count, .op = op, .refs = refs});
+  plan->most_refs = TRM_MAX(plan->most_refs, ref_count);
+  return &plan->launches.at[plan->launches.count - 1];
+}
+
+static void refer(planner *p, trm_launch *user, int index, place at) {
+  bool skips_slot = user->kind == TRM_LAUNCH_LOAD || user->kind == TRM_LAUNCH_LEND;
+  TRM_PUSH(trm_scratch(), p->refs, (unresolved){&user->refs[index], at, skips_slot});
+}
+
+static void copy(planner *p, place from, buffer *to, int position) {
+  trm_launch *added = launch(p, TRM_LAUNCH_COPY, NULL, 2);
+  added->amount = (int64_t)to->span.bytes;
+  refer(p, added, 0, from);
+  refer(p, added, 1, (place){to, 0});
+  hold(to, position);
+  to->written = position;
+}
+
+/* Moves all values at once: one that sits where another is going is first set aside. */
+static void move_all(planner *p, trm_tensors values, buffer **targets, int position) {
+  place *from = TRM_NEW(trm_scratch(), place, values.count);
+  for (int i = 0; i < values.count; i++) {
+    from[i] = place_of(p, values.at[i]);
+    if (from[i].in != targets[i]) targets[i]->written = position;
+  }
+  for (int i = 0; i < values.count; i++) {
+    if (from[i].in == targets[i] || from[i].in->written != position) continue;
+    buffer *aside = new_buffer(p, targets[i]->span.bytes, position);
+    copy(p, from[i], aside, position);
+    from[i] = (place){aside, 0};
+  }
+  for (int i = 0; i < values.count; i++)
+    if (from[i].in != targets[i]) copy(p, from[i], targets[i], position);
+}
+
+static bool is_alias(const trm_op *op) {
+  const trm_view *view = op->params;
+  return op->def == &trm_view_def && (!view->rank || (view->rank == 1 && view->run[0].stride == 1));
+}
+
+/* Asks for `x`, and for the values that it is an update of, to be made in `target`. */
+static void wish(planner *p, const trm_graph *graph, const trm_tensor *x, buffer *target) {
+  while (x->graph == graph && x->producer && !x->producer->prepares && !p->wishes[x->id] &&
+         bytes_of(x) == target->span.bytes) {
+    const trm_op *op = x->producer;
+    p->wishes[x->id] = target;
+    int operand = 0;
+    while (op->outputs.at[operand] != x) operand++;
+    bool updates = !operand && (is_alias(op) || op->def->flags & TRM_OP_UPDATES);
+    if (!updates && op->def != TRM_REPEAT_DEF) break;
+    x = op->inputs.at[operand];
+  }
+}
+
+static bool can_write(planner *p, const trm_op *op, int output, const buffer *target) {
+  int position = p->live.position[op->id];
+  if (target->is_fixed || target->span.bytes != bytes_of(op->outputs.at[output])) return false;
+  if (target->busy > position || target->written == position) return false;
+  for (int i = 0; i < op->inputs.count; i++) {
+    if (place_of(p, op->inputs.at[i]).in != target) continue;
+    if (!p->reuses || bytes_of(op->inputs.at[i]) != target->span.bytes ||
+        !op->def->may_overwrite || !op->def->may_overwrite(op, output, i))
+      return false;
+  }
+  return true;
+}
+
+static buffer *choose(planner *p, const trm_op *op, int output) {
+  const trm_tensor *y = op->outputs.at[output];
+  if (p->wishes[y->id] && can_write(p, op, output, p->wishes[y->id])) return p->wishes[y->id];
+  for (int i = 0; i < op->inputs.count; i++) {
+    buffer *held = place_of(p, op->inputs.at[i]).in;
+    if (!held->reservations && can_write(p, op, output, held)) return held;
+  }
+  return new_buffer(p, bytes_of(y), p->live.position[op->id]);
+}
+
+static void plan_plain(planner *p, const trm_op *op) {
+  int position = p->live.position[op->id];
+  if (is_alias(op)) {
+    place at = place_of(p, op->inputs.at[0]);
+    at.offset += (size_t)((const trm_view *)op->params)->offset *
+                 trm_dtype_size(op->outputs.at[0]->type.dtype);
+    put(p, op->outputs.at[0], at);
+    return;
+  }
+  bool borrows = op->def == &trm_host_load_def && !p->wishes[op->outputs.at[0]->id];
+  trm_launch_kind kind = borrows                          ? TRM_LAUNCH_LOAD
+                         : op->def == &trm_collective_def ? TRM_LAUNCH_COLLECTIVE
+                                                          : TRM_LAUNCH_EVALUATE;
+  trm_launch *added = launch(p, kind, op, op->inputs.count + op->outputs.count);
+  for (int i = 0; i < op->inputs.count; i++) refer(p, added, i, place_of(p, op->inputs.at[i]));
+  for (int i = 0; i < op->outputs.count; i++) {
+    buffer *target = choose(p, op, i);
+    target->written = position;
+    put(p, op->outputs.at[i], (place){target, 0});
+    refer(p, added, op->inputs.count + i, (place){target, 0});
+    if (!borrows) continue;
+    target->is_fixed = true;
+    added->slot = target->slot = p->plan->base_count++;
+  }
+}
+
+static void plan_ops(planner *p, const trm_graph *graph, int first, int end);
+
+static void plan_body(planner *p, const trm_graph *body, buffer **targets) {
+  for (int i = 0; i < body->outputs.count; i++) wish(p, body, body->outputs.at[i], targets[i]);
+  plan_ops(p, body, 0, body->ops.count);
+  move_all(p, body->outputs, targets, p->live.end[body->id]);
+}
+
+/* Where the results of an If or a Repeat gather. All else in them must be dead by `free_at`. */
+static buffer **choose_targets(planner *p, const trm_op *op, int free_at) {
+  int position = p->live.position[op->id];
+  buffer **targets = TRM_NEW(trm_scratch(), buffer *, op->outputs.count);
+  for (int i = 0; i < op->outputs.count; i++) {
+    size_t bytes = bytes_of(op->outputs.at[i]);
+    buffer *target = p->wishes[op->outputs.at[i]->id];
+    if ((!target || target->busy > free_at) && op->def == TRM_REPEAT_DEF && p->reuses) {
+      target = place_of(p, op->inputs.at[i]).in;
+      if (target->reservations || target->is_fixed || target->span.bytes != bytes) target = NULL;
+    }
+    if (!target || target->busy > free_at || target->claimed == position)
+      target = new_buffer(p, bytes, position);
+    target->claimed = position;
+    target->reservations++;
+    targets[i] = target;
+  }
+  return targets;
+}
+
+static void finish_region(planner *p, const trm_op *op, buffer **targets, int end) {
+  for (int i = 0; i < op->outputs.count; i++) {
+    targets[i]->reservations--;
+    hold(targets[i], end);
+    put(p, op->outputs.at[i], (place){targets[i], 0});
+  }
+}
+
+static int here(const planner *p) { return p->plan->launches.count; }
+
+static void plan_if(planner *p, const trm_op *op) {
+  int end = p->live.end[op->bodies[1]->id], test = here(p);
+  buffer **targets = choose_targets(p, op, end);
+  refer(p, launch(p, TRM_LAUNCH_JUMP_UNLESS, op, 1), 0, place_of(p, op->inputs.at[0]));
+  plan_body(p, op->bodies[0], targets);
+  int leave = here(p);
+  launch(p, TRM_LAUNCH_JUMP, op, 0);
+  p->plan->launches.at[test].target = here(p);
+  plan_body(p, op->bodies[1], targets);
+  p->plan->launches.at[leave].target = here(p);
+  finish_region(p, op, targets, end);
+}
+
+static void plan_repeat(planner *p, const trm_op *op) {
+  const trm_graph *body = op->bodies[0];
+  int position = p->live.position[op->id], counter = p->plan->counter_count;
+  buffer **targets = choose_targets(p, op, position);
+  move_all(p, op->inputs, targets, position);
+  for (int i = 0; i < body->inputs.count; i++) put(p, body->inputs.at[i], (place){targets[i], 0});
+  bool is_counted = trm_attr_find(op, "count") != NULL;
+  if (is_counted) {
+    trm_launch *start = launch(p, TRM_LAUNCH_START_COUNT, op, 0);
+    start->amount = trm_attr_int(op, "count", 0);
+    start->slot = p->plan->counter_count++;
+  }
+  int test = here(p);
+  if (is_counted) launch(p, TRM_LAUNCH_COUNT_DOWN, op, 0)->slot = counter;
+  else refer(p, launch(p, TRM_LAUNCH_JUMP_UNLESS, op, 1), 0, (place){targets[0], 0});
+  plan_body(p, body, targets);
+  launch(p, TRM_LAUNCH_JUMP, op, 0)->target = test;
+  p->plan->launches.at[test].target = here(p);
+  finish_region(p, op, targets, p->live.end[body->id]);
+}
+
+static void plan_ops(planner *p, const trm_graph *graph, int first, int end) {
+  for (int i = first; i < end; i++) {
+    const trm_op *op = graph->ops.at[i];
+    if (op->def == TRM_IF_DEF) plan_if(p, op);
+    else if (op->def == TRM_REPEAT_DEF) plan_repeat(p, op);
+    else plan_plain(p, op);
+  }
+}
+
+static buffer *variable_buffer(planner *p, const trm_tensor *x, int base) {
+  buffer *own = new_buffer(p, bytes_of(x), 0);
+  own->home.base = base;
+  own->reservations = 1;
+  return own;
+}
+
+/* Gives where each variable's last value goes. */
+static buffer **plan_variables(planner *p, const trm_graph *main) {
+  buffer **targets = TRM_NEW(trm_scratch(), buffer *, main->inputs.count);
+  for (int i = 0; i < main->inputs.count; i++) {
+    const trm_tensor *x = main->inputs.at[i];
+    targets[i] = variable_buffer(p, x, TRM_BASE_VARIABLES + i);
+    put(p, x, (place){targets[i], 0});
+    if (x != main->outputs.at[i] && p->live.may_stop) {
+      trm_shadow shadow = {p->plan->base_count++, i};
+      TRM_PUSH(p->program->arena, p->plan->shadows, shadow);
+      targets[i] = variable_buffer(p, x, shadow.base);
+    }
+    wish(p, main, main->outputs.at[i], targets[i]);
+  }
+  return targets;
+}
+
+/* What outlives the preparing ops keeps its memory for good. */
+static void plan_preparation(planner *p, const trm_graph *main, int count) {
+  plan_ops(p, main, 0, count);
+  p->plan->prepare_count = here(p);
+  TRM_VEC(trm_span *) kept = {0};
+  for (int i = 0; count && i < p->buffers.count; i++) {
+    buffer *each = p->buffers.at[i];
+    if (each->home.base != TRM_BASE_WORK || each->busy <= p->live.position[main->ops.at[count - 1]->id])
+      continue;
+    each->home.base = TRM_BASE_PREPARED;
+    each->is_fixed = true;
+    TRM_PUSH(trm_scratch(), kept, &each->span);
+  }
+  p->plan->prepared_bytes = trm_assign_offsets(kept.at, kept.count);
+}
+
+static bool is_large_store(const trm_op *op) {
+  return op->def == &trm_host_store_def && bytes_of(op->inputs.at[0]) >= LEND_BYTES;
+}
+
+/* A large output is computed in the host's memory, if nothing writes its buffer afterwards. The
+ * launch that arranges it does nothing until it has a slot. */
+static void lend_outputs(planner *p, const trm_graph *main, int first_launch) {
+  int *stores = TRM_NEW(trm_scratch(), int, p->program->streams.count);
+  for (int i = 0; i < here(p); i++) {
+    const trm_launch *each = &p->plan->launches.at[i];
+    if (each->kind == TRM_LAUNCH_EVALUATE && each->op->def == &trm_host_store_def)
+      stores[trm_stream_of(each->op)]++;
+  }
+  for (int i = 0; i < main->ops.count; i++) {
+    const trm_op *op = main->ops.at[i];
+    if (!is_large_store(op)) continue;
+    trm_launch *lend = &p->plan->launches.at[first_launch++];
+    buffer *held = place_of(p, op->inputs.at[0]).in;
+    if (stores[trm_stream_of(op)] > 1 || held->home.base != TRM_BASE_WORK || held->slot ||
+        held->span.bytes != bytes_of(op->inputs.at[0]) || held->written > p->live.position[op->id])
+      continue;
+    lend->slot = held->slot = p->plan->base_count++;
+    refer(p, lend, 0, (place){held, 0});
+  }
+}
+
+static void resolve(planner *p) {
+  TRM_VEC(trm_span *) spans = {0};
+  for (int i = 0; i < p->buffers.count; i++)
+    if (p->buffers.at[i]->home.base == TRM_BASE_WORK)
+      TRM_PUSH(trm_scratch(), spans, &p->buffers.at[i]->span);
+  p->plan->working_bytes = trm_assign_offsets(spans.at, spans.count);
+  for (int i = 0; i < p->refs.count; i++) {
+    unresolved each = p->refs.at[i];
+    const buffer *in = each.at.in;
+    *each.ref = in->slot && !each.skips_slot
+                    ? (trm_ref){in->slot, each.at.offset}
+                    : (trm_ref){in->home.base, in->home.offset + in->span.offset + each.at.offset};
+  }
+}
+
+void trm_make_plan(const trm_program *program, trm_plan *plan) {
+  const trm_graph *main = trm_program_main(program);
+  int tensors = program->module->tensors.count, preparing = 0;
+  *plan = (trm_plan){.base_count = TRM_BASE_VARIABLES + main->inputs.count};
+  planner p = {program,
+               plan,
+               trm_find_liveness(program->module),
+               !trm_is_disabled(program, "reuse"),
+               TRM_NEW(trm_scratch(), place, tensors),
+               TRM_NEW(trm_scratch(), buffer *, tensors)};
+  buffer **targets = plan_variables(&p, main);
+  while (preparing < main->ops.count && main->ops.at[preparing]->prepares) preparing++;
+  plan_preparation(&p, main, preparing);
+  for (int i = 0; i < main->ops.count; i++)
+    if (is_large_store(main->ops.at[i])) launch(&p, TRM_LAUNCH_LEND, main->ops.at[i], 1);
+  plan_ops(&p, main, preparing, main->ops.count);
+  move_all(&p, main->outputs, targets, p.live.end[main->id]);
+  lend_outputs(&p, main, plan->prepare_count);
+  resolve(&p);
+}

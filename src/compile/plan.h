@@ -1,0 +1,61 @@
+/* The last step of compiling: a place for every value, and a flat list of launches. */
+#ifndef TRM_COMPILE_PLAN_H
+#define TRM_COMPILE_PLAN_H
+
+#include "compile/program.h"
+
+/* Each replica has a table of base addresses. After these come one for each variable, then those
+ * that the plan adds for shadows and for memory that the host lends. */
+enum trm_base { TRM_BASE_ZERO, TRM_BASE_WORK, TRM_BASE_PREPARED, TRM_BASE_VARIABLES };
+
+typedef struct trm_ref {
+  int base;
+  uintptr_t offset;
+} trm_ref;
+
+typedef enum trm_launch_kind {
+  TRM_LAUNCH_EVALUATE,    /* The op, on `refs`: its inputs, then its outputs. */
+  TRM_LAUNCH_COLLECTIVE,  /* The same, once all replicas are there. */
+  TRM_LAUNCH_COPY,        /* `amount` bytes from the first ref to the second. */
+  TRM_LAUNCH_LOAD,        /* Points `slot` at the op's next transfer, or loads that to the ref. */
+  TRM_LAUNCH_LEND,        /* Points `slot` at where the op will store, or else at the ref. */
+  TRM_LAUNCH_JUMP,        /* To `target`. */
+  TRM_LAUNCH_JUMP_UNLESS, /* To `target`, if the bool at the ref is false. */
+  TRM_LAUNCH_START_COUNT, /* Sets counter `slot` to `amount`. */
+  TRM_LAUNCH_COUNT_DOWN,  /* To `target` if counter `slot` is zero; else lowers it. */
+} trm_launch_kind;
+
+typedef struct trm_launch {
+  trm_launch_kind kind;
+  int slot, target, ref_count;
+  int64_t amount;
+  const trm_op *op;
+  trm_ref *refs;
+} trm_launch;
+
+/* If a run can stop, it writes each variable's new value to a shadow, and swaps them at its end. */
+typedef struct trm_shadow {
+  int base, variable;
+} trm_shadow;
+
+typedef struct trm_plan {
+  TRM_VEC(trm_launch) launches;
+  int prepare_count; /* The first launches, which run only after the host writes a variable. */
+  int base_count, counter_count, most_refs;
+  TRM_VEC(trm_shadow) shadows;
+  size_t working_bytes, prepared_bytes;
+} trm_plan;
+
+/* In the program's arena. */
+void trm_make_plan(const trm_program *program, trm_plan *plan);
+
+/* Memory that is needed from one position to another, both included. */
+typedef struct trm_span {
+  size_t bytes, offset;
+  int start, end;
+} trm_span;
+
+/* Gives each an offset, so that two which are needed at once never overlap. Returns the total. */
+size_t trm_assign_offsets(trm_span **spans, int count);
+
+#endif

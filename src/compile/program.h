@@ -1,0 +1,52 @@
+/* A Program on its way through the passes, and the passes that every back end shares.
+ *
+ * Input i of the Program's main graph is variable i of the source, and output i its value at the
+ * end. An If has the condition as its only input, and a Repeat the values that it carries. */
+#ifndef TRM_COMPILE_PROGRAM_H
+#define TRM_COMPILE_PROGRAM_H
+
+#include <tremula/session.h>
+
+#include "ops/primitive/primitives.h"
+
+typedef struct trm_program {
+  trm_arena *arena; /* Lives as long as the session. */
+  const trm_session_options *options;
+  trm_module *module;
+  trm_arena *owner; /* Of `module`, if a pass may free it. */
+  TRM_VEC(trm_stream_info) streams;
+  int threads;
+} trm_program;
+
+typedef struct trm_pass {
+  const char *name;
+  void (*run)(trm_program *program);
+  bool is_required;
+} trm_pass;
+
+static inline trm_graph *trm_program_main(const trm_program *program) {
+  return program->module->graphs.at[TRM_MAIN_GRAPH];
+}
+
+/* Makes the first Program, and lists its streams. */
+void trm_lower(trm_program *program, trm_module *source);
+/* Adds the floating-point checks of one user-level op. */
+void trm_add_checks(trm_builder *b, unsigned flags, trm_tensors operands, trm_tensors results);
+
+/* Merges equal ops, folds small constants and known branches, and drops arithmetic that is idle. */
+void trm_simplify(trm_program *program);
+/* Drops what no effect and no variable needs. */
+void trm_prune(trm_program *program);
+/* By tensor id, in scratch memory: whether the value is the same in every run until the host writes
+ * a variable. */
+bool *trm_find_static(const trm_module *module);
+/* Moves the ops that make static values to the front, and marks them as preparing. */
+void trm_hoist(trm_program *program);
+
+/* Whether the options leave out the pass. */
+bool trm_is_disabled(const trm_program *program, const char *pass);
+/* Runs a list that ends in {0}. */
+void trm_run_passes(trm_program *program, const trm_pass *passes);
+void trm_report_progress(const trm_program *program, int percent);
+
+#endif

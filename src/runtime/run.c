@@ -1,0 +1,80 @@
+/* Going through the launch list. Replicas take turns: each runs until it meets a collective. */
+#include <string.h>
+
+#include "runtime/session.h"
+
+static void point_at_host(trm_replica *replica, const trm_launch *launch) {
+  void *memory = trm_host_memory(replica, launch->op);
+  if (!memory) memory = replica->arguments[0];
+  replica->bases[launch->slot] = (uintptr_t)memory;
+  if (launch->kind == TRM_LAUNCH_LOAD) trm_transfer(&replica->host, launch->op, memory);
+}
+
+/* Gives the collective that the replica waits at, or NULL once it reaches `end`. */
+static const trm_launch *advance(trm_replica *replica, int end) {
+  const trm_launch *launches = replica->session->plan.launches.at;
+  void **arguments = replica->arguments;
+  while (replica->next < end) {
+    const trm_launch *launch = &launches[replica->next++];
+    const trm_op *op = launch->op;
+    for (int i = 0; i < launch->ref_count; i++)
+      arguments[i] = (void *)(replica->bases[launch->refs[i].base] + launch->refs[i].offset);
+    switch (launch->kind) {
+    case TRM_LAUNCH_EVALUATE:
+      op->def->evaluate(op, &(trm_buffers){(const void *const *)arguments,
+                                           arguments + op->inputs.count, &replica->host});
+      break;
+    case TRM_LAUNCH_COLLECTIVE: return launch;
+    case TRM_LAUNCH_COPY: memcpy(arguments[1], arguments[0], (size_t)launch->amount); break;
+    case TRM_LAUNCH_LOAD:
+    case TRM_LAUNCH_LEND:
+      if (launch->slot) point_at_host(replica, launch);
+      break;
+    case TRM_LAUNCH_JUMP: replica->next = launch->target; break;
+    case TRM_LAUNCH_JUMP_UNLESS:
+      if (!*(const uint8_t *)arguments[0]) replica->next = launch->target;
+      break;
+    case TRM_LAUNCH_START_COUNT: replica->counters[launch->slot] = launch->amount; break;
+    case TRM_LAUNCH_COUNT_DOWN:
+      if (!replica->counters[launch->slot]--) replica->next = launch->target;
+      break;
+    }
+  }
+  return NULL;
+}
+
+static void run_launches(trm_session *session, int first, int end) {
+  for (int i = 0; i < session->replica_count; i++) session->replicas[i].next = first;
+  for (;;) {
+    const trm_launch *waiting = advance(&session->replicas[0], end);
+    for (int i = 1; i < session->replica_count; i++) {
+      const trm_launch *other = advance(&session->replicas[i], end);
+      if (other == waiting) continue;
+      trm_context_push(&(trm_context){trm_describe_source, (other ? other : waiting)->op->source, NULL});
+      trm_raise(TRM_INVALID, "only one of replicas 0 and %d reached this collective", i);
+    }
+    if (!waiting) return;
+    trm_run_collective(session, waiting->op);
+  }
+}
+
+static void swap_shadows(const trm_plan *plan, uintptr_t *bases) {
+  for (int i = 0; i < plan->shadows.count; i++) {
+    trm_shadow shadow = plan->shadows.at[i];
+    uintptr_t old = bases[TRM_BASE_VARIABLES + shadow.variable];
+    bases[TRM_BASE_VARIABLES + shadow.variable] = bases[shadow.base];
+    bases[shadow.base] = old;
+  }
+}
+
+trm_status trm_session_run(trm_session *session, const trm_binding *bindings, int count) {
+  TRM_ENTER();
+  const trm_plan *plan = &session->plan;
+  trm_session_take_turn(session);
+  trm_bind_streams(session, bindings, count);
+  if (!session->is_prepared) run_launches(session, 0, plan->prepare_count);
+  session->is_prepared = true;
+  run_launches(session, plan->prepare_count, plan->launches.count);
+  for (int i = 0; i < session->replica_count; i++) swap_shadows(plan, session->replicas[i].bases);
+  return TRM_LEAVE();
+}

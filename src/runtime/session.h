@@ -1,0 +1,50 @@
+/* The inside of a session. */
+#ifndef TRM_RUNTIME_SESSION_H
+#define TRM_RUNTIME_SESSION_H
+
+#include <pthread.h>
+
+#include "backend/backend.h"
+#include "compile/plan.h"
+
+typedef struct trm_replica {
+  trm_host host; /* First, so that effects lead back here. */
+  trm_session *session;
+  int index; /* In this process. */
+  uintptr_t *bases;
+  void **arguments;   /* Of the current launch. */
+  int64_t *counters;  /* Of loops. */
+  int64_t *transfers; /* By stream: how many this run has made. */
+  int next;           /* Launch. */
+  uint64_t draws;
+} trm_replica;
+
+struct trm_session {
+  trm_arena arena;
+  pthread_mutex_t turn;
+  const trm_backend *backend;
+  trm_session_options options;
+  trm_program program;
+  trm_plan plan;
+  TRM_VEC(trm_tensor_id) variables; /* Their ids in the source module, rising. */
+  trm_replica *replicas;
+  int replica_count;
+  bool is_prepared;
+  uint64_t seed;
+  const trm_binding *bindings; /* Of the current run. */
+};
+
+/* Waits for the session's turn, which lasts until the nearest TRM_ENTER ends. */
+void trm_session_take_turn(trm_session *session);
+
+/* Checks the bindings, and starts every stream at its first transfer. */
+void trm_bind_streams(trm_session *session, const trm_binding *bindings, int count);
+/* A trm_host's `transfer`. */
+void trm_transfer(trm_host *host, const trm_op *op, void *data);
+/* The host memory of the op's next transfer, if the program can work in it directly; else NULL. */
+void *trm_host_memory(const trm_replica *replica, const trm_op *op);
+
+/* Each replica's `arguments` hold the op's input and its output. */
+void trm_run_collective(trm_session *session, const trm_op *op);
+
+#endif

@@ -1,0 +1,65 @@
+/* Moving tensors between the host and a run. */
+#include <string.h>
+
+#include "runtime/session.h"
+
+void trm_bind_streams(trm_session *session, const trm_binding *bindings, int count) {
+  const trm_program *program = &session->program;
+  TRM_REQUIRE(count == program->streams.count, "the session has %d streams, but %d are bound",
+              program->streams.count, count);
+  for (int i = 0; i < count; i++) {
+    const trm_stream_info *stream = &program->streams.at[i];
+    size_t unit = trm_type_bytes(&stream->type) * (size_t)session->replica_count;
+    const trm_binding *binding = &bindings[i];
+    TRM_REQUIRE(binding->transfer || !unit ||
+                    (binding->data && binding->bytes && binding->bytes % unit == 0),
+                "stream '%s' carries %s, so it needs a multiple of %zu bytes, not %zu",
+                stream->name, trm_show(&stream->type).text, unit, binding->bytes);
+  }
+  session->bindings = bindings;
+  for (int i = 0; i < session->replica_count; i++)
+    memset(session->replicas[i].transfers, 0, (size_t)count * sizeof(int64_t));
+}
+
+static char *next_place(const trm_replica *replica, int stream, size_t bytes) {
+  const trm_session *session = replica->session;
+  const trm_binding *binding = &session->bindings[stream];
+  size_t index = (size_t)(replica->transfers[stream] * session->replica_count + replica->index);
+  return (char *)binding->data + index % (binding->bytes / bytes) * bytes;
+}
+
+static bool overlap(const trm_binding *a, const trm_binding *b) {
+  uintptr_t first = (uintptr_t)a->data, second = (uintptr_t)b->data;
+  return !b->transfer && first < second + b->bytes && second < first + a->bytes;
+}
+
+void *trm_host_memory(const trm_replica *replica, const trm_op *op) {
+  const trm_session *session = replica->session;
+  int index = trm_stream_of(op);
+  const trm_stream_info *streams = session->program.streams.at, *own = &streams[index];
+  const trm_binding *binding = &session->bindings[index];
+  size_t bytes = trm_type_bytes(&own->type);
+  if (binding->transfer || !bytes || (uintptr_t)binding->data % trm_dtype_size(own->type.dtype))
+    return NULL;
+  for (int i = 0; i < session->program.streams.count; i++)
+    if (i != index && (own->is_output || streams[i].is_output) &&
+        overlap(binding, &session->bindings[i]))
+      return NULL;
+  return next_place(replica, index, bytes);
+}
+
+void trm_transfer(trm_host *host, const trm_op *op, void *data) {
+  trm_replica *replica = (trm_replica *)host;
+  int index = trm_stream_of(op);
+  const trm_stream_info *stream = &replica->session->program.streams.at[index];
+  const trm_binding *binding = &replica->session->bindings[index];
+  size_t bytes = trm_type_bytes(&stream->type);
+  if (binding->transfer) {
+    if (!binding->transfer(binding->context, replica->index, data, bytes))
+      trm_raise(TRM_CANCELLED, "the callback of stream '%s' ended the run", stream->name);
+  } else if (bytes) {
+    void *place = next_place(replica, index, bytes);
+    if (place != data) memcpy(stream->is_output ? place : data, stream->is_output ? data : place, bytes);
+  }
+  replica->transfers[index]++;
+}

@@ -1,0 +1,277 @@
+#include "transform/functionalise.h"
+
+#include "ops/primitive/primitives.h"
+
+/* What a tensor of the source graph stands for: storage of its own, or a view of other storage. */
+typedef struct cell {
+  trm_tensor *value;
+  const trm_op *view; /* The op in place whose output this is, or NULL. */
+  int output;
+  int changed, checked; /* When, counted in writes, the value last changed and was last current. */
+} cell;
+
+typedef struct {
+  trm_builder *b;
+  cell **cells; /* By the index of the source tensor. */
+  int writes, depth;
+} inliner;
+
+static void inline_graph(trm_builder *b, const trm_graph *source, trm_inlining *io, int depth);
+
+static cell *bind(inliner *in, const trm_tensor *x, trm_tensor *value) {
+  cell *fresh = TRM_NEW(trm_scratch(), cell, 1);
+  *fresh = (cell){.value = value, .changed = in->writes, .checked = in->writes};
+  return in->cells[x->index] = fresh;
+}
+
+static cell *cell_of(inliner *in, const trm_tensor *x) {
+  if (in->cells[x->index]) return in->cells[x->index];
+  TRM_REQUIRE(x->kind == TRM_TENSOR_CONSTANT, "tensor '%s' is used, but nothing makes it", x->name);
+  return bind(in, x, trm_tensor_new(in->b->graph, x->kind, x->name, &x->type, x->data));
+}
+
+static trm_tensors read_all(inliner *in, trm_tensors tensors);
+
+static trm_tensor *read(inliner *in, const trm_tensor *x) {
+  cell *own = cell_of(in, x);
+  if (!own->view || own->checked == in->writes) return own->value;
+  trm_tensors operands = read_all(in, own->view->inputs);
+  bool stale = false;
+  for (int i = 0; i < operands.count; i++)
+    stale |= operands.at[i] && cell_of(in, own->view->inputs.at[i])->changed > own->checked;
+  if (stale) {
+    trm_builder b = {in->b->graph, own->view->source, false};
+    own->value = trm_emit_like(&b, own->view, operands).at[own->output];
+    own->changed = in->writes;
+  }
+  own->checked = in->writes;
+  return own->value;
+}
+
+static trm_tensors read_all(inliner *in, trm_tensors tensors) {
+  trm_tensors values = trm_tensors_new(tensors.count);
+  for (int i = 0; i < tensors.count; i++)
+    if (tensors.at[i]) values.at[i] = read(in, tensors.at[i]);
+  return values;
+}
+
+static void write(inliner *in, const trm_tensor *x, trm_tensor *value);
+
+/* A view op is inverted by expanding it on stand-ins: the inputs of a scratch graph. */
+static const trm_tensor *operand_behind(const trm_op *view, const trm_tensor *stand_in) {
+  int index = 0;
+  while (stand_in->graph->inputs.at[index] != stand_in) index++;
+  for (int i = 0;; i++)
+    if (view->inputs.at[i] && !index--) return view->inputs.at[i];
+}
+
+static trm_tensor *read_step(inliner *in, const trm_op *view, const trm_tensor *step) {
+  if (step->kind == TRM_TENSOR_INPUT) return read(in, operand_behind(view, step));
+  if (!step->producer) return trm_constant(in->b, &step->type, step->data);
+  trm_tensors operands = trm_tensors_new(step->producer->inputs.count);
+  for (int i = 0; i < operands.count; i++)
+    operands.at[i] = read_step(in, view, step->producer->inputs.at[i]);
+  return trm_emit_like(in->b, step->producer, operands).at[0];
+}
+
+static void write_step(inliner *in, const trm_op *view, const trm_tensor *step, trm_tensor *value) {
+  const trm_op *op = step->producer;
+  if (step->kind == TRM_TENSOR_INPUT) {
+    write(in, operand_behind(view, step), value);
+  } else if (trm_made_by(step, &trm_view_def)) {
+    trm_tensor *base = read_step(in, view, op->inputs.at[0]);
+    write_step(in, view, op->inputs.at[0], trm_place(in->b, base, value, op->params, TRM_SET));
+  } else if (trm_made_by(step, &trm_concat_def) || trm_made_by(step, &trm_pad_def)) {
+    for (int i = 0; i < (op->def == &trm_pad_def ? 1 : op->inputs.count); i++) {
+      trm_view part = trm_part_view(op, i);
+      const trm_tensor *operand = op->inputs.at[i];
+      write_step(in, view, operand, trm_strided(in->b, value, &part, &operand->type));
+    }
+  } else if (op) {
+    trm_raise(TRM_UNSUPPORTED, "cannot write through this %s", view->def->name);
+  }
+}
+
+static void write(inliner *in, const trm_tensor *x, trm_tensor *value) {
+  cell *own = cell_of(in, x);
+  if (!own->view) {
+    own->value = value;
+    own->changed = ++in->writes;
+    return;
+  }
+  const trm_op *view = own->view;
+  trm_builder dry = {trm_module_new(trm_scratch())->graphs.at[0], view->source, true};
+  trm_tensors stand_ins = read_all(in, view->inputs);
+  for (int i = 0; i < stand_ins.count; i++) {
+    const trm_tensor *operand = stand_ins.at[i];
+    if (!operand) continue;
+    bool is_viewed = !i || view->def->max_inputs == TRM_VARIADIC;
+    stand_ins.at[i] = trm_tensor_new(dry.graph, TRM_TENSOR_INPUT, NULL, &operand->type,
+                                     is_viewed ? NULL : operand->data);
+  }
+  write_step(in, view, trm_expand(&dry, view, stand_ins).at[own->output], value);
+}
+
+static void bind_all(inliner *in, trm_tensors tensors, trm_tensors values) {
+  for (int i = 0; i < tensors.count; i++) bind(in, tensors.at[i], values.at[i]);
+}
+
+static trm_tensors part_of(trm_tensors tensors, int first, int count) {
+  size_t bytes = (size_t)count * sizeof(trm_tensor *);
+  return (trm_tensors){trm_copy(trm_scratch(), count ? tensors.at + first : NULL, bytes), count,
+                       count};
+}
+
+static void inline_call(inliner *in, const trm_op *op, trm_tensors arguments) {
+  trm_inlining io = {.inputs = part_of(arguments, 0, arguments.count)};
+  inline_graph(in->b, op->bodies[0], &io, in->depth + 1);
+  trm_ints modifies = trm_attr_ints(op, "modifies");
+  for (int i = 0; i < modifies.count; i++) {
+    int64_t at = modifies.at[i];
+    if (io.inputs.at[at] != arguments.at[at]) write(in, op->inputs.at[at], io.inputs.at[at]);
+  }
+  bind_all(in, op->outputs, io.outputs);
+}
+
+/* A new graph that does what `source` does, with its inputs and outputs. */
+static trm_graph *copy_body(inliner *in, const trm_graph *source, trm_inlining *out) {
+  trm_builder b = {trm_graph_new(in->b->graph->module, source->name), in->b->source, false};
+  *out = (trm_inlining){.inputs = trm_tensors_new(source->inputs.count)};
+  for (int i = 0; i < source->inputs.count; i++) {
+    const trm_tensor *x = source->inputs.at[i];
+    out->inputs.at[i] = trm_tensor_new(b.graph, TRM_TENSOR_INPUT, x->name, &x->type, NULL);
+  }
+  inline_graph(&b, source, out, in->depth + 1);
+  for (int i = 0; i < out->outputs.count; i++) trm_graph_add_output(b.graph, out->outputs.at[i]);
+  return b.graph;
+}
+
+/* Each branch gains an output for every tensor that either modifies, and an input for those that it
+ * leaves alone. */
+static void inline_if(inliner *in, const trm_op *op, trm_tensors arguments) {
+  trm_ints modifies = trm_attr_ints(op, "modifies");
+  trm_tensors operands = part_of(arguments, 0, 1);
+  trm_graph *branches[2];
+  for (int side = 0, first = 1; side < 2; side++) {
+    trm_inlining io;
+    branches[side] = copy_body(in, op->bodies[side], &io);
+    for (int i = 0; i < io.inputs.count; i++)
+      TRM_PUSH(trm_scratch(), operands, arguments.at[first + i]);
+    for (int i = 0; i < modifies.count; i++) {
+      const trm_tensor *target = op->inputs.at[modifies.at[i]];
+      trm_tensor *result = NULL;
+      for (int j = 0; j < modifies.count; j++) {
+        int64_t at = modifies.at[j] - first;
+        if (at >= 0 && at < io.inputs.count &&
+            cell_of(in, op->inputs.at[first + at]) == cell_of(in, target))
+          result = io.inputs.at[at];
+      }
+      if (!result) {
+        result = trm_tensor_new(branches[side], TRM_TENSOR_INPUT, NULL, &target->type, NULL);
+        TRM_PUSH(trm_scratch(), operands, arguments.at[modifies.at[i]]);
+      }
+      trm_graph_add_output(branches[side], result);
+    }
+    first += io.inputs.count;
+  }
+  trm_attrs attrs =
+      TRM_ATTRS(TRM_GRAPH("then_branch", branches[0]), TRM_GRAPH("else_branch", branches[1]));
+  trm_tensors results =
+      trm_add_op(in->b, op->def, operands, attrs, branches[0]->outputs.count, false)->outputs;
+  for (int i = 0; i < modifies.count; i++)
+    write(in, op->inputs.at[modifies.at[i]], results.at[op->outputs.count + i]);
+  bind_all(in, op->outputs, results);
+}
+
+/* The inputs that the body changes move up to join those that its outputs feed. */
+static void inline_repeat(inliner *in, const trm_op *op, trm_tensors arguments) {
+  trm_inlining io;
+  trm_graph *body = copy_body(in, op->bodies[0], &io);
+  trm_tensors parameters = part_of(body->inputs, 0, arguments.count);
+  trm_tensors operands = trm_tensors_new(arguments.count);
+  int *moved = TRM_NEW(trm_scratch(), int, arguments.count), next = 0;
+  for (int carrying = 1; carrying >= 0; carrying--) {
+    for (int i = 0; i < arguments.count; i++) {
+      if ((i < op->outputs.count || io.inputs.at[i] != parameters.at[i]) != carrying) continue;
+      if (carrying && i >= op->outputs.count) trm_graph_add_output(body, io.inputs.at[i]);
+      body->inputs.at[next] = parameters.at[i];
+      operands.at[next] = arguments.at[i];
+      moved[i] = next++;
+    }
+  }
+  trm_attrs attrs = TRM_ATTRS(TRM_GRAPH("body", body), TRM_INT("count", trm_attr_int(op, "count", 0)));
+  if (!trm_attr_find(op, "count")) attrs.count--;
+  trm_tensors results =
+      trm_add_op(in->b, op->def, operands, attrs, body->outputs.count, false)->outputs;
+  trm_ints modifies = trm_attr_ints(op, "modifies");
+  for (int i = 0; i < modifies.count; i++)
+    if (moved[modifies.at[i]] < results.count)
+      write(in, op->inputs.at[modifies.at[i]], results.at[moved[modifies.at[i]]]);
+  bind_all(in, op->outputs, results);
+}
+
+static trm_tensors with_seed(trm_builder *b, const trm_op *op, trm_tensors operands) {
+  int last = op->def->max_inputs - 1;
+  if (!(op->def->flags & TRM_OP_RANDOM) || trm_input(op, last)) return operands;
+  while (operands.count <= last) TRM_PUSH(trm_scratch(), operands, NULL);
+  operands.at[last] = trm_next_seed(b);
+  return operands;
+}
+
+static void inline_plain(inliner *in, const trm_op *op, trm_tensors operands) {
+  trm_tensors results = trm_emit_like(in->b, op, with_seed(in->b, op, operands));
+  for (int i = 0; i < results.count; i++) {
+    const trm_tensor *y = op->outputs.at[i];
+    results.at[i]->name = trm_copy_string(trm_builder_arena(in->b), y->name);
+    if (op->in_place && !i && !(op->def->flags & TRM_OP_VIEW)) {
+      write(in, op->inputs.at[0], results.at[0]);
+      in->cells[y->index] = cell_of(in, op->inputs.at[0]);
+      continue;
+    }
+    cell *own = bind(in, y, results.at[i]);
+    if (op->in_place && op->def->flags & TRM_OP_VIEW) own->view = op;
+    own->output = i;
+  }
+}
+
+static void inline_op(inliner *in, const trm_op *op) {
+  trm_context context = {trm_describe_source, op->source, NULL};
+  in->b->source = op->source;
+  trm_context_push(&context);
+  trm_tensors operands = read_all(in, op->inputs);
+  if (op->def->infer) {
+    trm_op checked = *op; /* Its bodies may have changed since it was added. */
+    trm_infer(&checked);
+  }
+  if (op->def == TRM_CALL_DEF) inline_call(in, op, operands);
+  else if (op->def == TRM_IF_DEF) inline_if(in, op, operands);
+  else if (op->def == TRM_REPEAT_DEF) inline_repeat(in, op, operands);
+  else inline_plain(in, op, operands);
+  trm_context_pop(&context);
+}
+
+static void finish(inliner *in, trm_tensors tensors, trm_tensors values) {
+  for (int i = 0; i < values.count; i++) values.at[i] = read(in, tensors.at[i]);
+}
+
+static void inline_graph(trm_builder *b, const trm_graph *source, trm_inlining *io, int depth) {
+  TRM_REQUIRE(depth <= TRM_MAX_NESTING, "subgraphs nest over %d deep, or one calls itself",
+              TRM_MAX_NESTING);
+  TRM_ASSERT(!b->expands && io->inputs.count == source->inputs.count);
+  trm_builder own = *b;
+  inliner in = {&own, TRM_NEW(trm_scratch(), cell *, source->tensors.count), 0, depth};
+  trm_tensors variables = source->module->variables;
+  variables.count = io->variables.count;
+  bind_all(&in, source->inputs, io->inputs);
+  bind_all(&in, variables, io->variables);
+  trm_ops order = trm_graph_order(source);
+  for (int i = 0; i < order.count; i++) inline_op(&in, order.at[i]);
+  io->outputs = read_all(&in, source->outputs);
+  finish(&in, source->inputs, io->inputs);
+  finish(&in, variables, io->variables);
+  finish(&in, io->watched, io->watched);
+}
+
+void trm_functionalise(trm_builder *b, const trm_graph *source, trm_inlining *io) {
+  inline_graph(b, source, io, 0);
+}
