@@ -1,0 +1,138 @@
+"""Logical devices. Any number of "IPUs" is available, and all of them are the chosen back end."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from popart._enums import DeviceConnectionType, DeviceSelectionCriterion, DeviceType, SyncPattern
+from popart._errors import popart_exception
+
+_TILES = 1472
+_ALWAYS, _FULL = DeviceConnectionType.Always, SyncPattern.Full
+
+
+@dataclass(eq=False)
+class DeviceInfo:
+    type: DeviceType
+    numIpus: int = 1
+    tilesPerIPU: int = _TILES
+    connectionType: DeviceConnectionType = _ALWAYS
+    ipuVersion: str = "ipu21"
+    id: int = 0
+    isAttached: bool = False
+    numWorkerContexts = 6
+    version = "tremula"
+
+    def __post_init__(self) -> None:
+        if self.numIpus < 1:
+            raise popart_exception(f"a device needs at least one IPU, not {self.numIpus}")
+        self.isAttached = self.connectionType == _ALWAYS
+
+    @property
+    def backend(self) -> str | None:
+        """The core's device. Hardware leaves the choice to the core."""
+        return None if self.type in (DeviceType.Ipu, DeviceType.OfflineIpu) else "cpu"
+
+    @property
+    def tilesPerIpu(self) -> int:
+        return self.tilesPerIPU
+
+    @property
+    def driverIds(self) -> list[int]:
+        return list(range(self.numIpus))
+
+    def attach(self) -> bool:
+        if self.connectionType == DeviceConnectionType.Never:
+            raise popart_exception("an offline device can compile, but cannot be attached to")
+        self.isAttached = True
+        return True
+
+    tryAttachUntilTimeout = attach
+
+    def detach(self) -> None:
+        self.isAttached = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.detach()
+
+
+def _described(kind: DeviceType, options: Mapping[str, Any]) -> DeviceInfo:
+    return DeviceInfo(
+        kind,
+        int(options.get("numIPUs", 1)),
+        int(options.get("tilesPerIPU") or _TILES),
+        DeviceConnectionType.Never if kind == DeviceType.OfflineIpu else _ALWAYS,
+        str(options.get("ipuVersion", "ipu2")),
+    )
+
+
+class DeviceManager:
+    def acquireAvailableDevice(
+        self,
+        numIpus: int = 1,
+        tilesPerIpu: int = 0,
+        pattern: SyncPattern = _FULL,
+        connectionType: DeviceConnectionType = _ALWAYS,
+        selectionCriterion: DeviceSelectionCriterion = DeviceSelectionCriterion.First,
+    ) -> DeviceInfo:
+        if numIpus & (numIpus - 1):
+            raise popart_exception(f"the number of IPUs must be a power of two, not {numIpus}")
+        return DeviceInfo(DeviceType.Ipu, numIpus, tilesPerIpu or _TILES, connectionType)
+
+    def acquireDeviceById(
+        self, id: int, pattern: SyncPattern = _FULL, connectionType: DeviceConnectionType = _ALWAYS
+    ) -> DeviceInfo:
+        return DeviceInfo(DeviceType.Ipu, connectionType=connectionType, id=id)
+
+    tryAcquireAvailableDevice = acquireAvailableDevice
+    tryAcquireDeviceById = acquireDeviceById
+
+    def enumerateDevices(
+        self,
+        pattern: SyncPattern = _FULL,
+        numIpus: int = 1,
+        deviceType: DeviceType = DeviceType.Ipu,
+        connectionType: DeviceConnectionType = _ALWAYS,
+        tilesPerIPU: int = 0,
+    ) -> list[DeviceInfo]:
+        device = DeviceInfo(deviceType, numIpus, tilesPerIPU or _TILES, connectionType)
+        device.detach()
+        return [device]
+
+    def createCpuDevice(self) -> DeviceInfo:
+        return DeviceInfo(DeviceType.Cpu, tilesPerIPU=1)
+
+    def createIpuModelDevice(self, opts: Mapping[str, Any]) -> DeviceInfo:
+        return _described(DeviceType.IpuModel, opts)
+
+    def createSimDevice(self, opts: Mapping[str, Any]) -> DeviceInfo:
+        return _described(DeviceType.Sim, opts)
+
+    def createOfflineIPUDevice(self, opts: Mapping[str, Any]) -> DeviceInfo:
+        return _described(DeviceType.OfflineIpu, opts)
+
+    def createOfflineIpuFromDeviceInfo(self, deviceInfo: DeviceInfo) -> DeviceInfo:
+        return self.createOfflineIPUDevice({**vars(deviceInfo), "numIPUs": deviceInfo.numIpus})
+
+    def createOfflineIpuFromSystemString(self, system: str, numIpus: int) -> DeviceInfo:
+        return self.createOfflineIPUDevice({"numIPUs": numIpus})
+
+    def setOnDemandAttachTimeout(self, attachTimeout: int) -> None:
+        """Attaching never waits."""
+
+
+_SYNC_NAMES = dict(zip(SyncPattern, ("full", "singlePipeline", "replicaAndLadder"), strict=True))
+
+
+def syncPatternToString(pattern: SyncPattern) -> str:
+    return _SYNC_NAMES[pattern]
+
+
+def syncPatternFromString(name: str) -> SyncPattern:
+    for pattern in SyncPattern:
+        if _SYNC_NAMES[pattern] == name:
+            return pattern
+    raise popart_exception(f"{name!r} is not one of {', '.join(_SYNC_NAMES.values())}")

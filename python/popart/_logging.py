@@ -1,0 +1,34 @@
+"""PopART's loggers, on top of the standard library's logger "popart"."""
+
+import logging
+import os
+
+from popart._errors import popart_exception
+
+_LEVELS = {"TRACE": 5, "DEBUG": 10, "INFO": 20, "WARN": 30, "ERR": 40, "CRITICAL": 50, "OFF": 60}
+log = logging.getLogger("popart")
+
+
+class Logger:
+    def __init__(self, name: str = "all") -> None:
+        self._logger = log if name == "all" else log.getChild(name)
+        self.debug, self.info, self.warn = log.debug, log.info, log.warning
+        self.error, self.critical = log.error, log.critical
+
+    def setLevel(self, level: str) -> None:
+        number = _LEVELS.get({"ERROR": "ERR", "WARNING": "WARN"}.get(level, level))
+        if number is None:
+            raise popart_exception(f"{level!r} is not a log level; use one of {', '.join(_LEVELS)}")
+        self._logger.setLevel(number)
+        if not log.hasHandlers():
+            handler = logging.StreamHandler()
+            handler.setFormatter(logging.Formatter("%(name)s %(levelname)s: %(message)s"))
+            log.addHandler(handler)
+
+
+def getLogger(name: str = "all") -> Logger:
+    return Logger(name)
+
+
+if os.environ.get("POPART_LOG_LEVEL") in _LEVELS:
+    getLogger().setLevel(os.environ["POPART_LOG_LEVEL"])
