@@ -1,0 +1,181 @@
+/* Attention and rotary embeddings. Attention is differentiated through its two products and the
+ * rule of its softmax, which is the cheapest form that keeps the probabilities. */
+#include <inttypes.h>
+#include <math.h>
+
+#include "ops/neural/common.h"
+
+/* `x @ y`, where consecutive heads of `x`, on the third axis from the end, may share one of `y`. */
+static trm_tensor *multiply_heads(trm_builder *b, trm_tensor *x, trm_tensor *y) {
+  if (x->type.rank < 3 || y->type.rank < 3) return trm_matmul(b, x, y);
+  int axis = x->type.rank - 3;
+  int64_t heads = x->type.dims[axis], shared = y->type.dims[y->type.rank - 3];
+  if (heads <= shared || !shared) return trm_matmul(b, x, y);
+  TRM_REQUIRE(heads % shared == 0, "%" PRId64 " query heads cannot share %" PRId64 " heads", heads,
+              shared);
+  trm_type shape = x->type;
+  shape.dims[axis] = shared;
+  shape.dims[axis + 1] *= heads / shared;
+  trm_tensor *product = trm_matmul(b, trm_reshape_as(b, x, &shape), y);
+  shape = product->type;
+  shape.dims[shape.rank - 3] = heads;
+  shape.dims[shape.rank - 2] = x->type.dims[axis + 1];
+  return trm_reshape_as(b, product, &shape);
+}
+
+static trm_tensor *scores_of(trm_builder *b, const trm_op *op, trm_tensor *q, trm_tensor *k) {
+  trm_require_float(q, "the query");
+  trm_tensor *scores = multiply_heads(b, q, trm_swap_axes(b, k, -1, -2));
+  double width = (double)q->type.dims[q->type.rank - 1];
+  return trm_scaled(b, scores, trm_attr_float(op, "scale", 1 / sqrt(TRM_MAX(width, 1))));
+}
+
+static trm_tensor *apply_mask(trm_builder *b, trm_tensor *scores, trm_tensor *mask) {
+  if (!mask) return scores;
+  mask = trm_broadcast(b, mask, &scores->type);
+  if (mask->type.dtype == TRM_BOOL) return trm_only_where(b, mask, scores, -INFINITY);
+  return trm_add(b, scores, trm_cast_like(b, mask, scores));
+}
+
+/* Each key's position minus each query's, the first of which stands at `start` if that is given. */
+static trm_tensor *distances(trm_builder *b, const trm_tensor *scores, trm_tensor *start) {
+  const int64_t *dims = &scores->type.dims[scores->type.rank - 2];
+  trm_tensor *queries = trm_plus(b, trm_counting_along(b, TRM_INT32, dims[0], 0, 2), start);
+  return trm_sub(b, trm_iota(b, TRM_INT32, dims[1]), queries);
+}
+
+static trm_tensor *probabilities_of(trm_builder *b, trm_tensor *scores, bool may_be_empty) {
+  return trm_emit(b, may_be_empty ? "SafeSoftmax" : "Softmax", TRM_LIST(scores), TRM_NO_ATTRS);
+}
+
+static void expand_dot_product_attention(trm_builder *b, const trm_op *op, trm_tensor **out) {
+  for (int i = 0; i < 3; i++) trm_require_rank(op->inputs.at[i], "each operand", 2, TRM_MAX_RANK);
+  trm_tensor *scores = scores_of(b, op, op->inputs.at[0], op->inputs.at[1]);
+  scores = apply_mask(b, scores, trm_input(op, 3));
+  if (trm_attr_int(op, "is_causal", 0))
+    scores = apply_mask(b, scores, trm_with(b, TRM_LE, distances(b, scores, NULL), 0));
+  trm_tensor *p = probabilities_of(b, scores, trm_input(op, 3));
+  p = trm_times(b, p, trm_cast_like(b, trm_input(op, 4), p));
+  out[0] = multiply_heads(b, p, op->inputs.at[2]);
+}
+
+/* [batch, heads, positions, width], from that or from [batch, positions, heads * width]. */
+static trm_tensor *split_heads(trm_builder *b, const trm_op *op, trm_tensor *x, const char *name) {
+  trm_require_rank(x, "each operand", 3, 4);
+  if (x->type.rank == 4) return x;
+  const int64_t *dims = x->type.dims;
+  int64_t heads = trm_attr_size(op, name, 0);
+  TRM_REQUIRE(dims[2] % heads == 0, "cannot split %s into %" PRId64 " heads",
+              trm_show(&x->type).text, heads);
+  return trm_swap_axes(b, trm_reshape(b, x, TRM_DIMS(dims[0], dims[1], heads, dims[2] / heads)), 1,
+                       2);
+}
+
+static trm_tensor *join_heads(trm_builder *b, trm_tensor *x, int rank) {
+  if (rank == 4) return x;
+  const int64_t *dims = x->type.dims;
+  return trm_reshape(b, trm_swap_axes(b, x, 1, 2), TRM_DIMS(dims[0], dims[2], dims[1] * dims[3]));
+}
+
+static int64_t window_size(const trm_op *op, const char *name) {
+  int64_t size = trm_attr_int(op, name, -1);
+  TRM_REQUIRE(size >= -1, "attribute '%s' must be -1 or more, but is %" PRId64, name, size);
+  return TRM_MIN(size, INT32_MAX);
+}
+
+static trm_tensor *apply_all_masks(trm_builder *b, const trm_op *op, trm_tensor *scores) {
+  trm_tensor *mask = trm_input(op, 3), *past = trm_input(op, 4), *lengths = trm_input(op, 6);
+  int64_t keys = scores->type.dims[3];
+  if (mask && mask->type.rank) {
+    int64_t missing = TRM_MAX(keys - mask->type.dims[mask->type.rank - 1], 0);
+    mask = trm_pad_axis(b, mask, -1, 0, missing, trm_is_float(mask->type.dtype) ? -INFINITY : 0);
+  }
+  scores = apply_mask(b, scores, mask);
+  trm_tensor *start = past ? trm_number(b, TRM_INT32, (double)past->type.dims[2]) : NULL;
+  if (lengths) {
+    TRM_REQUIRE(!past, "'nonpad_kv_seqlen' cannot be used together with a past");
+    lengths = trm_laid_along(b, trm_cast(b, lengths, TRM_INT32), 0, 4);
+    scores = apply_mask(b, scores, trm_binary(b, TRM_LT, trm_iota(b, TRM_INT32, keys), lengths));
+    start = trm_with(b, TRM_SUB, lengths, (double)scores->type.dims[2]);
+  }
+  int64_t left = window_size(op, "left_window_size"), right = window_size(op, "right_window_size");
+  if (trm_attr_int(op, "is_causal", 0)) right = 0;
+  if (right >= 0)
+    scores = apply_mask(b, scores, trm_with(b, TRM_LE, distances(b, scores, start), (double)right));
+  if (left >= 0)
+    scores = apply_mask(b, scores,
+                        trm_binary(b, TRM_LE, trm_number(b, TRM_INT32, (double)-left),
+                                   distances(b, scores, start)));
+  return scores;
+}
+
+static void expand_attention(trm_builder *b, const trm_op *op, trm_tensor **out) {
+  TRM_REQUIRE(!trm_input(op, 4) == !trm_input(op, 5), "needs both past keys and past values");
+  for (int i = 1; i <= 2; i++) {
+    trm_tensor *past = trm_input(op, 3 + i);
+    out[i] = split_heads(b, op, op->inputs.at[i], "kv_num_heads");
+    if (past) out[i] = trm_concat(b, TRM_LIST(past, out[i]), 2);
+  }
+  trm_tensor *stages[4];
+  stages[0] = stages[1] =
+      scores_of(b, op, split_heads(b, op, op->inputs.at[0], "q_num_heads"), out[1]);
+  double cap = trm_attr_float(op, "softcap", 0);
+  if (cap > 0)
+    stages[1] = trm_scaled(b, trm_unary(b, TRM_TANH, trm_scaled(b, stages[0], 1 / cap)), cap);
+  stages[2] = apply_all_masks(b, op, stages[1]);
+  bool is_double = trm_attr_int(op, "softmax_precision", 0) == TRM_FLOAT64;
+  stages[3] = probabilities_of(b, is_double ? trm_cast(b, stages[2], TRM_FLOAT64) : stages[2],
+                               stages[2] != stages[1]);
+  stages[3] = trm_cast_like(b, stages[3], stages[2]);
+  trm_tensor *y = multiply_heads(b, stages[3], trm_cast_like(b, out[2], stages[3]));
+  out[0] = join_heads(b, y, op->inputs.at[0]->type.rank);
+  int64_t mode = trm_attr_int(op, "qk_matmul_output_mode", 0);
+  TRM_REQUIRE(mode >= 0 && mode < 4, "attribute 'qk_matmul_output_mode' must be from 0 to 3");
+  out[3] = stages[mode];
+}
+
+static trm_tensor *angles_of(trm_builder *b, trm_tensor *cache, trm_tensor *positions,
+                             int64_t half) {
+  if (positions) cache = trm_take(b, cache, positions, 0);
+  TRM_REQUIRE(cache->type.rank == 3 && cache->type.dims[2] == half,
+              "the cache must give [batch,positions,%" PRId64 "], but gives %s", half,
+              trm_show(&cache->type).text);
+  return trm_unsqueeze(b, cache, 1U << 1);
+}
+
+static void expand_rotary_embedding(trm_builder *b, const trm_op *op, trm_tensor **out) {
+  trm_tensor *x = split_heads(b, op, op->inputs.at[0], "num_heads");
+  int64_t width = x->type.dims[3], turned = trm_attr_int(op, "rotary_embedding_dim", 0);
+  if (!turned) turned = width;
+  TRM_REQUIRE(turned > 0 && turned <= width && turned % 2 == 0,
+              "cannot rotate %" PRId64 " of a head's %" PRId64 " elements in pairs", turned, width);
+  bool interleaved = trm_attr_int(op, "interleaved", 0);
+  int64_t half = turned / 2, step = interleaved ? 2 : 1;
+  trm_tensor *cosines = angles_of(b, op->inputs.at[1], trm_input(op, 3), half);
+  trm_tensor *sines = angles_of(b, op->inputs.at[2], trm_input(op, 3), half);
+  trm_tensor *u = trm_slice(b, x, 3, 0, half, step);
+  trm_tensor *v = trm_slice(b, x, 3, interleaved ? 1 : half, half, step);
+  trm_tensor *parts[] = {trm_sub(b, trm_mul(b, u, cosines), trm_mul(b, v, sines)),
+                         trm_add(b, trm_mul(b, u, sines), trm_mul(b, v, cosines))};
+  int axis = interleaved ? 4 : 3;
+  trm_tensor *y = trm_concat(
+      b, TRM_LIST(trm_unsqueeze(b, parts[0], 1U << axis), trm_unsqueeze(b, parts[1], 1U << axis)),
+      axis);
+  trm_type shape = x->type;
+  shape.dims[3] = turned;
+  y = trm_concat(
+      b, TRM_LIST(trm_reshape_as(b, y, &shape), trm_slice(b, x, 3, turned, width - turned, 1)), 3);
+  out[0] = join_heads(b, y, op->inputs.at[0]->type.rank);
+}
+
+const trm_op_def trm_attention_ops[] = {
+    {"Attention", 3, 7,
+     "is_causal kv_num_heads left_window_size q_num_heads qk_matmul_output_mode right_window_size "
+     "scale softcap softmax_precision",
+     TRM_OP_WIDENS, expand_attention},
+    {"ScaledDotProductAttention", 3, 5, "is_causal scale", TRM_OP_WIDENS,
+     expand_dot_product_attention},
+    {"RotaryEmbedding", 3, 4, "interleaved num_heads rotary_embedding_dim", TRM_OP_WIDENS,
+     expand_rotary_embedding},
+    {0},
+};

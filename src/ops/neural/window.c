@@ -1,0 +1,80 @@
+#include "ops/neural/window.h"
+
+#include <inttypes.h>
+
+int trm_auto_pad(const trm_op *op) {
+  return trm_attr_choice(op, "auto_pad", "NOTSET VALID SAME_UPPER SAME_LOWER");
+}
+
+void trm_spatial_attr(const trm_op *op, const char *name, int count, int64_t fallback,
+                      int64_t *out) {
+  trm_ints values = trm_attr_ints(op, name);
+  TRM_REQUIRE(!values.count || values.count == count, "attribute '%s' needs %d values, but has %d",
+              name, count, values.count);
+  for (int i = 0; i < count; i++) {
+    out[i] = values.count ? values.at[i] : fallback;
+    TRM_REQUIRE(out[i] > INT32_MIN && out[i] < INT32_MAX, "attribute '%s' cannot hold %" PRId64,
+                name, out[i]);
+  }
+}
+
+trm_window trm_window_read(const trm_op *op, const trm_type *x, const int64_t *size) {
+  TRM_REQUIRE(x->rank > 2 && x->rank <= 2 + TRM_MAX_SPATIAL,
+              "the input needs a batch axis, a channel axis and 1 to %d more, but is %s",
+              TRM_MAX_SPATIAL, trm_show(x).text);
+  trm_window w = {x->rank - 2, .params.groups = trm_attr_size(op, "group", 1)};
+  int64_t pads[2 * TRM_MAX_SPATIAL] = {0};
+  if (!size) trm_attr_require(op, "kernel_shape");
+  trm_spatial_attr(op, "kernel_shape", w.rank, 0, w.size);
+  trm_spatial_attr(op, "strides", w.rank, 1, w.params.strides);
+  trm_spatial_attr(op, "dilations", w.rank, 1, w.params.dilations);
+  if (trm_auto_pad(op) == TRM_PAD_EXPLICIT) trm_spatial_attr(op, "pads", 2 * w.rank, 0, pads);
+  for (int i = 0; i < w.rank; i++) {
+    TRM_REQUIRE(!size || !w.size[i] || w.size[i] == size[i],
+                "'kernel_shape' has %" PRId64 " where the weights have %" PRId64, w.size[i],
+                size[i]);
+    if (size) w.size[i] = size[i];
+    TRM_REQUIRE(w.size[i] > 0 && w.size[i] < INT32_MAX && w.params.strides[i] > 0 &&
+                    w.params.dilations[i] > 0,
+                "window sizes, strides and dilations must be positive and under 2^31");
+    w.params.before[i] = pads[i];
+    w.params.after[i] = pads[w.rank + i];
+  }
+  return w;
+}
+
+trm_window trm_window_over(const trm_op *op, const trm_type *x, const int64_t *size) {
+  trm_window w = trm_window_read(op, x, size);
+  trm_conv_params *p = &w.params;
+  int mode = trm_auto_pad(op);
+  bool rounds_up = mode == TRM_PAD_EXPLICIT && trm_attr_int(op, "ceil_mode", 0);
+  for (int i = 0; i < w.rank; i++) {
+    int64_t length = x->dims[i + 2], stride = p->strides[i], span = trm_window_span(&w, i);
+    if (mode >= TRM_PAD_SAME_UPPER) {
+      int64_t total = TRM_MAX((length - 1) / stride * stride + span - length, 0);
+      p->before[i] = (total + (mode == TRM_PAD_SAME_LOWER)) / 2;
+      p->after[i] = total - p->before[i];
+    }
+    int64_t room = length + p->before[i] + p->after[i] - span + (rounds_up ? stride - 1 : 0);
+    TRM_REQUIRE(room >= 0, "a window that spans %" PRId64 " does not fit axis %d of %s, padded",
+                span, i + 2, trm_show(x).text);
+    w.count[i] = room / stride + 1;
+    /* Rounding up adds no window that would start in the padding. */
+    if (rounds_up && w.count[i] > 1 && (w.count[i] - 1) * stride >= length + p->before[i])
+      w.count[i]--;
+  }
+  return w;
+}
+
+trm_tensor *trm_unfold(trm_builder *b, trm_tensor *x, const trm_window *w, trm_tensor *fill) {
+  int64_t before[TRM_MAX_RANK] = {0}, after[TRM_MAX_RANK] = {0};
+  for (int i = 0; i < w->rank; i++) {
+    before[i + 2] = w->params.before[i];
+    after[i + 2] = (w->count[i] - 1) * w->params.strides[i] + trm_window_span(w, i) -
+                   before[i + 2] - x->type.dims[i + 2];
+  }
+  x = trm_pad(b, x, before, after, fill);
+  for (int i = 0; i < w->rank; i++)
+    x = trm_windows(b, x, i + 2, w->size[i], w->params.strides[i], w->params.dilations[i]);
+  return x;
+}

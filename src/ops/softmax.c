@@ -1,0 +1,49 @@
+/* Softmax and its relatives. */
+#include <math.h>
+
+#include "ops/neural/common.h"
+
+/* SafeSoftmax gives zeros, where Softmax gives NaN, for a row that is all minus infinity. */
+enum { PLAIN, SAFE, LOGARITHMIC };
+
+static void expand_softmax(trm_builder *b, const trm_op *op, trm_tensor **out) {
+  trm_tensor *x = op->inputs.at[0];
+  unsigned axes = 1U << trm_axis_of(op, x, -1);
+  trm_tensor *top = trm_reduce(b, TRM_MAXIMUM, x, axes);
+  if (op->def->variant == SAFE)
+    top = trm_only_where(b, trm_with(b, TRM_NE, top, -INFINITY), top, 0);
+  trm_tensor *shifted = trm_sub(b, x, top), *powers = trm_unary(b, TRM_EXP, shifted);
+  trm_tensor *sum = trm_reduce(b, TRM_ADD, powers, axes);
+  if (op->def->variant == SAFE) sum = trm_with(b, TRM_MAXIMUM, sum, 1);
+  out[0] = op->def->variant == LOGARITHMIC ? trm_sub(b, shifted, trm_unary(b, TRM_LOG, sum))
+                                           : trm_mul(b, powers, trm_inverse(b, sum));
+}
+
+static void differentiate_softmax(trm_builder *b, const trm_op *op, const trm_gradient *g) {
+  trm_tensor *y = trm_widen(b, g->y[0]), *dy = trm_widen(b, g->dy[0]);
+  trm_tensor *dot = trm_reduce(b, TRM_ADD, trm_mul(b, dy, y), 1U << trm_axis_of(op, y, -1));
+  g->dx[0] = trm_cast_like(b, trm_mul(b, y, trm_sub(b, dy, dot)), g->y[0]);
+}
+
+static void differentiate_log_softmax(trm_builder *b, const trm_op *op, const trm_gradient *g) {
+  trm_tensor *y = trm_widen(b, g->y[0]), *dy = trm_widen(b, g->dy[0]);
+  trm_tensor *sum = trm_reduce(b, TRM_ADD, dy, 1U << trm_axis_of(op, y, -1));
+  g->dx[0] = trm_cast_like(b, trm_sub(b, dy, trm_mul(b, trm_unary(b, TRM_EXP, y), sum)), g->y[0]);
+}
+
+static void expand_hardmax(trm_builder *b, const trm_op *op, trm_tensor **out) {
+  trm_tensor *x = op->inputs.at[0];
+  int axis = trm_axis_of(op, x, -1);
+  trm_tensor *best = trm_cast(b, trm_arg_reduce(b, TRM_MAXIMUM, x, axis, false), TRM_INT32);
+  trm_tensor *places = trm_counting_along(b, TRM_INT32, x->type.dims[axis], axis, x->type.rank);
+  out[0] = trm_cast_like(b, trm_binary(b, TRM_EQ, best, places), x);
+}
+
+const trm_op_def trm_softmax_ops[] = {
+    {"Softmax", 1, 1, "axis", TRM_OP_WIDENS, expand_softmax, differentiate_softmax, PLAIN},
+    {"SafeSoftmax", 1, 1, "axis", TRM_OP_WIDENS, expand_softmax, differentiate_softmax, SAFE},
+    {"LogSoftmax", 1, 1, "axis", TRM_OP_WIDENS, expand_softmax, differentiate_log_softmax,
+     LOGARITHMIC},
+    {"Hardmax", 1, 1, "axis", TRM_OP_STOPS_GRADIENT, expand_hardmax},
+    {0},
+};
