@@ -2,8 +2,10 @@
 #ifndef TREMULA_TREMULA_H
 #define TREMULA_TREMULA_H
 
+#include <tremula/autodiff.h>
 #include <tremula/base.h>
 #include <tremula/graph.h>
 #include <tremula/session.h>
+#include <tremula/step.h>
 
 #endif
