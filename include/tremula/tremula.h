@@ -5,6 +5,7 @@
 #include <tremula/autodiff.h>
 #include <tremula/base.h>
 #include <tremula/graph.h>
+#include <tremula/onnx.h>
 #include <tremula/session.h>
 #include <tremula/step.h>
 

@@ -1,0 +1,109 @@
+/* Turning nodes into ops. */
+#ifndef TRM_ONNX_IMPORT_H
+#define TRM_ONNX_IMPORT_H
+
+#include "ir/builder.h"
+#include "onnx/model.h"
+
+/* One call of trm_onnx_import. */
+typedef struct trm_import {
+  trm_onnx_model *model;
+  trm_onnx_options options;
+  trm_arena *arena; /* Outlives every nested TRM_ENTER. */
+  int depth, nodes;
+  /* A set of tensors that ops write in place. */
+  trm_table written;
+} trm_import;
+
+/* The names of one ONNX graph. A subgraph that is inlined adds to its parent's trm_graph; any other
+ * gains an input for each outer tensor that it reads. */
+typedef struct trm_scope {
+  trm_table names;
+  trm_graph *graph;
+  struct trm_scope *parent;
+  trm_tensors captured; /* The parent's tensors that feed the graph's last inputs. */
+  int64_t opset;
+  trm_onnx_attrs arguments; /* Of the function being inlined, with its defaults last. */
+} trm_scope;
+
+/* A node on its way to becoming ops. Rules edit it, or set `outputs` themselves. */
+typedef struct trm_node {
+  trm_import *import;
+  trm_scope *scope;
+  trm_builder *b;
+  const char *type;
+  trm_tensors inputs;
+  trm_onnx_attrs attrs;
+  int output_count;
+  trm_tensors outputs;
+  bool is_done;
+} trm_node;
+
+/* A table of rules ends in {0}. Every rule that matches a node applies, in order. */
+typedef struct trm_rule {
+  const char *types; /* Between spaces. */
+  int before;        /* It applies to older opsets than this; 0 means all. */
+  const char *drop;  /* Attributes that mean nothing any more. */
+  /* Attributes that became the inputs from the second on. Floats take the first input's type. */
+  const char *to_inputs;
+  const char *rename;
+  void (*adapt)(trm_node *n);
+  bool stands_alone; /* It needs no table op of the same name. */
+} trm_rule;
+
+/* For ONNX's domain, and for ai.graphcore. */
+extern const trm_rule trm_onnx_rules[], trm_graphcore_rules[];
+/* NULL for any other domain. */
+const trm_rule *trm_rules_of(const char *domain);
+
+/* A scope below the node's, for `graph`. */
+trm_scope *trm_scope_below(const trm_node *n, trm_graph *graph);
+/* Imports a subgraph on these inputs, and gives its outputs. */
+trm_tensors trm_import_body(trm_import *import, trm_scope *scope, const trm_onnx_graph *body,
+                            trm_tensors inputs);
+
+/* Each of these removes the attribute from the node. */
+const trm_onnx_attr *trm_take_attr(trm_node *n, const char *name); /* NULL if absent. */
+int64_t trm_take_int(trm_node *n, const char *name, int64_t fallback);
+double trm_take_float(trm_node *n, const char *name, double fallback);
+const char *trm_take_string(trm_node *n, const char *name, const char *fallback);
+trm_ints trm_take_ints(trm_node *n, const char *name);
+const trm_onnx_graph *trm_take_graph(trm_node *n, const char *name);
+/* An int64 vector, or floats of `dtype` (a scalar, if there is one). NULL if absent. */
+trm_tensor *trm_take_constant(trm_node *n, const char *name, trm_dtype dtype);
+
+/* Adds the attribute unless the node has it. */
+void trm_give_attr(trm_node *n, trm_attr attr);
+void trm_give_input(trm_node *n, int index, trm_tensor *x);
+/* NULL if it is omitted. */
+trm_tensor *trm_optional_operand(const trm_node *n, int index);
+trm_tensor *trm_operand(const trm_node *n, int index);
+/* Emits the node as it stands, if no rule has. */
+void trm_emit_node(trm_node *n);
+/* Ends the node with these outputs. It must have no attribute left. */
+void trm_finish_node(trm_node *n, trm_tensors outputs);
+
+/* Table ops, in place of the primitives of the same names. */
+trm_tensor *trm_emit_reshape(trm_builder *b, trm_tensor *x, int rank, const int64_t *dims);
+trm_tensor *trm_emit_cast(trm_builder *b, trm_tensor *x, trm_dtype dtype);
+trm_tensor *trm_emit_zeros(trm_builder *b, const trm_type *type);
+
+/* Whether the tensor has the same value in every run. */
+static inline bool trm_is_known(const trm_tensor *x) {
+  return x->data && x->kind != TRM_TENSOR_VARIABLE;
+}
+
+/* Ops with subgraphs. */
+void trm_import_if(trm_node *n);
+void trm_import_call(trm_node *n);
+void trm_import_loop(trm_node *n);
+void trm_import_scan(trm_node *n);
+/* Adds a Call, If or Repeat. `parameters` are the inputs of its graphs that the operands feed. */
+trm_tensors trm_emit_control(trm_node *n, const char *type, trm_tensors operands,
+                             trm_tensors parameters, trm_attrs attrs, int output_count);
+void trm_note_written(trm_import *import, trm_tensor *x);
+
+/* Both lists, one after the other, in scratch memory. */
+trm_tensors trm_join(trm_tensors front, trm_tensors back);
+
+#endif

@@ -1,0 +1,329 @@
+/* Loop and Scan. Each becomes a Repeat if it can. Where shapes change from one iteration to the
+ * next, or depend on its number, it is unrolled instead. */
+#include <inttypes.h>
+
+#include "onnx/import.h"
+
+enum { UNBOUNDED = -1, MAX_UNROLLED = 4096 };
+
+/* The axis along which a Scan cuts an input, or a loop stacks an output. */
+typedef struct {
+  int64_t axis;
+  bool is_reversed;
+} direction;
+
+typedef struct {
+  trm_node *node;
+  const trm_onnx_graph *body;
+  bool is_loop; /* The body takes the iteration's number, and takes and gives a condition. */
+  trm_tensor *limit, *condition; /* Scalars; either may be NULL. */
+  trm_tensors states;
+  trm_tensors scanned; /* Cut along their first axes. */
+  int stack_count;
+} loop;
+
+/* What one iteration gives. */
+typedef struct {
+  trm_tensor *condition;
+  trm_tensors states, slices;
+} step;
+
+static trm_tensors part(trm_tensors list, int from, int to) {
+  return (trm_tensors){list.at + from, to - from, 0};
+}
+
+static trm_tensor *integer(trm_builder *b, int64_t value) {
+  return trm_scalar_constant(b, TRM_INT64, (trm_scalar){.i = value});
+}
+
+static trm_tensor *emit2(trm_builder *b, const char *type, trm_tensor *x, trm_tensor *y) {
+  return trm_emit(b, type, TRM_LIST(x, y), TRM_NO_ATTRS);
+}
+
+static trm_tensor *scalar(trm_builder *b, trm_tensor *x, trm_dtype dtype, const char *role) {
+  if (!x) return NULL;
+  TRM_REQUIRE(trm_elements(x) == 1, "the %s must have one element, but is %s", role,
+              trm_show(&x->type).text);
+  return trm_emit_cast(b, trm_emit_reshape(b, x, 0, NULL), dtype);
+}
+
+static bool is_known_as(const trm_tensor *flag, bool value) {
+  return trm_is_known(flag) && trm_load(TRM_BOOL, flag->data, 0).i == value;
+}
+
+static int64_t known_limit(const loop *l) {
+  if (!l->limit || !trm_is_known(l->limit)) return UNBOUNDED;
+  return TRM_MAX(trm_load(TRM_INT64, l->limit->data, 0).i, 0);
+}
+
+/* Bodies declare these scalars in several ways. */
+static trm_tensor *as_declared(trm_builder *b, trm_tensor *x, const trm_onnx_graph *body, int index) {
+  const trm_type *declared = &body->inputs.at[index].value.type;
+  if (declared->rank == 1) x = trm_emit_reshape(b, x, TRM_DIMS(1));
+  return declared->dtype == TRM_INT32 ? trm_emit_cast(b, x, TRM_INT32) : x;
+}
+
+static step import_step(const loop *l, trm_scope *scope, trm_tensor *index, trm_tensors states,
+                        trm_tensors scanned) {
+  trm_builder b = {scope->graph, l->node->b->source, false};
+  trm_tensors inputs = trm_join(states, scanned);
+  for (int i = states.count; i < inputs.count; i++)
+    inputs.at[i] = emit2(&b, "Gather", inputs.at[i], index);
+  if (l->is_loop) {
+    /* The body runs only while the condition holds. */
+    trm_tensor *holds = as_declared(&b, trm_number(&b, TRM_BOOL, 1), l->body, 1);
+    inputs = trm_join(TRM_LIST(as_declared(&b, index, l->body, 0), holds), inputs);
+  }
+  trm_tensors outputs = trm_import_body(l->node->import, scope, l->body, inputs);
+  int first = l->is_loop, last = first + states.count;
+  return (step){l->condition ? scalar(&b, outputs.at[0], TRM_BOOL, "condition") : NULL,
+                part(outputs, first, last), part(outputs, last, outputs.count)};
+}
+
+static trm_tensor *with_first_axis(trm_builder *b, trm_tensor *x) {
+  return emit2(b, "Unsqueeze", x, trm_int_vector(b, TRM_DIMS(0)));
+}
+
+static trm_tensor *stack(trm_builder *b, trm_tensors slices) {
+  trm_tensors rows = trm_tensors_new(slices.count);
+  for (int i = 0; i < rows.count; i++) rows.at[i] = with_first_axis(b, slices.at[i]);
+  return trm_emit(b, "Concat", rows, TRM_ATTRS(TRM_INT("axis", 0)));
+}
+
+static trm_tensors parameters_for(trm_graph *graph, trm_tensors arguments) {
+  trm_tensors parameters = trm_tensors_new(arguments.count);
+  for (int i = 0; i < arguments.count; i++)
+    parameters.at[i] = trm_tensor_new(graph, TRM_TENSOR_INPUT, NULL, &arguments.at[i]->type, NULL);
+  return parameters;
+}
+
+/* The inputs of a Repeat whose values its body gives anew. */
+typedef struct {
+  trm_tensors arguments, parameters, results;
+} carries;
+
+static void carry(carries *c, trm_tensor *argument, trm_tensor *parameter, trm_tensor *result) {
+  TRM_PUSH(trm_scratch(), c->arguments, argument);
+  TRM_PUSH(trm_scratch(), c->parameters, parameter);
+  TRM_PUSH(trm_scratch(), c->results, result);
+}
+
+static trm_tensor *goes_on(trm_builder *b, trm_tensor *condition, trm_tensor *index,
+                           trm_tensor *limit) {
+  trm_tensor *is_early = limit ? emit2(b, "Less", index, limit) : NULL;
+  return is_early && condition ? emit2(b, "And", is_early, condition)
+                               : (is_early ? is_early : condition);
+}
+
+static void carry_states(const loop *l, carries *c, trm_tensors parameters, trm_tensors results) {
+  for (int i = 0; i < parameters.count; i++) {
+    const trm_type *before = &parameters.at[i]->type, *after = &results.at[i]->type;
+    if (!trm_same_type(before, after))
+      trm_raise(TRM_UNSUPPORTED, "carried value %d changes from %s to %s in one iteration", i,
+                trm_show(before).text, trm_show(after).text);
+    carry(c, l->states.at[i], parameters.at[i], results.at[i]);
+  }
+}
+
+/* Each iteration writes its slice into a tensor of the final size. */
+static void carry_stack(const loop *l, carries *c, trm_builder *inner, trm_tensor *index,
+                        trm_tensor *slice) {
+  trm_tensor *row = with_first_axis(inner, slice);
+  trm_type type = row->type;
+  type.dims[0] = known_limit(l);
+  trm_tensor *zeros = trm_emit_zeros(l->node->b, &type);
+  trm_tensor *before = parameters_for(inner->graph, TRM_LIST(zeros)).at[0];
+  trm_tensor *at = trm_emit_reshape(inner, index, TRM_DIMS(1, 1));
+  carry(c, zeros, before, trm_emit(inner, "ScatterND", TRM_LIST(before, at, row), TRM_NO_ATTRS));
+}
+
+static trm_tensors roll(const loop *l) {
+  trm_node *n = l->node;
+  trm_graph *graph = trm_graph_new(n->b->graph->module, l->body->name);
+  trm_builder inner = {graph, n->b->source, false};
+  trm_scope *scope = trm_scope_below(n, graph);
+  trm_tensor *zero = integer(n->b, 0), *index = parameters_for(graph, TRM_LIST(zero)).at[0];
+  trm_tensors states = parameters_for(graph, l->states), fixed = l->scanned;
+  trm_tensors fixed_inside = parameters_for(graph, fixed);
+  int first_capture = graph->inputs.count;
+  step s = import_step(l, scope, index, states, fixed_inside);
+  fixed = trm_join(fixed, scope->captured);
+  fixed_inside = trm_join(fixed_inside, part(graph->inputs, first_capture, graph->inputs.count));
+
+  int64_t count = known_limit(l);
+  if (l->condition && !(is_known_as(l->condition, true) && is_known_as(s.condition, true)) && count)
+    count = UNBOUNDED;
+  if (count == UNBOUNDED && l->stack_count)
+    trm_raise(TRM_UNSUPPORTED, "stacks outputs over a number of iterations that depends on data");
+  carries c = {0};
+  trm_tensor *next = emit2(&inner, "Add", index, integer(&inner, 1));
+  if (count == UNBOUNDED) {
+    trm_tensor *limit = l->limit ? parameters_for(graph, TRM_LIST(l->limit)).at[0] : NULL;
+    fixed = trm_join(fixed, (trm_tensors){(trm_tensor *[]){l->limit}, limit != NULL, 0});
+    fixed_inside = trm_join(fixed_inside, (trm_tensors){&limit, limit != NULL, 0});
+    trm_tensor *starts = goes_on(n->b, l->condition, zero, l->limit);
+    carry(&c, starts, parameters_for(graph, TRM_LIST(starts)).at[0],
+          goes_on(&inner, s.condition, next, limit));
+  }
+  carry(&c, zero, index, next);
+  int first_result = c.results.count;
+  carry_states(l, &c, states, s.states);
+  for (int i = 0; i < l->stack_count; i++) carry_stack(l, &c, &inner, index, s.slices.at[i]);
+
+  trm_tensors parameters = trm_join(c.parameters, fixed_inside);
+  for (int i = 0; i < parameters.count; i++) graph->inputs.at[i] = parameters.at[i];
+  for (int i = 0; i < c.results.count; i++) trm_graph_add_output(graph, c.results.at[i]);
+  trm_attrs attrs = TRM_ATTRS(TRM_GRAPH("body", graph), TRM_INT("count", count));
+  attrs.count -= count == UNBOUNDED;
+  trm_tensors outputs =
+      trm_emit_control(n, "Repeat", trm_join(c.arguments, fixed), parameters, attrs, c.results.count);
+  return part(outputs, first_result, outputs.count);
+}
+
+/* The list lives in the module, so it outlasts this call's scratch memory. */
+static trm_status try_to_roll(const loop *l, trm_tensors *out) {
+  TRM_ENTER();
+  *out = roll(l);
+  return TRM_LEAVE();
+}
+
+/* False if the number of iterations turns out to be unknown, or too large. */
+static bool unroll(const loop *l, trm_tensors *out) {
+  trm_node *n = l->node;
+  int64_t count = known_limit(l);
+  if (l->limit && count == UNBOUNDED) return false;
+  if (!l->condition && count > MAX_UNROLLED) return false;
+  step s = {l->condition, l->states, TRM_NO_TENSORS};
+  trm_tensors *slices = TRM_NEW(trm_scratch(), trm_tensors, l->stack_count);
+  for (int64_t i = 0; i != count && !(s.condition && is_known_as(s.condition, false)); i++) {
+    if (i == MAX_UNROLLED || (s.condition && !trm_is_known(s.condition))) return false;
+    s = import_step(l, trm_scope_below(n, n->b->graph), integer(n->b, i), s.states, l->scanned);
+    for (int j = 0; j < l->stack_count; j++) TRM_PUSH(trm_scratch(), slices[j], s.slices.at[j]);
+  }
+  if (l->stack_count && !slices[0].count) return false;
+  *out = trm_join(s.states, trm_tensors_new(l->stack_count));
+  for (int j = 0; j < l->stack_count; j++) out->at[s.states.count + j] = stack(n->b, slices[j]);
+  return true;
+}
+
+static void free_status(void *holder) { trm_status_free(*(trm_status *)holder); }
+
+/* The final states, then the stacks. */
+static trm_tensors import_iterations(loop *l) {
+  const trm_onnx_graph *body = l->body;
+  int expected = 2 * l->is_loop + l->states.count + l->scanned.count;
+  TRM_REQUIRE(body->inputs.count == expected, "its body has %d inputs, but needs %d",
+              body->inputs.count, expected);
+  l->stack_count = body->outputs.count - l->is_loop - l->states.count;
+  TRM_REQUIRE(l->stack_count >= 0, "its body has %d outputs, but needs at least %d",
+              body->outputs.count, l->is_loop + l->states.count);
+  trm_status *failure = TRM_NEW(trm_scratch(), trm_status, 1);
+  trm_arena_defer(trm_scratch(), free_status, failure);
+  int depth = l->node->import->depth;
+  trm_tensors outputs = {0};
+  *failure = try_to_roll(l, &outputs);
+  l->node->import->depth = depth;
+  if (*failure && !(trm_status_code(*failure) == TRM_UNSUPPORTED && unroll(l, &outputs))) {
+    trm_status reason = *failure;
+    *failure = NULL;
+    trm_propagate(reason);
+  }
+  return trm_join(outputs, TRM_NO_TENSORS);
+}
+
+static trm_tensors operands_from(const trm_node *n, int first) {
+  trm_tensors list = {0};
+  for (int i = first; i < n->inputs.count; i++) TRM_PUSH(trm_scratch(), list, trm_operand(n, i));
+  return list;
+}
+
+void trm_import_loop(trm_node *n) {
+  loop l = {n, trm_take_graph(n, "body"), .is_loop = true, .states = operands_from(n, 2)};
+  l.limit = scalar(n->b, trm_optional_operand(n, 0), TRM_INT64, "trip count");
+  l.condition = scalar(n->b, trm_optional_operand(n, 1), TRM_BOOL, "condition");
+  TRM_REQUIRE(l.limit || l.condition, "has no trip count and no condition, so it would never end");
+  trm_finish_node(n, import_iterations(&l));
+}
+
+static direction *take_directions(trm_node *n, const char *axes_name, const char *reversed_name,
+                                  int count) {
+  trm_ints axes = trm_take_ints(n, axes_name), reversed = trm_take_ints(n, reversed_name);
+  TRM_REQUIRE(!axes.at || axes.count == count, "'%s' must have %d entries", axes_name, count);
+  TRM_REQUIRE(!reversed.at || reversed.count == count, "'%s' must have %d entries", reversed_name,
+              count);
+  direction *directions = TRM_NEW(trm_scratch(), direction, count);
+  for (int i = 0; i < count; i++)
+    directions[i] = (direction){axes.at ? axes.at[i] : 0, reversed.at && reversed.at[i]};
+  return directions;
+}
+
+/* Moves the direction's axis to the front, or back from there. */
+static trm_tensor *orient(trm_builder *b, trm_tensor *x, direction d, bool to_front) {
+  int rank = x->type.rank, axis = trm_axis(d.axis, rank);
+  if (d.is_reversed) {
+    trm_tensor *back = trm_int_vector(b, TRM_DIMS(-1)), *end = trm_int_vector(b, TRM_DIMS(INT64_MIN));
+    trm_tensor *axes = trm_int_vector(b, TRM_DIMS(to_front ? axis : 0));
+    x = trm_emit(b, "Slice", TRM_LIST(x, back, end, axes, back), TRM_NO_ATTRS);
+  }
+  int64_t order[TRM_MAX_RANK];
+  for (int i = 0; i < rank; i++) {
+    int from = i ? i - (i <= axis) : axis;
+    order[to_front ? i : from] = to_front ? from : i;
+  }
+  return axis ? trm_emit(b, "Transpose", TRM_LIST(x), TRM_ATTRS(TRM_INTS("perm", rank, order))) : x;
+}
+
+typedef struct {
+  const trm_onnx_graph *body;
+  int state_count;
+  const direction *in, *out;
+} scan;
+
+static trm_tensors scan_over(trm_node *n, const scan *s, trm_tensors operands) {
+  loop l = {n, s->body, .states = part(operands, 0, s->state_count)};
+  for (int i = s->state_count; i < operands.count; i++) {
+    trm_tensor *x = orient(n->b, operands.at[i], s->in[i - s->state_count], true);
+    TRM_PUSH(trm_scratch(), l.scanned, x);
+    TRM_REQUIRE(x->type.dims[0] == l.scanned.at[0]->type.dims[0],
+                "scans inputs of lengths %" PRId64 " and %" PRId64, l.scanned.at[0]->type.dims[0],
+                x->type.dims[0]);
+    l.limit = integer(n->b, x->type.dims[0]);
+  }
+  trm_tensors outputs = import_iterations(&l);
+  for (int i = s->state_count; i < outputs.count; i++)
+    outputs.at[i] = orient(n->b, outputs.at[i], s->out[i - s->state_count], false);
+  return outputs;
+}
+
+/* In opset 8, every operand has a batch axis in front. */
+static trm_tensors scan_each(trm_node *n, const scan *s, trm_tensors operands) {
+  if (trm_optional_operand(n, 0)) trm_raise(TRM_UNSUPPORTED, "'sequence_lens' is not supported");
+  int64_t batch = operands.at[0]->type.dims[0];
+  trm_tensors *rows = TRM_NEW(trm_scratch(), trm_tensors, s->body->outputs.count);
+  for (int64_t i = 0; i < batch; i++) {
+    trm_tensors row = trm_tensors_new(operands.count);
+    for (int j = 0; j < row.count; j++) {
+      TRM_REQUIRE(operands.at[j]->type.dims[0] == batch, "its inputs differ in batch size");
+      row.at[j] = emit2(n->b, "Gather", operands.at[j], integer(n->b, i));
+    }
+    row = scan_over(n, s, row);
+    for (int j = 0; j < row.count; j++) TRM_PUSH(trm_scratch(), rows[j], row.at[j]);
+  }
+  trm_tensors outputs = trm_tensors_new(s->body->outputs.count);
+  for (int j = 0; j < outputs.count; j++) outputs.at[j] = stack(n->b, rows[j]);
+  return outputs;
+}
+
+void trm_import_scan(trm_node *n) {
+  bool is_batched = n->scope->opset < 9;
+  trm_tensors operands = operands_from(n, is_batched);
+  int64_t scanned = trm_take_int(n, "num_scan_inputs", 0);
+  TRM_REQUIRE(scanned > 0 && scanned <= operands.count, "cannot scan %" PRId64 " of its %d inputs",
+              scanned, operands.count);
+  scan s = {trm_take_graph(n, "body"), operands.count - (int)scanned};
+  s.in = take_directions(n, "scan_input_axes", is_batched ? "directions" : "scan_input_directions",
+                         (int)scanned);
+  s.out = take_directions(n, "scan_output_axes", "scan_output_directions",
+                          TRM_MAX(s.body->outputs.count - s.state_count, 0));
+  trm_finish_node(n, (is_batched ? scan_each : scan_over)(n, &s, operands));
+}

@@ -1,0 +1,172 @@
+/* Opening a model, describing it and giving its inputs their sizes. */
+#include "onnx/model.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static void release(void *resource) {
+  trm_onnx_model *model = resource;
+  if (atomic_fetch_sub(&model->owners, 1) > 1) return;
+  trm_arena arena = model->arena; /* The model lives in its own arena. */
+  trm_arena_free(&arena);
+}
+
+void trm_onnx_share(trm_onnx_model *model, trm_arena *owner) {
+  atomic_fetch_add(&model->owners, 1);
+  trm_arena_defer(owner, release, model);
+}
+
+void trm_onnx_free(trm_onnx_model *model) {
+  if (model) release(model);
+}
+
+void trm_onnx_push_path(const trm_onnx_model *model, trm_context *context) {
+  *context = (trm_context){trm_describe_string, model->path, NULL};
+  if (model->path) trm_context_push(context);
+}
+
+/* Freed with scratch memory, unless `finish` takes it. */
+static trm_onnx_model *new_model(void) {
+  trm_arena arena = {0};
+  trm_onnx_model *model = TRM_NEW(&arena, trm_onnx_model, 1);
+  model->arena = arena;
+  model->functions.arena = model->initializers.arena = model->files.arena = &model->arena;
+  trm_onnx_share(model, trm_scratch());
+  return model;
+}
+
+static trm_onnx_value *values_of(trm_arena *arena, trm_onnx_declarations list) {
+  trm_onnx_value *values = TRM_NEW(arena, trm_onnx_value, list.count);
+  for (int i = 0; i < list.count; i++) values[i] = list.at[i].value;
+  return values;
+}
+
+static trm_onnx_model *finish(trm_onnx_model *model, trm_span bytes) {
+  trm_onnx_read(model, bytes);
+  trm_arena *arena = &model->arena;
+  const trm_onnx_graph *graph = &model->graph;
+  trm_onnx_value *initializers = TRM_NEW(arena, trm_onnx_value, graph->initializers.count);
+  for (int i = 0; i < graph->initializers.count; i++) {
+    initializers[i] = graph->initializers.at[i].value;
+    *trm_table_slot(&model->initializers, initializers[i].name, strlen(initializers[i].name)) =
+        &graph->initializers.at[i];
+  }
+  model->inputs = values_of(arena, graph->inputs);
+  model->is_given = TRM_NEW(arena, bool, graph->inputs.count);
+  model->info = (trm_onnx_info){.opset = (int)model->opset,
+                                .input_count = graph->inputs.count,
+                                .initializer_count = graph->initializers.count,
+                                .output_count = graph->outputs.count,
+                                .inputs = model->inputs,
+                                .initializers = initializers,
+                                .outputs = values_of(arena, graph->outputs)};
+  trm_onnx_survey(model);
+  atomic_fetch_add(&model->owners, 1);
+  return model;
+}
+
+trm_status trm_onnx_open(const char *path, trm_onnx_model **out_model) {
+  TRM_ENTER();
+  trm_onnx_model *model = new_model();
+  model->path = trm_copy_string(&model->arena, path);
+  trm_onnx_push_path(model, &(trm_context){0});
+  *out_model = finish(model, trm_onnx_map_model(model));
+  return TRM_LEAVE();
+}
+
+trm_status trm_onnx_parse(const void *data, size_t bytes, const char *folder,
+                          trm_onnx_model **out_model) {
+  TRM_ENTER();
+  trm_onnx_model *model = new_model();
+  if (folder) {
+    trm_context context = {trm_describe_string, folder, NULL};
+    trm_context_push(&context);
+    model->folder = trm_onnx_real_path(&model->arena, folder);
+    trm_context_pop(&context);
+  }
+  *out_model = finish(model, (trm_span){trm_copy(&model->arena, data, bytes), bytes});
+  return TRM_LEAVE();
+}
+
+void trm_onnx_describe(const trm_onnx_model *model, trm_onnx_info *out_info) {
+  *out_info = model->info;
+}
+
+/* Gives how many dimensions have the name. */
+static int bind_dimension(trm_onnx_model *model, const char *name, int64_t size) {
+  int found = 0;
+  for (int i = 0; i < model->info.input_count; i++) {
+    trm_onnx_value *input = &model->inputs[i];
+    for (int axis = 0; axis < input->type.rank; axis++) {
+      if (!input->dim_names[axis] || strcmp(input->dim_names[axis], name) != 0) continue;
+      if (!model->is_given[i]) input->type.dims[axis] = size;
+      found++;
+    }
+  }
+  return found;
+}
+
+trm_status trm_onnx_set_dimension(trm_onnx_model *model, const char *name, int64_t size) {
+  TRM_ENTER();
+  trm_onnx_push_path(model, &(trm_context){0});
+  TRM_REQUIRE(size >= 0, "dimension '%s' cannot have size %" PRId64, name, size);
+  TRM_REQUIRE(bind_dimension(model, name, size), "no input has a dimension named '%s'", name);
+  return TRM_LEAVE();
+}
+
+static int find_input(const trm_onnx_model *model, const char *name) {
+  for (int i = 0; i < model->info.input_count; i++)
+    if (!strcmp(model->inputs[i].name, name)) return i;
+  trm_text known = {.arena = trm_scratch()};
+  for (int i = 0; i < model->info.input_count; i++)
+    trm_append(&known, "%s'%s'", i ? ", " : "", model->inputs[i].name);
+  trm_raise(TRM_INVALID, "there is no input '%s' (the inputs are: %s)", name,
+            known.length ? known.chars : "none");
+}
+
+static const char *show_declared(const trm_onnx_value *value) {
+  trm_text text = {.arena = trm_scratch()};
+  const char *dtype = trm_dtype_name(value->type.dtype);
+  trm_append(&text, "%s[%s", dtype ? dtype : "", value->type.rank < 0 ? "..." : "");
+  for (int i = 0; i < value->type.rank; i++) {
+    if (i) trm_append(&text, ",");
+    if (value->type.dims[i] >= 0)
+      trm_append(&text, "%" PRId64, value->type.dims[i]);
+    else
+      trm_append(&text, "%s", value->dim_names[i] ? value->dim_names[i] : "?");
+  }
+  trm_append(&text, "]");
+  return text.chars;
+}
+
+static bool fits(const trm_type *given, const trm_type *declared) {
+  if (declared->dtype && declared->dtype != given->dtype) return false;
+  for (int i = 0; i < declared->rank; i++)
+    if (declared->dims[i] >= 0 && declared->dims[i] != given->dims[i]) return false;
+  return declared->rank < 0 || declared->rank == given->rank;
+}
+
+static void set_input_type(trm_onnx_model *model, const char *name, const trm_type *type) {
+  int index = find_input(model, name);
+  const trm_onnx_declaration *input = &model->graph.inputs.at[index];
+  const trm_onnx_value *declared = &input->value;
+  trm_context_push(&(trm_context){trm_describe_string,
+                                  trm_format(trm_scratch(), "input '%s'", name), NULL});
+  if (input->refused) trm_raise(TRM_UNSUPPORTED, "is %s, which is not supported", input->refused);
+  trm_dtype dtype = type->dtype ? type->dtype : declared->type.dtype;
+  trm_onnx_type(&(trm_onnx_value){.type.dtype = declared->type.dtype ? declared->type.dtype : dtype});
+  trm_type given = trm_type_of(dtype, type->rank, type->dims);
+  TRM_REQUIRE(fits(&given, &declared->type), "must be %s, but is given %s", show_declared(declared),
+              trm_show(&given).text);
+  model->inputs[index].type = given;
+  model->is_given[index] = true;
+  for (int i = 0; i < declared->type.rank; i++)
+    if (declared->dim_names[i]) bind_dimension(model, declared->dim_names[i], given.dims[i]);
+}
+
+trm_status trm_onnx_set_input_type(trm_onnx_model *model, const char *input, const trm_type *type) {
+  TRM_ENTER();
+  trm_onnx_push_path(model, &(trm_context){0});
+  set_input_type(model, input, type);
+  return TRM_LEAVE();
+}

@@ -1,0 +1,158 @@
+/* The types and data of stored tensors. */
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "onnx/model.h"
+
+/* The fields of TensorProto. */
+enum {
+  SEGMENT = 3,
+  FLOAT_DATA = 4,
+  INT32_DATA = 5,
+  INT64_DATA = 7,
+  RAW_DATA = 9,
+  DOUBLE_DATA = 10,
+  UINT64_DATA = 11,
+  EXTERNAL_DATA = 13,
+  DATA_LOCATION = 14,
+};
+
+/* Smaller tensors are copied, so that they do not keep the whole model alive. */
+enum { BORROWED_BYTES = 4096 };
+
+static void require_supported(trm_dtype dtype) {
+  static const char *const others[] = {
+      [8] = "string",        [14] = "complex64",   [15] = "complex128", [17] = "float8_e4m3fn",
+      [19] = "float8_e5m2",  [21] = "uint4",       [22] = "int4",       [23] = "float4_e2m1",
+      [24] = "float8_e8m0",  [25] = "uint2",       [26] = "int2"};
+  TRM_REQUIRE(dtype, "has no element type");
+  if (!trm_dtype_name(dtype) && (unsigned)dtype < (unsigned)TRM_COUNT(others))
+    trm_raise(TRM_UNSUPPORTED, "element type %s is not supported", others[dtype]);
+}
+
+trm_type trm_onnx_type(const trm_onnx_value *value) {
+  const trm_type *type = &value->type;
+  require_supported(type->dtype);
+  TRM_REQUIRE(type->rank >= 0, "has no shape in the model; give it one");
+  for (int i = 0; i < type->rank; i++) {
+    const char *symbol = value->dim_names[i];
+    TRM_REQUIRE(type->dims[i] >= 0 || !symbol,
+                "dimension %d ('%s') has no size; give the input's shape", i, symbol);
+    TRM_REQUIRE(type->dims[i] >= 0, "dimension %d has no size; give the input's shape", i);
+  }
+  return trm_type_of(type->dtype, type->rank, type->dims);
+}
+
+/* The value of an entry of `external_data`, or NULL. */
+static const char *external_entry(trm_span tensor, const char *key) {
+  enum { KEY = 1, VALUE = 2 };
+  for (trm_field f, part; trm_wire_next(&tensor, &f);) {
+    if (f.number != EXTERNAL_DATA) continue;
+    trm_span name = {0}, value = {(const uint8_t *)"", 0};
+    for (trm_span entry = trm_wire_bytes(&f); trm_wire_next(&entry, &part);) {
+      if (part.number == KEY) name = trm_wire_bytes(&part);
+      if (part.number == VALUE) value = trm_wire_bytes(&part);
+    }
+    if (name.at && name.size == strlen(key) && !memcmp(name.at, key, name.size))
+      return memcpy(TRM_NEW(trm_scratch(), char, value.size + 1), value.at, value.size);
+  }
+  return NULL;
+}
+
+static uint64_t external_number(trm_span tensor, const char *key, uint64_t fallback) {
+  const char *text = external_entry(tensor, key);
+  if (!text) return fallback;
+  char *end;
+  errno = 0;
+  long long number = strtoll(text, &end, 10);
+  TRM_REQUIRE(end != text && !*end && !errno && number >= 0, "its %s, '%s', is not a size", key,
+              text);
+  return (uint64_t)number;
+}
+
+static trm_span external_data(trm_onnx_model *model, trm_span tensor, size_t bytes) {
+  const char *location = external_entry(tensor, "location");
+  TRM_REQUIRE(location && *location, "has external data with no location");
+  trm_context context = {trm_describe_string,
+                         trm_format(trm_scratch(), "external data '%s'", location), NULL};
+  trm_context_push(&context);
+  trm_span file = trm_onnx_map_external(model, location);
+  uint64_t offset = external_number(tensor, "offset", 0);
+  uint64_t length = external_number(tensor, "length", bytes);
+  TRM_REQUIRE(offset <= file.size && length <= file.size - offset,
+              "has %zu bytes, too few for %" PRIu64 " at offset %" PRIu64 "; is it truncated?",
+              file.size, length, offset);
+  trm_context_pop(&context);
+  return (trm_span){file.at + offset, (size_t)length};
+}
+
+typedef struct {
+  uint64_t number;
+  trm_wire_type wire;
+} typed_field;
+
+static typed_field field_for(trm_dtype dtype) {
+  if (dtype == TRM_FLOAT32) return (typed_field){FLOAT_DATA, TRM_WIRE_FIXED32};
+  if (dtype == TRM_FLOAT64) return (typed_field){DOUBLE_DATA, TRM_WIRE_FIXED64};
+  if (dtype == TRM_INT64) return (typed_field){INT64_DATA, TRM_WIRE_VARINT};
+  if (dtype == TRM_UINT32 || dtype == TRM_UINT64) return (typed_field){UINT64_DATA, TRM_WIRE_VARINT};
+  return (typed_field){INT32_DATA, TRM_WIRE_VARINT};
+}
+
+/* Counts the elements in a typed field, and stores their low bytes if there is a place. */
+static size_t decode(trm_span tensor, trm_dtype dtype, uint8_t *out) {
+  typed_field wanted = field_for(dtype);
+  size_t count = 0, size = trm_dtype_size(dtype);
+  for (trm_field f; trm_wire_next(&tensor, &f);) {
+    if (f.number != wanted.number) continue;
+    for (trm_span list = trm_wire_numbers(&f, wanted.wire); list.size; count++) {
+      uint64_t bits = trm_wire_take(&list, wanted.wire);
+      if (dtype == TRM_BOOL) bits = bits != 0;
+      if (out) memcpy(out + count * size, &bits, size);
+    }
+  }
+  return count;
+}
+
+/* The elements as they lie in a file, or nothing if they must be decoded. */
+static trm_span dense_data(trm_onnx_model *model, trm_span tensor, const trm_type *type) {
+  typed_field typed = field_for(type->dtype);
+  trm_span raw = {0}, packed = {0}, rest = tensor;
+  int typed_fields = 0;
+  for (trm_field f; trm_wire_next(&rest, &f);) {
+    if (f.number == SEGMENT) trm_raise(TRM_UNSUPPORTED, "tensors in segments are not supported");
+    if (f.number == DATA_LOCATION && trm_wire_int(&f))
+      return external_data(model, tensor, trm_type_bytes(type));
+    if (f.number == RAW_DATA) raw = trm_wire_bytes(&f);
+    if (f.number == typed.number)
+      packed = typed_fields++ ? (trm_span){0} : trm_wire_numbers(&f, typed.wire);
+    typed_fields = TRM_MIN(typed_fields, 1);
+  }
+  return raw.size ? raw : typed.wire == TRM_WIRE_VARINT ? (trm_span){0} : packed;
+}
+
+static const void *data_of(trm_onnx_model *model, trm_span tensor, const trm_type *type,
+                           trm_arena *owner) {
+  size_t bytes = trm_type_bytes(type);
+  trm_span dense = dense_data(model, tensor, type);
+  size_t stored = dense.at ? dense.size : decode(tensor, type->dtype, NULL) * trm_dtype_size(type->dtype);
+  TRM_REQUIRE(stored == bytes, "%s needs %zu bytes of data, but has %zu", trm_show(type).text, bytes,
+              stored);
+  if (dense.at && bytes >= BORROWED_BYTES && type->dtype != TRM_BOOL) {
+    trm_onnx_share(model, owner);
+    return dense.at;
+  }
+  uint8_t *data = dense.at ? trm_copy(owner, dense.at, bytes) : trm_alloc(owner, bytes, 1);
+  if (!dense.at) decode(tensor, type->dtype, data);
+  for (size_t i = 0; type->dtype == TRM_BOOL && i < bytes; i++) data[i] = data[i] != 0;
+  return data;
+}
+
+trm_tensor *trm_onnx_load(trm_onnx_model *model, const trm_onnx_tensor *stored, trm_graph *graph,
+                          trm_tensor_kind kind) {
+  trm_type type = trm_onnx_type(&stored->value);
+  const void *data = data_of(model, stored->message, &type, &graph->module->arena);
+  return trm_tensor_new(graph, kind, NULL, &type, data);
+}
