@@ -1,0 +1,107 @@
+/* tremula inspect. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli.h"
+
+static void print_text(void *context, const char *text) {
+  (void)context;
+  cli_print_text(text);
+}
+
+static void print_program(void *context, const char *pass, const char *text) {
+  printf("== %s ==\n", pass);
+  print_text(context, text);
+}
+
+static void print_values(const char *title, const trm_onnx_value *values, int count) {
+  printf("%s\n", title);
+  for (int i = 0; i < count; i++)
+    printf("  %s: %s\n", cli_printable(values[i].name), cli_show(&values[i]));
+}
+
+static void print_weights(const trm_onnx_info *info) {
+  double elements = 0, bytes = 0;
+  for (int i = 0; i < info->initializer_count; i++) {
+    const trm_type *type = &info->initializers[i].type;
+    double count = 1;
+    for (int axis = 0; axis < type->rank; axis++) count *= (double)type->dims[axis];
+    elements += count;
+    bytes += count * (double)trm_dtype_size(type->dtype);
+  }
+  printf("weights\n  %d tensors, %.0f elements, %.1f MB\n", info->initializer_count, elements,
+         bytes * 1e-6);
+}
+
+static int compare_uses(const void *first, const void *second) {
+  const trm_onnx_op_use *a = first, *b = second;
+  return a->count != b->count ? b->count - a->count : strcmp(a->type, b->type);
+}
+
+/* Those that are refused, or those that are not. Gives how many. */
+static int print_ops(const trm_onnx_info *info, bool refused) {
+  size_t bytes = (size_t)info->op_count * sizeof *info->ops;
+  trm_onnx_op_use *uses = cli_alloc(bytes);
+  int count = 0;
+  for (int i = 0; i < info->op_count; i++)
+    if ((info->ops[i].refusal != NULL) == refused) uses[count++] = info->ops[i];
+  qsort(uses, (size_t)count, sizeof *uses, compare_uses);
+  if (count) printf(refused ? "unsupported ops\n" : "ops\n");
+  for (int i = 0; i < count; i++)
+    printf("%6d %s%s%s%s%s\n", uses[i].count, cli_printable(uses[i].domain),
+           *uses[i].domain ? "." : "", cli_printable(uses[i].type), refused ? " " : "",
+           refused ? uses[i].refusal : "");
+  return count;
+}
+
+static bool has_all_sizes(const trm_onnx_info *info) {
+  for (int i = 0; i < info->input_count; i++) {
+    const trm_type *type = &info->inputs[i].type;
+    if (type->rank < 0) return false;
+    for (int axis = 0; axis < type->rank; axis++)
+      if (type->dims[axis] < 0) return false;
+  }
+  return true;
+}
+
+/* The types that the outputs really have. */
+static const trm_onnx_value *inferred_outputs(const cli_job *job) {
+  int count = job->info.output_count;
+  trm_tensor_id *ids = cli_alloc((size_t)count * sizeof *ids);
+  trm_onnx_value *outputs = cli_alloc((size_t)count * sizeof *outputs);
+  cli_check(trm_module_list(job->module, TRM_GRAPH_OUTPUTS, TRM_MAIN_GRAPH, ids, count, &count));
+  for (int i = 0; i < count; i++) {
+    trm_tensor_info y;
+    cli_check(trm_tensor_describe(job->module, ids[i], &y));
+    outputs[i] = (trm_onnx_value){.name = y.name, .type = y.type};
+  }
+  return outputs;
+}
+
+/* Prints what it can even of a model that fails to import. */
+static int summarise(cli_job *job) {
+  const trm_onnx_info *info = &job->info;
+  trm_status status = has_all_sizes(info) ? trm_onnx_to_module(job->model, &job->module) : NULL;
+  printf("opset %d\n", info->opset);
+  print_values("inputs", info->inputs, info->input_count);
+  print_values("outputs", job->module ? inferred_outputs(job) : info->outputs, info->output_count);
+  print_weights(info);
+  print_ops(info, false);
+  if (print_ops(info, true)) {
+    trm_status_free(status);
+    return EXIT_UNSUPPORTED;
+  }
+  cli_check(status);
+  return 0;
+}
+
+int cli_inspect(const cli_arguments *arguments) {
+  cli_job *job = cli_open(arguments);
+  if (!arguments->graph && !arguments->passes && !arguments->source) return summarise(job);
+  cli_import(job);
+  if (arguments->graph) cli_check(trm_module_print(job->module, print_text, NULL));
+  if (arguments->passes || arguments->source)
+    cli_compile(job, (trm_session_options){.on_program = arguments->passes ? print_program : NULL,
+                                           .on_source = arguments->source ? print_text : NULL});
+  return 0;
+}

@@ -1,0 +1,175 @@
+/* From the command line to a session that is ready to run. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cli.h"
+#include "npy.h"
+
+int cli_split(const char *argument, const trm_onnx_value *values, int count,
+              const char **out_value) {
+  int found = -1;
+  *out_value = argument;
+  for (int i = 0; i < count; i++) {
+    size_t length = strlen(values[i].name);
+    if (strncmp(argument, values[i].name, length) != 0 || argument[length] != '=') continue;
+    if (argument + length < *out_value) continue;
+    found = i;
+    *out_value = argument + length + 1;
+  }
+  return found;
+}
+
+const char *cli_names(const trm_onnx_value *values, int count) {
+  const char *text = count ? "" : "none";
+  for (int i = 0; i < count; i++)
+    text = cli_format("%s%s'%s'", text, i ? ", " : "", values[i].name);
+  return text;
+}
+
+static _Noreturn void fail_for_name(const cli_job *job, const char *argument) {
+  cli_fail(EXIT_USAGE, "'%s' names no input of the model (its inputs are: %s)", argument,
+           cli_names(job->info.inputs, job->info.input_count));
+}
+
+static void set_dimension(const cli_job *job, const char *argument) {
+  const char *equals = strrchr(argument, '=');
+  if (!equals) cli_fail(EXIT_USAGE, "--dim needs NAME=SIZE, not '%s'", argument);
+  const char *name = cli_format("%.*s", (int)(equals - argument), argument);
+  cli_check(trm_onnx_set_dimension(job->model, name, cli_number("--dim", equals + 1, 0)));
+}
+
+static void set_shape(const cli_job *job, const char *argument) {
+  const char *sizes;
+  int index = cli_split(argument, job->info.inputs, job->info.input_count, &sizes);
+  if (index < 0) fail_for_name(job, argument);
+  trm_type type = {0};
+  for (char *rest = *sizes ? cli_format("%s", sizes) : NULL; rest; type.rank++) {
+    if (type.rank == TRM_MAX_RANK) cli_fail(EXIT_USAGE, "'%s' has too many sizes", argument);
+    type.dims[type.rank] = cli_number("--shape", strsep(&rest, ",x"), 0);
+  }
+  cli_check(trm_onnx_set_input_type(job->model, job->info.inputs[index].name, &type));
+}
+
+/* It may be a pipe. */
+static char *read_file(const char *path, size_t *out_size) {
+  char *contents = NULL, block[1 << 16];
+  FILE *file = fopen(path, "rb"), *copy = file ? open_memstream(&contents, out_size) : NULL;
+  for (size_t size; copy && (size = fread(block, 1, sizeof block, file));) {
+    if (fwrite(block, 1, size, copy) != size) break;
+    /* What does not start as it should is not worth reading, and may have no end. */
+    if (!fflush(copy) && contents[0] != '\x93') break;
+  }
+  if (!copy || ferror(file) || ferror(copy) || fclose(copy))
+    cli_fail(EXIT_FAILED, "%s: cannot be read: %s", path, strerror(errno));
+  fclose(file);
+  cli_keep(free, contents);
+  return contents;
+}
+
+static void feed(cli_job *job, int index, const char *path) {
+  const trm_onnx_value *input = &job->info.inputs[index];
+  if (job->feeds[index]) cli_fail(EXIT_USAGE, "input '%s' is given twice", input->name);
+  size_t size;
+  const char *contents = read_file(path, &size);
+  npy_array array;
+  const char *problem = npy_parse(contents, size, &array);
+  if (problem) cli_fail(EXIT_FAILED, "%s: %s", path, problem);
+  trm_dtype dtype = input->type.dtype;
+  if (!array.type.dtype && (!npy_is_void(dtype) || trm_dtype_size(dtype) != array.element_size))
+    cli_fail(EXIT_FAILED, "%s: holds raw bytes, but input '%s' is %s", path, input->name,
+             cli_show(input));
+  cli_check(trm_onnx_set_input_type(job->model, input->name, &array.type));
+  job->feeds[index] = cli_alloc(array.bytes);
+  npy_unpack(&array, job->feeds[index]);
+}
+
+/* Files with no name go, in order, to the inputs that the named ones leave. */
+static void feed_all(cli_job *job, cli_list files) {
+  const trm_onnx_info *info = &job->info;
+  const char *path;
+  for (int i = 0; i < files.count; i++) {
+    int index = cli_split(files.at[i], info->inputs, info->input_count, &path);
+    if (index >= 0) feed(job, index, path);
+  }
+  for (int i = 0, next = 0; i < files.count; i++) {
+    if (cli_split(files.at[i], info->inputs, info->input_count, &path) >= 0) continue;
+    if (strchr(path, '=') && access(path, F_OK)) fail_for_name(job, path);
+    while (next < info->input_count && job->feeds[next]) next++;
+    if (next == info->input_count)
+      cli_fail(EXIT_USAGE, "'%s' is one file too many (the model's inputs are: %s)", path,
+               cli_names(info->inputs, info->input_count));
+    feed(job, next, path);
+  }
+}
+
+static void free_job(void *resource) {
+  const cli_job *job = resource;
+  trm_session_free(job->session);
+  trm_module_free(job->module);
+  trm_onnx_free(job->model);
+}
+
+cli_job *cli_open(const cli_arguments *arguments) {
+  cli_job *job = cli_alloc(sizeof *job);
+  cli_keep(free_job, job);
+  job->arguments = arguments;
+  cli_check(trm_onnx_open(arguments->model, &job->model));
+  trm_onnx_describe(job->model, &job->info);
+  job->feeds = cli_alloc((size_t)job->info.input_count * sizeof *job->feeds);
+  for (int i = 0; i < arguments->dims.count; i++) set_dimension(job, arguments->dims.at[i]);
+  for (int i = 0; i < arguments->shapes.count; i++) set_shape(job, arguments->shapes.at[i]);
+  feed_all(job, arguments->inputs);
+  return job;
+}
+
+void cli_import(cli_job *job) { cli_check(trm_onnx_to_module(job->model, &job->module)); }
+
+void cli_compile(cli_job *job, trm_session_options options) {
+  const cli_arguments *arguments = job->arguments;
+  /* Options outrank the environment, and the environment outranks a session's options. */
+  if (arguments->device) setenv("TREMULA_DEVICE", arguments->device, 1);
+  if (arguments->threads && cli_number("--threads", arguments->threads, 1))
+    setenv("TREMULA_NUM_THREADS", arguments->threads, 1);
+  options.check_floating_point = arguments->check_floating_point;
+  options.disabled_passes = arguments->disabled_passes;
+  cli_check(trm_session_create(job->module, &options, &job->session));
+}
+
+/* Floats spread over [-1, 1) and other numbers are one or near it, so that no run is sped up by
+ * zeros or slowed down by subnormals. */
+static void make_up(const trm_type *type, unsigned char *data) {
+  size_t size = trm_dtype_size(type->dtype);
+  uint32_t state = 1;
+  for (int64_t i = 0; i < trm_type_elements(type); i++, data += size) {
+    state = state * 1664525 + 1013904223;
+    double number = state * 0x1p-31 - 1;
+    if (type->dtype == TRM_FLOAT32)
+      *(float *)data = (float)number;
+    else if (type->dtype == TRM_FLOAT64)
+      *(double *)data = number;
+    else if (type->dtype == TRM_FLOAT16 || npy_is_void(type->dtype))
+      data[size - 1] = 0x3f;
+    else
+      data[0] = 1;
+  }
+}
+
+void cli_bind(cli_job *job) {
+  trm_session_info session;
+  trm_session_describe(job->session, &session);
+  job->stream_count = session.stream_count;
+  job->bindings = cli_alloc((size_t)session.stream_count * sizeof *job->bindings);
+  for (int i = 0; i < session.stream_count; i++) {
+    const trm_stream_info *stream = trm_session_stream(job->session, i);
+    size_t bytes = trm_type_bytes(&stream->type);
+    void *given = i < job->info.input_count ? job->feeds[i] : NULL;
+    job->bindings[i] = (trm_binding){.data = given ? given : cli_alloc(bytes), .bytes = bytes};
+    if (!given && !stream->is_output) make_up(&stream->type, job->bindings[i].data);
+  }
+}
+
+void cli_step(const cli_job *job) {
+  cli_check(trm_session_run(job->session, job->bindings, job->stream_count));
+}
