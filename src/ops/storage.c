@@ -12,16 +12,29 @@ static void expand_assign(trm_builder *b, const trm_op *op, trm_tensor **out) {
   out[0] = trm_broadcast(b, trm_cast(b, op->inputs.at[1], target->dtype), target);
 }
 
-/* Strides and the offset count elements of the input in row-major order. */
-static void expand_as_strided(trm_builder *b, const trm_op *op, trm_tensor **out) {
-  trm_tensor *x = op->inputs.at[0];
+/* Strides and the offset count elements of the first input in row-major order. */
+static trm_view strided_view(const trm_op *op, trm_type *out_type) {
   trm_ints shape = trm_attr_ints(op, "shape"), strides = trm_attr_ints(op, "strides");
   TRM_REQUIRE(shape.count == strides.count, "has %d sizes but %d strides", shape.count,
               strides.count);
-  trm_type type = trm_type_of(x->type.dtype, shape.count, shape.at);
+  *out_type = trm_type_of(op->inputs.at[0]->type.dtype, shape.count, shape.at);
   trm_view view = {.offset = trm_attr_int(op, "offset", 0)};
   for (int i = 0; i < shape.count; i++) trm_view_add(&view, shape.at[i], strides.at[i]);
-  out[0] = trm_strided(b, x, &view, &type);
+  return view;
+}
+
+static void expand_as_strided(trm_builder *b, const trm_op *op, trm_tensor **out) {
+  trm_type type;
+  trm_view view = strided_view(op, &type);
+  out[0] = trm_strided(b, op->inputs.at[0], &view, &type);
+}
+
+/* PutStrided(base, value): `base`, with `value` in the places that AsStrided would read. */
+static void expand_put_strided(trm_builder *b, const trm_op *op, trm_tensor **out) {
+  trm_type type;
+  trm_view view = strided_view(op, &type);
+  out[0] =
+      trm_place(b, op->inputs.at[0], trm_broadcast(b, op->inputs.at[1], &type), &view, TRM_SET);
 }
 
 static void expand_cast(trm_builder *b, const trm_op *op, trm_tensor **out) {
@@ -34,6 +47,7 @@ const trm_op_def trm_storage_ops[] = {
     {"Detach", 1, 1, NULL, TRM_OP_VIEW | TRM_OP_STOPS_GRADIENT, expand_identity},
     {"Assign", 2, 2, NULL, TRM_OP_UNCHECKED, expand_assign},
     {"AsStrided", 1, 1, "shape strides offset", TRM_OP_VIEW, expand_as_strided},
+    {"PutStrided", 2, 2, "shape strides offset", TRM_OP_UNCHECKED, expand_put_strided},
     {"Cast", 1, 1, "to", TRM_OP_ELEMENTWISE, expand_cast},
     {0},
 };

@@ -1,0 +1,119 @@
+"""The back end behind `torch.compile(model, backend="tremula")`, for inference."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from poptorch.poptorch_core import Error
+from torch import Tensor
+
+import tremula
+from poptorch._capture.model import capture
+from poptorch._capture.structure import unflatten
+from poptorch._capture.tensors import torch_dtype
+from tremula._session import Session
+
+
+def _memory(x: Tensor) -> tuple[int, int]:
+    return x.data_ptr(), x.nbytes
+
+
+def _is_weight(item: Any) -> bool:
+    """Weights stay in the session, where they can be packed, until their version changes."""
+    static = isinstance(item, torch.nn.Parameter) or hasattr(item, "_dynamo_static_input_type")
+    return static and not item.is_inference()
+
+
+class _Bound(torch.nn.Module):
+    """A function, with the weights and numbers among its arguments filled in."""
+
+    def __init__(self, function: Callable[..., Any], args: Sequence[Any]) -> None:
+        super().__init__()
+        self.call = [function]  # In a list, so that it is no submodule.
+        self.args = list(args)
+        for position, item in enumerate(args):
+            if _is_weight(item):
+                self.register_buffer(str(position), item)
+
+    def forward(self, given: dict[int, Tensor]) -> Any:
+        return self.call[0](*(given.get(i, item) for i, item in enumerate(self.args)))
+
+
+class _Executable:
+    """The function compiled for one set of shapes and numbers."""
+
+    def __init__(self, function: Callable[..., Any], args: Sequence[Any]) -> None:
+        given = {i: x for i, x in enumerate(args) if isinstance(x, Tensor) and not _is_weight(x)}
+        if elsewhere := {str(x.device) for x in args if isinstance(x, Tensor) and not x.is_cpu}:
+            raise Error(f"the tremula back end takes CPU tensors, not ones on {elsewhere.pop()}")
+        self.positions = list(given)
+        self.capture = captured = capture(_Bound(function, args), [given], {}, narrow=False)
+        self.results = [*captured.outputs, *captured.changed_inputs.values()]
+        captured.module.main.set_outputs(self.results)
+        self.session = Session(captured.module)
+        self.session.random_state = torch.initial_seed(), 0
+        self.extra_bindings = [
+            captured.callbacks[stream.name, stream.is_output]
+            for stream in self.session.streams[len(given) + len(self.results) :]
+        ]
+        self.uploaded: dict[str, tuple[Tensor, int, int]] = {}
+
+    def __call__(self, args: Sequence[Any]) -> list[Tensor]:
+        captured = self.capture
+        for name, variable in captured.variables.items():
+            weight, last = args[int(name)], self.uploaded.get(name)
+            if (
+                not last
+                or last[0] is not weight
+                or last[1:] != (weight._version, weight.data_ptr())
+            ):
+                dense = weight.contiguous()
+                self.session.write_variable(variable, _memory(dense))
+                self.uploaded[name] = weight, weight._version, weight.data_ptr()
+        inputs = [args[position].contiguous() for position in self.positions]
+        results = [torch.empty(y.shape, dtype=torch_dtype(y.dtype)) for y in self.results]
+        self.session.run((*map(_memory, (*inputs, *results)), *self.extra_bindings))
+        count = len(captured.outputs)
+        for index, value in zip(captured.changed_inputs, results[count:], strict=True):
+            args[self.positions[index]].copy_(value)
+        for name in captured.updated:
+            value = torch.empty_like(args[int(name)], memory_format=torch.contiguous_format)
+            self.session.read_variable_into(captured.variables[name], _memory(value))
+            args[int(name)].copy_(value)
+        return results[:count]
+
+
+class _NoBackward(torch.autograd.Function):
+    """Makes a backward pass through the results fail, where it would silently skip them."""
+
+    @staticmethod
+    def forward(context: Any, executable: _Executable, *args: Any) -> tuple[Tensor, ...]:
+        return tuple(executable(args))
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> None:
+        raise Error("the tremula back end is for inference; train with poptorch.trainingModel")
+
+
+class Compiled:
+    """A function of tensors and numbers, compiled for each set of shapes and numbers it meets."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self.executables: dict[tuple[Any, ...], _Executable] = {}
+
+    def __call__(self, *args: Any) -> Any:
+        key = tuple((x.shape, x.dtype) if isinstance(x, Tensor) else x for x in args)
+        try:
+            if key not in self.executables:
+                self.executables[key] = _Executable(self.function, args)
+            executable = self.executables[key]
+            guarded = torch.is_grad_enabled()
+            results = _NoBackward.apply(executable, *args) if guarded else executable(args)
+        except tremula.Error as failure:
+            raise Error(str(failure)) from None
+        return unflatten(executable.capture.structure, results)
+
+
+def compile_graph(graph: torch.fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+    return Compiled(graph.forward).__call__

@@ -1,0 +1,233 @@
+"""Intercepts PyTorch's calls, and finds for each op the way to write it in the graph.
+
+Autograd's dispatch keys are off, so composite ops such as linear and lstm arrive whole.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch._decomp import decomposition_table
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from poptorch._capture import gradients
+from poptorch._capture.rules import RULES
+from poptorch._capture.rules.table import assign
+from poptorch._capture.tensors import Alias, Layout, StandIn, dense_strides
+from poptorch._capture.tracer import Tracer, activated, current, error
+from tremula import _ir
+
+aten = torch.ops.aten
+Handler = Callable[..., Any]
+_Key = torch._C.DispatchKey
+
+# Their kernels do nothing but call other ops.
+_FORWARDING = frozenset(
+    ["rand", "rand_like", "randn", "randn_like", "randint", "randint_like", "_convolution"]
+)
+# PyTorch's decomposition of an op that has none leads back to the op.
+_MAX_DEPTH = 40
+_RESHAPES = frozenset({"view", "_unsafe_view", "_reshape_alias"})
+_LOSSES = frozenset(
+    {"cross_entropy", "kl_div", "binary_cross_entropy", "binary_cross_entropy_with_logits"}
+    | {name for name in dir(torch.nn.functional) if name.endswith("_loss")}
+)
+
+
+def _view(func: Any, x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    """Any view is a layout over the same storage, and a meta tensor works out which."""
+    tracer = current()
+    base = tracer.alias(x)
+    shape, strides, offset = base.layout or (x.shape, dense_strides(x.shape), 0)
+    whole = torch.empty(base.storage.value.shape, dtype=x.dtype, device="meta")
+    meta = whole.as_strided(shape, strides, offset)
+    if func._opname in _RESHAPES:
+        result = meta.reshape(args[0])
+        if result._cdata != meta._cdata and not torch._C._is_alias_of(result, meta):
+            # Results here are dense where PyTorch's may be permuted, so this view has to copy.
+            return _view(func, tracer.copy(x, x.dtype), *args)
+    else:
+        result = func(meta, *args, **kwargs)
+    unseen = func is aten.detach.default or not torch.is_grad_enabled()
+    detached = base.detached or (unseen and base.storage.needs_gradient)
+
+    def view(y: torch.Tensor) -> StandIn:
+        layout = Layout(tuple(y.shape), y.stride(), int(y.storage_offset()))
+        return tracer.stand_in(Alias(base.storage, layout, detached), x.dtype)
+
+    return view(result) if isinstance(result, torch.Tensor) else [view(y) for y in result]
+
+
+def _become(x: torch.Tensor, other: StandIn) -> torch.Tensor:
+    if not isinstance(x, StandIn):
+        raise error("the shape of a parameter, buffer or constant cannot change in place")
+    with torch._C._DisableTorchDispatch():
+        x.data = other
+    x.alias = other.alias
+    return x
+
+
+def _in_place(pure: Handler, x: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
+    result = pure(x, *args, **kwargs)
+    if not torch.can_cast(result.dtype, x.dtype):
+        raise error(f"a result of type {result.dtype} cannot be written in place to {x.dtype}")
+    if current().alias(x).detached and torch.is_grad_enabled() and result.requires_grad:
+        raise error("a detached tensor cannot gain a gradient in place; clone() it first")
+    return assign(x, result)
+
+
+def _into(pure: Handler, names: list[str], *args: Any, **kwargs: Any) -> Any:
+    targets = [kwargs.pop(name) for name in names]
+    results = pure(*args, **kwargs)
+    for x, y in zip(targets, results if len(names) > 1 else [results], strict=True):
+        assign(x, y) if x.shape == y.shape else _become(x, current().copy(y, x.dtype))
+    return tuple(targets) if len(names) > 1 else targets[0]
+
+
+def _unsupported(func: Any, *args: Any, **kwargs: Any) -> None:
+    raise error(
+        f"the op {func._opname} is not supported. Write it with other ops, or run it on the host with "
+        "poptorch.CPU."
+    )
+
+
+def _kernel(func: Any, key: Any) -> Handler | None:
+    if torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), key):
+        return functools.partial(func._op_dk, key)
+    return None
+
+
+@functools.cache
+def _plan(func: Any) -> tuple[Handler, bool]:
+    """How to capture an op, and whether that calls other ops."""
+    name = func._opname
+    if func.namespace == "prims":
+        return getattr(func, "impl_aten", None) or functools.partial(_unsupported, func), True
+    packets = getattr(torch.ops, func.namespace)
+    outs = [argument.name for argument in func._schema.arguments if argument.is_out]
+    if outs:
+        return functools.partial(_into, getattr(packets, name), outs), True
+    rules = RULES if func.namespace == "aten" else {}
+    if rule := rules.get(f"{name}.{func._overloadname}") or rules.get(name):
+        return rule, True
+    pure = name.endswith("_") and not name.endswith("__") and getattr(packets, name[:-1], None)
+    if pure and torch.Tag.inplace_view in func.tags:
+        return lambda x, *args, **kwargs: _become(x, pure(x, *args, **kwargs)), True
+    if pure:
+        return functools.partial(_in_place, pure), True
+    if composite := _kernel(func, _Key.CompositeImplicitAutograd):
+        return composite, True
+    if func.is_view or name in _RESHAPES:
+        return functools.partial(_view, func), False
+    if name in _FORWARDING and (forwarding := _kernel(func, _Key.CompositeExplicitAutograd)):
+        return forwarding, True
+    return decomposition_table.get(func) or functools.partial(_unsupported, func), True
+
+
+class _Ops(TorchDispatchMode):
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Skipping it would import it, which takes longer than most captures.
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        tracer = current()
+        handler, calls_ops = _plan(func)
+        outer = tracer.line
+        tracer.line = outer or _ir.user_line()
+        if tracer.depth > _MAX_DEPTH:
+            _unsupported(func)
+        tracer.depth += 1
+        try:
+            if tracer.ungraded and torch.is_grad_enabled():
+                with self:
+                    gradients.attach_functions(tracer)
+            with self if calls_ops else contextlib.nullcontext():
+                return handler(*args, **(kwargs or {}))
+        finally:
+            tracer.line = outer
+            tracer.depth -= 1
+
+
+def _is_device(item: Any) -> bool:
+    return isinstance(item, str | torch.device) and str(item).partition(":")[0] == "ipu"
+
+
+def _set_data(x: torch.Tensor, value: torch.Tensor) -> None:
+    if x.shape == value.shape:
+        assign(x.detach(), value.detach())
+    else:
+        _become(x, current().copy(value.detach(), value.dtype))
+
+
+def _register_hook(x: torch.Tensor, hook: Callable[..., Any]) -> Any:
+    def backward(gradient: torch.Tensor) -> list[torch.Tensor]:
+        changed = hook(gradient)
+        return [gradient if changed is None else changed]
+
+    tracer = current()
+    gradients.attach_functions(tracer)
+    if tracer.needs_gradient(x):
+        [alias] = gradients.with_backward(tracer, [x], [x], backward)
+        with torch.enable_grad():
+            tracer.write(x, tracer.stand_in(alias, x.dtype))
+    return torch.utils.hooks.RemovableHandle(torch.nn.Module()._backward_hooks)
+
+
+def _refuse_backward(*args: Any, **kwargs: Any) -> None:
+    raise error("a model cannot run autograd itself; return its loss, and use trainingModel")
+
+
+# Calls that never reach the dispatcher.
+_METHODS: dict[Any, Handler] = {
+    torch.Tensor.tolist: lambda x: current().elements(x, "tolist()").tolist(),
+    torch.Tensor.numpy: lambda x, force=False: current().elements(x, "numpy()"),
+    torch.Tensor.__array__: lambda x, *a, **k: current().elements(x, "NumPy").__array__(*a, **k),
+    torch.Tensor.__deepcopy__: lambda x, memo: x.detach().clone(),
+    torch.Tensor.ipu: lambda x, *args, **kwargs: x,
+    torch.Tensor.data.__set__: _set_data,  # type: ignore[attr-defined]
+    torch.Tensor.register_hook: _register_hook,
+    torch.Tensor.backward: _refuse_backward,
+    torch.autograd.grad: _refuse_backward,
+}
+
+
+class _Functions(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if _is_device(kwargs.get("device")):
+            kwargs = {**kwargs, "device": "cpu"}
+        if func is torch.Tensor.to:
+            args = ["cpu" if _is_device(item) else item for item in args]
+        result = _METHODS.get(func, func)(*args, **kwargs)
+        if getattr(func, "__name__", None) in _LOSSES and isinstance(result, torch.Tensor):
+            current().mark_loss(result, kwargs.get("reduction", "mean"))
+        return result
+
+
+@contextlib.contextmanager
+def intercepting(tracer: Tracer) -> Iterator[None]:
+    distribution = torch.distributions.Distribution
+    validates = distribution._validate_args  # Its checks would branch on data.
+    distribution.set_default_validate_args(False)
+    try:
+        with (
+            activated(tracer),
+            torch.inference_mode(False),
+            torch.set_grad_enabled(tracer.training),
+            torch._C._AutoDispatchBelowADInplaceOrView(),  # type: ignore[attr-defined]
+            _Functions(),
+            _Ops(),
+        ):
+            yield
+    finally:
+        distribution.set_default_validate_args(validates)
+
+
+@contextlib.contextmanager
+def suspended() -> Iterator[None]:
+    """PyTorch computes as usual."""
+    with activated(None), torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+        yield

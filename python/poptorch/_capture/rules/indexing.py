@@ -1,0 +1,294 @@
+"""Ops that move elements: joining, padding, gathering and scattering."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from poptorch._capture.rules.table import (
+    Number,
+    Value,
+    axis_of,
+    cast,
+    common_type,
+    family,
+    ints,
+    op,
+    rule,
+)
+from poptorch._capture.tracer import current, error
+
+Indices = Sequence[Tensor | None]
+_COMBINE = {"sum": "add", "mean": "add", "prod": "mul", "multiply": "mul"}
+_COMBINE |= {"amax": "max", "amin": "min"}
+
+
+@rule("cat")
+def _cat(parts: list[Tensor], dim: int = 0) -> Tensor:
+    dtype = common_type(*parts)
+    parts = [x for x in parts if x.shape != (0,)] or parts
+    return op("Concat", *(cast(x, dtype) for x in parts), axis=dim)
+
+
+@rule("flip")
+def _flip(x: Tensor, dims: list[int]) -> Tensor:
+    return op("Reverse", x, dimensions=dims) if dims and x.dim() else x.clone()
+
+
+@rule("repeat")
+def _repeat(x: Tensor, counts: list[int]) -> Tensor:
+    return op("Tile", x[(None,) * (len(counts) - x.dim())], ints(counts))
+
+
+def _pad(mode: str, x: Tensor, amounts: list[int], value: Number = 0) -> Tensor:
+    pairs = [*amounts, *[0] * (2 * x.dim() - len(amounts))]
+    pads = ints([*pairs[-2::-2], *pairs[::-2]])
+    return op("Pad", x, pads, cast(value, x.dtype) if mode == "constant" else None, mode=mode)
+
+
+family(
+    _pad,
+    {
+        "constant_pad_nd": "constant",
+        "reflection_pad1d reflection_pad2d reflection_pad3d": "reflect",
+        "replication_pad1d replication_pad2d replication_pad3d": "edge",
+    },
+)
+family(lambda upper, x, k=0: op("Trilu", x, ints(k), upper=upper), {"triu": 1, "tril": 0})
+
+
+def _overwrite(view: str, x: Tensor, source: Tensor, *where: Any) -> Tensor:
+    result = x.clone()
+    getattr(torch.ops.aten, view)(result, *where).copy_(source)
+    return result
+
+
+family(_overwrite, {f"{v}_scatter": v for v in ("slice", "select", "diagonal", "as_strided")})
+
+
+@rule("embedding")
+def _embedding(
+    table: Tensor, ids: Tensor, padding: int = -1, by_frequency: bool = False, sparse: bool = False
+) -> Tensor:
+    rows = op("Gather", table, ids)
+    if rows.requires_grad and by_frequency:
+        counts = (ids.unsqueeze(-1) == ids.flatten()).sum(-1, keepdim=True)
+        rows = rows.detach() + (rows - rows.detach()) / counts
+    if rows.requires_grad and padding >= 0:
+        rows = torch.where((ids == padding).unsqueeze(-1), rows.detach(), rows)
+    return rows
+
+
+@rule("embedding_renorm_")
+def _renormalise(table: Tensor, ids: Tensor, limit: float, p: float) -> Tensor:
+    rows = table[ids]
+    norms = rows.norm(p, -1, keepdim=True)
+    return table.index_put_((ids,), torch.where(norms > limit, rows * limit / (norms + 1e-7), rows))
+
+
+@rule("embedding_bag")
+def _embedding_bag(
+    table: Tensor,
+    ids: Tensor,
+    offsets: Tensor,
+    by_frequency: bool = False,
+    mode: int = 0,
+    sparse: bool = False,
+    weights: Tensor | None = None,
+    has_last_offset: bool = False,
+    padding: int | None = None,
+) -> tuple[Tensor, ...]:
+    rows = _embedding(table, ids, -1, by_frequency)
+    rows = rows if weights is None else rows * weights.unsqueeze(-1)
+    count = len(offsets) - has_last_offset
+    bags = (torch.arange(len(ids)).unsqueeze(-1) >= offsets).sum(-1) - 1
+    if padding is not None:
+        bags = bags.masked_fill(ids == padding % len(table), count)  # A spare bag.
+    empty = rows.new_zeros(count + 1, rows.shape[1])
+    result = _index_reduce(empty, 0, bags, rows, ("sum", "mean", "amax")[mode], False)
+    return result[:count], bags, bags, bags
+
+
+@rule("one_hot")
+def _one_hot(x: Tensor, classes: int = -1) -> Tensor:
+    if classes < 0:
+        classes = int(current().elements(x, "one_hot without num_classes").max()) + 1
+    return cast(x.unsqueeze(-1) == torch.arange(classes), torch.int64)
+
+
+@rule("index_select")
+def _index_select(x: Tensor, dim: int, index: Tensor) -> Tensor:
+    return op("Gather", x, index.reshape(-1), axis=dim) if x.dim() else x.clone()
+
+
+def _corner(x: Tensor, shape: Sequence[int], but: int = -1) -> Tensor:
+    return x[tuple(slice(None if axis == but else size) for axis, size in enumerate(shape))]
+
+
+@rule("gather")
+def _gather(x: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> Tensor:
+    x, at = torch.atleast_1d(x, index)
+    axis = axis_of(dim, x)
+    return op("GatherElements", _corner(x, at.shape, axis), at, axis=axis).view(index.shape)
+
+
+@rule("take_along_dim")
+def _take_along(x: Tensor, index: Tensor, dim: int | None = None) -> Tensor:
+    if dim is None:
+        return _gather(x.flatten(), 0, index.flatten())
+    x, index = x.movedim(dim, -1), index.movedim(dim, -1)
+    batch = [b if a == 1 else a for a, b in zip(x.shape[:-1], index.shape[:-1], strict=True)]
+    return _gather(x.expand(*batch, -1), -1, index.expand(*batch, -1)).movedim(-1, dim)
+
+
+@rule("scatter")
+def _scatter(x: Tensor, dim: int, index: Tensor, source: Value, reduce: str = "none") -> Tensor:
+    base, index, source = torch.atleast_1d(x, index, cast(source, x.dtype))
+    source = source.expand(index.shape) if source.numel() == 1 else _corner(source, index.shape)
+    reduction = _COMBINE.get(reduce, reduce)
+    return op("ScatterElements", base, index, source, axis=dim, reduction=reduction).view(x.shape)
+
+
+@rule("scatter_reduce")
+def _scatter_reduce(
+    x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, include_self: bool = True
+) -> Tensor:
+    if not include_self:
+        limits: Any = (torch.finfo if x.is_floating_point() else torch.iinfo)(x.dtype)
+        low, high = (-math.inf, math.inf) if x.is_floating_point() else (limits.min, limits.max)
+        x = _scatter(x, dim, index, {"prod": 1, "amax": low, "amin": high}.get(reduce, 0))
+    result = _scatter(x, dim, index, source, reduce)
+    if reduce != "mean":
+        return result
+    counts = _scatter(torch.full_like(x, include_self), dim, index, 1, "add").clamp_min(1)
+    return result / counts if x.is_floating_point() else result // counts
+
+
+def _along(x: Tensor, dim: int, index: Tensor) -> Tensor:
+    """A vector of indices along `dim`, repeated over the other axes of `x`."""
+    sizes = [-1 if axis == axis_of(dim, x) else 1 for axis in range(x.dim())]
+    return index.reshape(sizes).expand(
+        [n if n < 0 else m for n, m in zip(sizes, x.shape, strict=True)]
+    )
+
+
+@rule("index_reduce")
+def _index_reduce(
+    x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, include_self: bool = True
+) -> Tensor:
+    return _scatter_reduce(x, dim, _along(x, dim, index), source, reduce, include_self)
+
+
+rule("scatter_add")(lambda x, dim, index, source: _scatter(x, dim, index, source, "add"))
+rule("index_copy index_fill")(lambda x, dim, at, new: _scatter(x, dim, _along(x, dim, at), new))
+rule("index_add")(lambda x, dim, at, y, alpha=1: _index_reduce(x, dim, at, y * alpha, "sum"))
+
+
+@rule("masked_select")
+def _masked_select(x: Tensor, mask: Tensor) -> Tensor:
+    x, mask = torch.broadcast_tensors(x, mask)
+    return x.flatten()[mask.flatten()]
+
+
+@rule("nonzero")
+def _nonzero(x: Tensor) -> Tensor:
+    known = current().elements(x, "nonzero(), or indexing with a mask,")
+    return op("Identity", np.argwhere(known).astype(np.int64))
+
+
+@rule("repeat_interleave.Tensor")
+def _repeated_indices(counts: Tensor, output_size: int | None = None) -> Tensor:
+    if output_size is None:
+        output_size = int(current().elements(counts, "repeat_interleave without output_size").sum())
+    return (torch.arange(output_size).unsqueeze(-1) >= counts.cumsum(0)).sum(-1)
+
+
+@rule("masked_scatter")
+def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    x, mask = torch.broadcast_tensors(x, mask)
+    places = (mask.flatten().cumsum(0) - 1).view(x.shape)
+    return torch.where(mask, op("Gather", source.flatten(), places, zero_OOR=1), x)
+
+
+def _is_mask(index: Tensor | None) -> bool:
+    return index is not None and index.dtype in (torch.bool, torch.uint8)
+
+
+def _linearise(x: Tensor, indices: Indices) -> tuple[Tensor, Tensor, int, list[int]]:
+    """`x` with the indexed axes merged into one, the index into it, that axis, and the order.
+
+    As in NumPy, the merged axis comes first unless the indexed axes are adjacent.
+    """
+    given: list[Tensor | None] = []
+    for index in indices:
+        given += _nonzero(index).unbind(1) if index is not None and _is_mask(index) else [index]
+    chosen = {axis: index for axis, index in enumerate(given) if index is not None}
+    axes, rest = list(chosen), [axis for axis in range(x.dim()) if axis not in chosen]
+    if len(given) > x.dim():
+        raise error(f"too many indices for a tensor of shape {tuple(x.shape)}")
+    first = axes[0] if axes[-1] - axes[0] < len(axes) else 0
+    order = [*rest[:first], *axes, *rest[first:]]
+    linear = chosen[axes[0]]
+    for axis in axes[1:]:  # A negative first index stays right: it counts from the merged end.
+        index, size = chosen[axis], x.shape[axis]
+        linear = linear * size + torch.where(index < 0, index + size, index)
+    return x.permute(order).flatten(first, first + len(axes) - 1), linear, first, order
+
+
+@rule("index _unsafe_index")
+def _index(x: Tensor, indices: Indices) -> Tensor:
+    merged, linear, axis, _ = _linearise(x, indices)
+    return op("Gather", merged, linear, axis=axis)
+
+
+@rule("index_put _unsafe_index_put _index_put_impl")
+def _index_put(
+    x: Tensor, indices: Indices, values: Tensor, accumulate: bool = False, unsafe: bool = False
+) -> Tensor:
+    values = cast(values, x.dtype)
+    *skipped, mask = indices
+    if mask is not None and _is_mask(mask) and all(index is None for index in skipped):
+        after = x.dim() - len(skipped) - mask.dim()
+        if values.numel() == 1 or values.dim() <= after:
+            values = values.reshape(()) if values.numel() == 1 else values
+            mask = mask[(..., *[None] * after)]
+            return torch.where(mask, x + values if accumulate else values, x)
+    merged, linear, axis, order = _linearise(x, indices)
+    before, behind = merged.shape[:axis], merged.shape[axis + 1 :]
+    shape = (*before, *linear.shape, *behind)
+    values = values.reshape(values.shape[max(values.dim() - len(shape), 0) :]).expand(shape)
+    values = values.reshape(*before, linear.numel(), *behind)
+    at = _along(merged, axis, linear)
+    result = _scatter(merged, axis, at, values, "add" if accumulate else "none")
+    return result.view([x.shape[axis] for axis in order]).permute(np.argsort(order).tolist())
+
+
+@rule("bincount")
+def _bincount(x: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
+    """The length must be fixed: values of `minlength` or more are not counted."""
+    if not minlength or current().is_known(x):
+        largest = current().elements(x, "bincount without minlength").max(initial=-1)
+        minlength = max(minlength, int(largest) + 1)
+    weights = torch.ones_like(x, dtype=torch.int64) if weights is None else weights
+    return _scatter(weights.new_zeros(minlength), 0, x, weights, "add")
+
+
+@rule("searchsorted")
+def _search_sorted(
+    edges: Tensor,
+    x: Value,
+    out_int32: bool = False,
+    right: bool = False,
+    side: str | None = None,
+    sorter: Tensor | None = None,
+) -> Tensor:
+    dtype = common_type(edges, x)
+    edges = edges if sorter is None else edges.gather(-1, sorter)
+    at = op("Bucketize", cast(x, dtype), cast(edges, dtype), right=right or side == "right")
+    return cast(at, torch.int32 if out_int32 else torch.int64)
+
+
+rule("bucketize")(lambda x, edges, **options: _search_sorted(edges, x, **options))

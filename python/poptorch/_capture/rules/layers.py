@@ -1,0 +1,161 @@
+"""Products, normalisation, softmax and attention."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from poptorch._capture.rules.creation import dropout
+from poptorch._capture.rules.table import Number, assign, cast, family, like, op, ops, rule
+
+Weight = Tensor | None
+
+
+@rule("matmul mm bmm mv dot vdot")
+def _matmul(x: Tensor, y: Tensor) -> Tensor:
+    return op("MatMul", x, like(y, x))
+
+
+def _gemm(x: Tensor, y: Tensor, bias: Weight, **attrs: Any) -> Tensor:
+    rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+    result = op("Gemm", rows, like(y, x), like(bias, x), **attrs)
+    return result.view(*x.shape[:-1], result.shape[1])
+
+
+@rule("linear")
+def _linear(x: Tensor, weight: Tensor, bias: Weight = None) -> Tensor:
+    if weight.dim() == 2 and (bias is None or bias.dim() < 2):
+        return _gemm(x, weight, bias, transB=1)
+    return _matmul(x, weight.t()) if bias is None else _matmul(x, weight.t()) + bias
+
+
+@rule("addmm")
+def _addmm(bias: Tensor, x: Tensor, y: Tensor, beta: Number = 1, alpha: Number = 1) -> Tensor:
+    return _gemm(x, y, bias if beta else None, alpha=float(alpha), beta=float(beta))
+
+
+@rule("addbmm")
+def _addbmm(bias: Tensor, x: Tensor, y: Tensor, **factors: Number) -> Tensor:
+    return _addmm(bias, x.transpose(0, 1).flatten(1), y.flatten(0, 1), **factors)
+
+
+@rule("bilinear")
+def _bilinear(x: Tensor, y: Tensor, weight: Tensor, bias: Weight = None) -> Tensor:
+    return _linear((x.unsqueeze(-1) * y.unsqueeze(-2)).flatten(-2), weight.flatten(1), bias)
+
+
+def _softmax(op_type: str, x: Tensor, dim: int, dtype: torch.dtype | bool | None = None) -> Tensor:
+    """The ops with an underscore have a flag for float32 in place of a type."""
+    dtype = torch.float32 if dtype is True else dtype or x.dtype
+    return op(op_type, torch.atleast_1d(cast(x, dtype)), axis=dim).view(x.shape)
+
+
+family(
+    _softmax,
+    {
+        "softmax _softmax": "Softmax",
+        "log_softmax _log_softmax": "LogSoftmax",
+        "_safe_softmax": "SafeSoftmax",
+    },
+)
+rule("linalg_det")(lambda x: op("Det", x))
+
+
+@rule("batch_norm")
+def _batch_norm(
+    x: Tensor,
+    weight: Weight,
+    bias: Weight,
+    mean: Weight,
+    variance: Weight,
+    training: bool,
+    momentum: float,
+    epsilon: float,
+    cudnn: bool = False,
+) -> Tensor:
+    given = zip((weight, bias, mean, variance), (1, 0, 0, 1), strict=True)
+    operands = [x.new_full([x.shape[1]], n) if item is None else item for item, n in given]
+    if not training:
+        return op("BatchNormalization", x, *operands, epsilon=epsilon)
+    attrs = {"epsilon": epsilon, "momentum": 1.0 - momentum, "training_mode": 1, "unbiased": 1}
+    y, *updates = ops(3, "BatchNormalization", x, *operands, **attrs)
+    for statistic, update in zip((mean, variance), updates, strict=True):
+        if statistic is not None:
+            assign(statistic, update.detach())
+    return y
+
+
+@rule("instance_norm")
+def _instance_norm(
+    x: Tensor,
+    weight: Weight,
+    bias: Weight,
+    mean: Weight,
+    variance: Weight,
+    measures: bool,
+    momentum: float,
+    epsilon: float,
+    cudnn: bool = False,
+) -> Tensor:
+    if not measures:
+        return _batch_norm(x, weight, bias, mean, variance, False, momentum, epsilon)
+    if mean is not None and variance is not None:
+        measured = torch.var_mean(x.detach().flatten(2), 2)
+        for statistic, now in zip((variance, mean), measured, strict=True):
+            assign(statistic, statistic + momentum * (now.mean(0) - statistic))
+    return op("InstanceNormalization", x, weight, bias, epsilon=epsilon)
+
+
+@rule("layer_norm")
+def _layer_norm(
+    x: Tensor,
+    shape: Sequence[int],
+    weight: Weight = None,
+    bias: Weight = None,
+    epsilon: float = 1e-5,
+    cudnn: bool = False,
+) -> Tensor:
+    return op("LayerNormalization", x, weight, bias, axis=-len(shape), epsilon=epsilon)
+
+
+@rule("rms_norm")
+def _rms_norm(
+    x: Tensor, shape: Sequence[int], weight: Weight = None, epsilon: float | None = None
+) -> Tensor:
+    if epsilon is None:
+        epsilon = torch.finfo(torch.promote_types(x.dtype, torch.float32)).eps
+    return op("RMSNormalization", x, weight, axis=-len(shape), epsilon=epsilon)
+
+
+@rule("group_norm")
+def _group_norm(
+    x: Tensor,
+    groups: int,
+    weight: Weight = None,
+    bias: Weight = None,
+    epsilon: float = 1e-5,
+    cudnn: bool = False,
+) -> Tensor:
+    return op("GroupNormalization", x, weight, bias, num_groups=groups, epsilon=epsilon)
+
+
+@rule("scaled_dot_product_attention")
+def _attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Weight = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    if mask is not None and mask.dtype != torch.bool:
+        mask = like(mask, query)
+    keep = None
+    if dropout_p:
+        keep = dropout(query.new_ones(*query.shape[:-1], key.shape[-2]), dropout_p, True)
+    operands = query, like(key, query), like(value, query), mask, keep
+    return op("ScaledDotProductAttention", *operands, is_causal=is_causal, scale=scale)

@@ -1,0 +1,80 @@
+"""Losses."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from poptorch._capture.rules.table import like, op, rule
+from poptorch._capture.tracer import current
+
+_REDUCTIONS = ("none", "mean", "sum")
+Weight = Tensor | None
+
+
+def _reduced(losses: Tensor, reduction: int) -> Tensor:
+    return losses if not reduction else losses.mean() if reduction == 1 else losses.sum()
+
+
+rule("mse_loss")(lambda x, target, reduction=1: _reduced((x - target).square(), reduction))
+
+
+@rule("nll_loss_nd nll_loss nll_loss2d")
+def _likelihood(
+    x: Tensor, target: Tensor, weight: Weight = None, reduction: int = 1, ignored: int = -100
+) -> Tensor:
+    attrs = {"reduction": _REDUCTIONS[reduction], "ignore_index": ignored}
+    return op("NegativeLogLikelihoodLoss", x, target, like(weight, x), **attrs)
+
+
+@rule("cross_entropy_loss")
+def _cross_entropy(
+    x: Tensor,
+    target: Tensor,
+    weight: Weight = None,
+    reduction: int = 1,
+    ignored: int = -100,
+    smoothing: float = 0.0,
+) -> Tensor:
+    if not target.is_floating_point():
+        attrs = {"reduction": _REDUCTIONS[reduction], "ignore_index": ignored}
+        operands = x, target, like(weight, x)
+        return op("SoftmaxCrossEntropyLoss", *operands, label_smoothing=smoothing, **attrs)
+    axis = min(x.dim() - 1, 1)
+    if smoothing:
+        target = target * (1 - smoothing) + smoothing / x.shape[axis]
+    if weight is not None:
+        target = target * weight.view(-1, *[1] * (x.dim() - axis - 1))
+    return _reduced(-(x.log_softmax(axis) * target).sum(axis), reduction)
+
+
+@rule("binary_cross_entropy")
+def _binary(x: Tensor, target: Tensor, weight: Weight = None, reduction: int = 1) -> Tensor:
+    """A logarithm is at least -100, and its gradient finite, even at zero."""
+    yes = x.masked_fill(x == 0, 1).log().masked_fill(x == 0, -100)
+    no = (-x.masked_fill(x == 1, 0)).log1p().masked_fill(x == 1, -100)
+    losses = (target - 1) * no.clamp_min(-100) - target * yes.clamp_min(-100)
+    return _reduced(losses if weight is None else losses * weight, reduction)
+
+
+@rule("ctc_loss")
+def _ctc(
+    x: Tensor,
+    targets: Tensor,
+    input_lengths: Tensor | Sequence[int],
+    target_lengths: Tensor | Sequence[int],
+    blank: int = 0,
+    reduction: int = 1,
+    zero_infinity: bool = False,
+) -> Tensor:
+    steps, lengths = (torch.as_tensor(n).reshape(-1) for n in (input_lengths, target_lengths))
+    if x.dim() == 2:
+        one = _ctc(x[:, None], targets.view(1, -1), steps, lengths, blank, reduction, zero_infinity)
+        return one.view(())
+    if targets.dim() == 1:  # The targets are joined end to end.
+        known = current().is_known(lengths)
+        longest = int(lengths.max()) if known else min(len(targets), len(x))
+        places = (lengths.cumsum(0) - lengths)[:, None] + torch.arange(longest)
+        targets = op("Gather", targets, places, zero_OOR=1)
+    attrs = {"reduction": _REDUCTIONS[reduction], "blank": blank, "zeroInfinity": zero_infinity}
+    return op("Ctc", x, targets, steps, lengths, **attrs)

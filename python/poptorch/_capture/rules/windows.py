@@ -1,0 +1,170 @@
+"""Convolution, pooling and resampling."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from poptorch._capture.rules.table import family, ints, like, op, ops, rule, spread
+
+Sizes = Sequence[int]
+
+
+@rule("convolution _convolution")
+def _convolution(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Sizes,
+    padding: Sizes,
+    dilation: Sizes,
+    transposed: bool,
+    output_padding: Sizes,
+    groups: int,
+    *tuning: bool,
+) -> Tensor:
+    rank = weight.dim() - 2
+    return op(
+        "ConvTranspose" if transposed else "Conv",
+        x,
+        like(weight, x),
+        like(bias, x),
+        strides=spread(stride, rank),
+        pads=spread(padding, rank) * 2,
+        dilations=spread(dilation, rank),
+        group=groups,
+        output_padding=spread(output_padding, rank) if transposed else None,
+    )
+
+
+def _conv(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = (1,),
+    padding: Sizes = (0,),
+    dilation: Sizes = (1,),
+    groups: int = 1,
+) -> Tensor:
+    """PyTorch's own step from here to `convolution` refuses a bias of another type."""
+    if x.dim() < weight.dim():
+        return _conv(x[None], weight, bias, stride, padding, dilation, groups)[0]
+    return _convolution(x, weight, bias, stride, padding, dilation, False, (), groups)
+
+
+rule("conv1d.default conv2d.default conv3d.default")(_conv)
+
+
+def _for_each_rank(names: str, function: Callable[..., Any]) -> None:
+    """The rule gets the number of spatial axes, and an input that has a batch axis."""
+
+    def batched(rank: int, x: Tensor, *args: Any) -> Any:
+        if x.dim() == rank + 2:
+            return function(rank, x, *args)
+        result = function(rank, x[None], *args)
+        return result[0] if isinstance(result, Tensor) else tuple(y[0] for y in result)
+
+    family(batched, {names.replace("#", str(rank)): rank for rank in (1, 2, 3)})
+
+
+def _window(
+    rank: int,
+    kernel: Sizes,
+    stride: Sizes = (),
+    padding: Sizes = (0,),
+    dilation: Sizes = (1,),
+    ceil_mode: bool = False,
+) -> dict[str, Any]:
+    return {
+        "kernel_shape": spread(kernel, rank),
+        "strides": spread(stride or kernel, rank),
+        "pads": spread(padding, rank) * 2,
+        "dilations": spread(dilation, rank),
+        "ceil_mode": ceil_mode,
+    }
+
+
+def _average_pool(
+    rank: int,
+    x: Tensor,
+    kernel: Sizes,
+    stride: Sizes = (),
+    padding: Sizes = (0,),
+    ceil_mode: bool = False,
+    count_padding: bool = True,
+    divisor: int | None = None,
+) -> Tensor:
+    window = _window(rank, kernel, stride, padding, ceil_mode=ceil_mode)
+    return op("AveragePool", x, **window, count_include_pad=count_padding, divisor=divisor)
+
+
+def _max_pool_with_indices(rank: int, x: Tensor, *window: Any) -> tuple[Tensor, ...]:
+    return tuple(ops(2, "MaxPool", x, **_window(rank, *window), indices_per_plane=1))
+
+
+def _adaptive_max_pool(rank: int, x: Tensor, size: Sizes) -> tuple[Tensor, ...]:
+    return tuple(ops(2, "AdaptiveMaxPool", x, output_shape=spread(size, rank), indices_per_plane=1))
+
+
+_for_each_rank("avg_pool#d", _average_pool)
+_for_each_rank("max_pool#d", lambda rank, x, *args: op("MaxPool", x, **_window(rank, *args)))
+_for_each_rank("max_pool#d_with_indices", _max_pool_with_indices)
+_for_each_rank("adaptive_max_pool#d", _adaptive_max_pool)
+_for_each_rank(
+    "adaptive_avg_pool#d _adaptive_avg_pool#d",
+    lambda rank, x, size: op("AdaptiveAveragePool", x, output_shape=spread(size, rank)),
+)
+
+
+def _nearest(exact: bool, x: Tensor, size: Sizes, *scales: float | None) -> Tensor:
+    """PyTorch finds each source position in float32, from the scale if it was given one."""
+    for axis, (old, new) in enumerate(zip(x.shape[2:], size, strict=True)):
+        scale = scales[axis] if axis < len(scales) else None
+        step = np.float32(1 / scale) if scale else np.float32(old) / np.float32(new)
+        positions = (np.arange(new, dtype=np.float32) + np.float32(exact / 2)) * step
+        sources = np.minimum(positions.astype(np.int64), old - 1)
+        if new % old or not np.array_equal(sources, np.arange(new) // (new // old)):
+            x = op("Gather", x, ints(sources), axis=axis + 2)
+        else:
+            x = x.repeat_interleave(new // old, axis + 2)
+    return x
+
+
+family(_nearest, {f"upsample_nearest{n}d.default": False for n in (1, 2, 3)})
+family(_nearest, {f"_upsample_nearest_exact{n}d.default": True for n in (1, 2, 3)})
+
+
+def _interpolate(
+    attrs: dict[str, Any], x: Tensor, size: Sizes, align_corners: bool, *scales: float | None
+) -> Tensor:
+    transform = "align_corners" if align_corners else "half_pixel"
+    attrs = attrs | {"coordinate_transformation_mode": transform}
+    if align_corners or len(scales) < len(size) or not all(scales):
+        return op("Resize", x, None, None, ints([*x.shape[:2], *size]), **attrs)
+    return op("Resize", x, None, np.array([1, 1, *scales], np.float64), **attrs)
+
+
+_SMOOTHED = {"antialias": 1, "exclude_outside": 1}
+family(
+    _interpolate,
+    {
+        "upsample_linear1d.default upsample_bilinear2d.default": {"mode": "linear"},
+        "upsample_trilinear3d.default": {"mode": "linear"},
+        "upsample_bicubic2d.default": {"mode": "cubic"},
+        "_upsample_bilinear2d_aa.default": {"mode": "linear", **_SMOOTHED},
+        "_upsample_bicubic2d_aa.default": {"mode": "cubic", "cubic_coeff_a": -0.5, **_SMOOTHED},
+    },
+)
+
+
+@rule("grid_sampler grid_sampler_2d grid_sampler_3d")
+def _grid_sample(x: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool) -> Tensor:
+    return op(
+        "GridSample",
+        x,
+        grid,
+        mode=("linear", "nearest", "cubic")[mode],
+        padding_mode=("zeros", "border", "reflection")[padding],
+        align_corners=align_corners,
+    )

@@ -1,0 +1,119 @@
+"""The stand-ins on which a model runs while it is captured, and their element types."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from poptorch.poptorch_core import Error
+
+from tremula import _ir
+from tremula._types import DTYPES, Array, Shape
+
+_TORCH = {dtype: getattr(torch, dtype.name) for dtype in DTYPES.values()}
+_NUMPY = {kind: dtype for dtype, kind in _TORCH.items()}
+_NARROWED = {torch.int64: torch.int32, torch.uint64: torch.uint32, torch.float64: torch.float32}
+
+
+def numpy_dtype(dtype: torch.dtype, narrow: bool = True) -> np.dtype[Any]:
+    """The type in which the graph holds a tensor."""
+    if dtype not in _NUMPY:
+        raise Error(f"tensors of type {dtype} are not supported")
+    return _NUMPY[_NARROWED.get(dtype, dtype) if narrow else dtype]
+
+
+def torch_dtype(dtype: np.dtype[Any]) -> torch.dtype:
+    return _TORCH[dtype]
+
+
+def to_array(x: torch.Tensor, dtype: np.dtype[Any]) -> Array:
+    """The elements of a real tensor, in row-major order."""
+    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+        x = x.detach().to("cpu", _TORCH[dtype]).contiguous()
+        if not x.numel():
+            return np.empty(x.shape, dtype)
+        return x.as_strided([x.numel()], [1]).view(torch.uint8).numpy().view(dtype).reshape(x.shape)
+
+
+def dense_strides(shape: Shape) -> Shape:
+    strides = [1] * len(shape)
+    for axis in range(len(shape) - 1, 0, -1):
+        strides[axis - 1] = strides[axis] * max(shape[axis], 1)
+    return tuple(strides)
+
+
+class Layout(NamedTuple):
+    shape: Shape
+    strides: Shape
+    offset: int
+
+    def covers(self, elements: int) -> bool:
+        """Whether it reads that many elements from the first, in order."""
+        step = 1
+        for size, stride in zip(self.shape[::-1], self.strides[::-1], strict=True):
+            if size != 1 and stride != step:
+                return False
+            step *= size
+        return step == elements and not self.offset
+
+
+@dataclass(eq=False)
+class Scope:
+    """A graph being built. `borrowed` has the outer value of each storage that it takes in."""
+
+    graph: _ir.Graph
+    parent: Scope | None = None
+    borrowed: dict[Storage, _ir.Tensor] = field(default_factory=dict)
+
+
+@dataclass(eq=False, slots=True)
+class Storage:
+    """What a tensor and its views share. A write gives it a new value, so the graph stays pure."""
+
+    value: _ir.Tensor
+    scope: Scope
+    known: bool = False  # Made of constants alone.
+    needs_gradient: bool = False
+    stand_ins: list[StandIn] = field(default_factory=list)
+
+
+@dataclass(eq=False, slots=True)
+class Alias:
+    """How one tensor reads its storage: through a layout, or with none as it is."""
+
+    storage: Storage
+    layout: Layout | None = None
+    detached: bool = False
+    last_read: tuple[_ir.Tensor, _ir.Tensor] | None = None  # The storage's value, and the result.
+
+
+class StandIn(torch.Tensor):
+    """A fake tensor: it has a shape, strides and a type, but no elements."""
+
+    alias: Alias
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    @classmethod
+    def of(cls, alias: Alias, dtype: torch.dtype) -> StandIn:
+        shape, strides, offset = alias.layout or (alias.storage.value.shape, None, None)
+        needs_gradient = alias.storage.needs_gradient and not alias.detached
+        x = torch.Tensor._make_wrapper_subclass(
+            cls, shape, strides, offset, dtype=dtype, device="cpu", requires_grad=needs_gradient
+        )
+        x.alias = alias
+        alias.storage.stand_ins.append(x)
+        return x
+
+    @classmethod
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.ops.aten._has_compatible_shallow_copy_type.default:
+            return True
+        raise Error(
+            f"{func} was given a tensor that the model kept while it was being compiled, and which "
+            "has no values. Return the tensor from forward() to read it."
+        )
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
+        return f"tensor(..., size={tuple(self.shape)}, dtype={self.dtype})"

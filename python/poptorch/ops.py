@@ -1,0 +1,46 @@
+"""The ops and scopes that a model can use in its `forward`."""
+
+from poptorch._capture.control import cond, for_loop
+from poptorch._capture.custom import CPU, custom_op, register_custom_op
+from poptorch._capture.helpers import (
+    NameScope,
+    ctc_beam_search_decoder,
+    dynamic_slice,
+    dynamic_update,
+    fps,
+    identity_loss,
+    ipu_print_tensor,
+    nearest,
+    nop,
+    recomputationCheckpoint,
+)
+from poptorch._capture.hints import (
+    MultiConv,
+    serializedMatMul,
+    set_available_memory,
+    set_overlap_for_input,
+    set_overlap_for_output,
+)
+
+__all__ = [
+    "CPU",
+    "MultiConv",
+    "NameScope",
+    "cond",
+    "ctc_beam_search_decoder",
+    "custom_op",
+    "dynamic_slice",
+    "dynamic_update",
+    "for_loop",
+    "fps",
+    "identity_loss",
+    "ipu_print_tensor",
+    "nearest",
+    "nop",
+    "recomputationCheckpoint",
+    "register_custom_op",
+    "serializedMatMul",
+    "set_available_memory",
+    "set_overlap_for_input",
+    "set_overlap_for_output",
+]
