@@ -21,6 +21,27 @@ static void expand_gemm(trm_builder *b, const trm_op *op, trm_tensor **out) {
   out[0] = trm_cast_like(b, y, x);
 }
 
+/* With few rows, each fetches its matrices; with many, all meet every matrix and results are
+ * picked. */
+static void expand_grouped_matmul(trm_builder *b, const trm_op *op, trm_tensor **out) {
+  trm_tensor *x = op->inputs.at[0], *w = op->inputs.at[1], *groups = op->inputs.at[2],
+             *bias = trm_input(op, 3);
+  trm_require_rank(x, "the input", 2, 2);
+  trm_require_rank(w, "the weight tensor", 3, 3);
+  trm_require_shape(groups, "the index tensor", TRM_DIMS(x->type.dims[0], groups->type.dims[1]));
+  if (trm_attr_int(op, "transB", 0)) w = trm_swap_axes(b, w, 1, 2);
+  if (trm_elements(groups) < w->type.dims[0]) {
+    out[0] = trm_squeeze(b, trm_matmul(b, trm_unsqueeze(b, x, 3U << 1), trm_take(b, w, groups, 0)),
+                         1U << 2);
+  } else {
+    trm_tensor *all = trm_swap_axes(b, trm_matmul(b, x, w), 0, 1);
+    out[0] = trm_gather(b, all, trm_unsqueeze(b, groups, 1U << 2), 1);
+  }
+  if (!bias) return;
+  trm_require_shape(bias, "the bias", TRM_DIMS(w->type.dims[0], w->type.dims[2]));
+  out[0] = trm_add(b, out[0], trm_take(b, bias, groups, 0));
+}
+
 /* Gaussian elimination with partial pivoting; each step leaves a matrix one smaller. */
 static void expand_det(trm_builder *b, const trm_op *op, trm_tensor **out) {
   trm_tensor *x = op->inputs.at[0];
@@ -52,6 +73,7 @@ static void expand_det(trm_builder *b, const trm_op *op, trm_tensor **out) {
 const trm_op_def trm_algebra_ops[] = {
     {"MatMul", 2, 2, NULL, 0, expand_matmul},
     {"Gemm", 2, 3, "alpha beta transA transB", TRM_OP_WIDENS, expand_gemm},
+    {"GroupedMatMul", 3, 4, "transB", TRM_OP_WIDENS, expand_grouped_matmul},
     {"Det", 1, 1, NULL, TRM_OP_WIDENS, expand_det},
     {0},
 };

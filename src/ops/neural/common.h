@@ -30,7 +30,9 @@ trm_tensor *trm_cast_like(trm_builder *b, trm_tensor *x, const trm_tensor *model
 trm_tensor *trm_scaled(trm_builder *b, trm_tensor *x, double factor);
 trm_tensor *trm_inverse(trm_builder *b, trm_tensor *x);
 trm_tensor *trm_clamped(trm_builder *b, trm_tensor *x, double low, double high);
-/* `x` where `condition` holds, and `otherwise` elsewhere. */
+/* The nearest value of an integer type. */
+trm_tensor *trm_round_into(trm_builder *b, trm_tensor *x, trm_dtype dtype);
+/* `x` where `condition` holds or is NULL, and `otherwise` elsewhere. */
 trm_tensor *trm_only_where(trm_builder *b, trm_tensor *condition, trm_tensor *x, double otherwise);
 /* A tensor of rank `rank` with the elements of `x` along `axis`. */
 trm_tensor *trm_laid_along(trm_builder *b, trm_tensor *x, int axis, int rank);
