@@ -41,9 +41,7 @@ target_link_libraries(tremula PRIVATE tremula_objects)
 target_include_directories(tremula INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                              $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 
-if(EXISTS ${PROJECT_SOURCE_DIR}/cli/CMakeLists.txt)
-  add_subdirectory(cli)
-endif()
+add_subdirectory(cli)
 if(TREMULA_PYTHON)
   add_subdirectory(python/tremula/binding)
 endif()

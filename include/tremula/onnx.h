@@ -32,25 +32,32 @@ typedef struct trm_onnx_op_use {
   const char *refusal; /* Why it cannot be imported, or NULL. */
 } trm_onnx_op_use;
 
+typedef struct trm_onnx_property {
+  const char *key, *value;
+} trm_onnx_property;
+
 /* The lists live as long as the model. */
 typedef struct trm_onnx_info {
   int opset; /* Of ONNX's own domain; 0 if the model names none. */
-  int input_count, initializer_count, output_count, op_count;
+  int input_count, initializer_count, output_count, op_count, property_count;
   const trm_onnx_value *inputs; /* Those that have no initializer. */
   const trm_onnx_value *initializers, *outputs;
   const trm_onnx_op_use *ops;
+  const trm_onnx_property *properties; /* The model's metadata. */
 } trm_onnx_info;
 
 TRM_API void trm_onnx_describe(const trm_onnx_model *model, trm_onnx_info *out_info);
 
 /* Gives an input its type, which must fit what is known of it. Its symbolic dimensions get their
- * sizes in the other inputs too, unless those are given their own. A dtype of 0 keeps the model's. */
+ * sizes in the other inputs too, unless those are given their own. A dtype of 0 keeps the model's.
+ */
 TRM_API trm_status trm_onnx_set_input_type(trm_onnx_model *model, const char *input,
                                            const trm_type *type);
 /* Gives a symbolic dimension its size in every input. */
 TRM_API trm_status trm_onnx_set_dimension(trm_onnx_model *model, const char *name, int64_t size);
 
-/* A new module whose main graph has the model's inputs and outputs, and its weights as constants. */
+/* A new module whose main graph has the model's inputs and outputs, and its weights as constants.
+ */
 TRM_API trm_status trm_onnx_to_module(trm_onnx_model *model, trm_module **out_module);
 
 /* For more control, a scope maps ONNX names to the tensors of one graph. */
@@ -76,6 +83,8 @@ typedef struct trm_onnx_options {
   /* Dropout before opset 12 drops, and a BatchNormalization that gives running statistics also
    * writes them over its inputs. */
   bool training;
+  /* How many replicas the collectives of ai.graphcore are among, in all processes. */
+  int replicas;
 } trm_onnx_options;
 
 /* Adds the model's nodes to the scope's graph, and binds the name of each result. Inputs and

@@ -61,6 +61,10 @@ class Model:
     def ops(self) -> list[OpUse]:
         return [OpUse(*use) for use in _core.onnx_ops(self.handle)]
 
+    @property
+    def metadata(self) -> dict[str, str]:
+        return dict(_core.onnx_properties(self.handle))
+
     def set_input_type(
         self, name: str, shape: Iterable[int], dtype: DTypeLike | None = None
     ) -> None:
@@ -98,6 +102,6 @@ class Scope:
     def __setitem__(self, name: str, tensor: Tensor) -> None:
         _core.onnx_scope_bind(self.handle, name, *self.graph._own_ids([tensor]))
 
-    def load(self, model: Model, *, training: bool = False) -> None:
+    def load(self, model: Model, *, training: bool = False, replicas: int = 1) -> None:
         """Adds the nodes. Unbound inputs and initializers become inputs and constants."""
-        _core.onnx_import(self.handle, model.handle, training)
+        _core.onnx_import(self.handle, model.handle, training, replicas)

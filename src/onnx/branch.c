@@ -1,8 +1,14 @@
 /* If and Call. */
 #include "onnx/import.h"
 
-void trm_note_written(trm_import *import, trm_tensor *x) {
+static void note_written(trm_import *import, trm_tensor *x) {
   *trm_table_slot(&import->written, &x->id, sizeof x->id) = x;
+}
+
+trm_tensor *trm_emit_assign(trm_node *n, trm_tensor *target, trm_tensor *value) {
+  note_written(n->import, target);
+  return trm_add_op(n->b, trm_op_def_find("Assign"), TRM_LIST(target, value), TRM_NO_ATTRS, 1, true)
+      ->outputs.at[0];
 }
 
 trm_tensors trm_emit_control(trm_node *n, const char *type, trm_tensors operands,
@@ -13,7 +19,7 @@ trm_tensors trm_emit_control(trm_node *n, const char *type, trm_tensors operands
     if (!x || !trm_table_find(&n->import->written, &x->id, sizeof x->id)) continue;
     if (trm_is_known(operands.at[i])) continue;
     TRM_PUSH(trm_scratch(), modifies, i);
-    trm_note_written(n->import, operands.at[i]);
+    note_written(n->import, operands.at[i]);
   }
   trm_attr *all = TRM_NEW(trm_scratch(), trm_attr, attrs.count + 1);
   for (int i = 0; i < attrs.count; i++) all[i] = attrs.at[i];
@@ -39,17 +45,20 @@ void trm_import_if(trm_node *n) {
   trm_tensor *condition = trm_operand(n, 0);
   const trm_onnx_graph *then_body = trm_take_graph(n, "then_branch");
   const trm_onnx_graph *else_body = trm_take_graph(n, "else_branch");
-  if (trm_is_known(condition) && condition->type.dtype == TRM_BOOL && trm_elements(condition) == 1) {
+  if (trm_is_known(condition) && condition->type.dtype == TRM_BOOL &&
+      trm_elements(condition) == 1) {
     import_inline(n, trm_load(TRM_BOOL, condition->data, 0).i ? then_body : else_body,
                   TRM_NO_TENSORS);
     return;
   }
   trm_scope *yes = import_apart(n, then_body), *no = import_apart(n, else_body);
   trm_tensors operands = trm_join(TRM_LIST(condition), trm_join(yes->captured, no->captured));
-  trm_tensors parameters = trm_join(TRM_LIST(NULL), trm_join(yes->graph->inputs, no->graph->inputs));
+  trm_tensors parameters =
+      trm_join(TRM_LIST(NULL), trm_join(yes->graph->inputs, no->graph->inputs));
   trm_attrs attrs =
       TRM_ATTRS(TRM_GRAPH("then_branch", yes->graph), TRM_GRAPH("else_branch", no->graph));
-  trm_finish_node(n, trm_emit_control(n, "If", operands, parameters, attrs, then_body->outputs.count));
+  trm_finish_node(n,
+                  trm_emit_control(n, "If", operands, parameters, attrs, then_body->outputs.count));
 }
 
 /* The compiler inlines every call, and here that lets known arguments decide shapes. */

@@ -79,6 +79,8 @@ static const char *next_word(const char **words) {
 }
 
 static void apply(const trm_rule *rule, trm_node *n) {
+  if (rule->before && n->scope->opset >= rule->before) return;
+  if (trm_word_index(rule->types, n->stored->type) < 0) return;
   const char *name, *dropped = rule->drop, *moved = rule->to_inputs;
   while ((name = next_word(&dropped))) trm_take_attr(n, name);
   for (int index = 1; (name = next_word(&moved)); index++) {
@@ -98,16 +100,18 @@ static void apply_rules(trm_node *n, const trm_onnx_node *node) {
                 TRM_ONNX_OLDEST_OPSET, TRM_ONNX_NEWEST_OPSET);
   }
   for (const trm_rule *rule = trm_rules_of(node->domain); rule->types && !n->is_done; rule++)
-    if ((!rule->before || opset < rule->before) && trm_word_index(rule->types, node->type) >= 0)
-      apply(rule, n);
+    apply(rule, n);
+  for (const trm_rule *rule = trm_popart_rules; rule->types && n->is_from_popart && !*node->domain;
+       rule++)
+    apply(rule, n);
   trm_emit_node(n);
 }
 
 static void inline_function(trm_node *n, const trm_onnx_function *function) {
   const trm_onnx_graph *body = &function->body;
-  trm_scope *scope = new_scope(n->import, (trm_scope){.graph = n->scope->graph,
-                                                      .opset = function->opset,
-                                                      .arguments = n->attrs});
+  trm_scope *scope = new_scope(
+      n->import,
+      (trm_scope){.graph = n->scope->graph, .opset = function->opset, .arguments = n->attrs});
   if (!scope->opset) scope->opset = n->scope->opset;
   for (int i = 0; i < function->defaults.count; i++)
     TRM_PUSH(trm_scratch(), scope->arguments, function->defaults.at[i]);
@@ -165,8 +169,11 @@ static void import_node(trm_import *import, trm_scope *scope, const trm_onnx_nod
   trm_context context = {trm_describe_source, b.source, NULL};
   trm_context_push(&context);
   /* A very wide node counts as several, so that inlining it many times is bounded too. */
-  spend(import, 1 + (node->inputs.count + node->outputs.count + node->attrs.count) / 16);
-  trm_node n = {.import = import, .scope = scope, .b = &b, .type = node->type};
+  spend(
+      import,
+      1 + (node->inputs.count + node->outputs.count + node->attrs.count + node->hints.count) / 16);
+  trm_node n = {.import = import, .scope = scope, .b = &b, .stored = node, .type = node->type};
+  n.is_from_popart = trm_onnx_hint(node, "__debug_info_id").count > 0;
   gather_operands(&n, node);
   int first_new_id = module->tensors.count;
   const trm_onnx_function *function = trm_onnx_callee(import->model, node);
@@ -231,7 +238,8 @@ static void add_input(trm_onnx_model *model, trm_scope *scope, int index) {
   trm_context_push(&context);
   if (refused) trm_raise(TRM_UNSUPPORTED, "is %s, which is not supported", refused);
   trm_type type = trm_onnx_type(input);
-  bind(scope, input->name, trm_tensor_new(scope->graph, TRM_TENSOR_INPUT, input->name, &type, NULL));
+  bind(scope, input->name,
+       trm_tensor_new(scope->graph, TRM_TENSOR_INPUT, input->name, &type, NULL));
   trm_context_pop(&context);
 }
 
@@ -274,8 +282,9 @@ trm_status trm_onnx_add_initializer(trm_onnx_model *model, const char *name, trm
   trm_onnx_push_path(model, &(trm_context){0});
   const trm_onnx_tensor *stored = trm_table_find(&model->initializers, name, strlen(name));
   TRM_REQUIRE(stored, "there is no initializer '%s'", name);
-  TRM_REQUIRE(kind == TRM_TENSOR_CONSTANT || (kind == TRM_TENSOR_VARIABLE && graph == TRM_MAIN_GRAPH),
-              "initializer '%s' can only be a constant, or a variable of the main graph", name);
+  TRM_REQUIRE(
+      kind == TRM_TENSOR_CONSTANT || (kind == TRM_TENSOR_VARIABLE && graph == TRM_MAIN_GRAPH),
+      "initializer '%s' can only be a constant, or a variable of the main graph", name);
   *out_tensor = load_initializer(model, stored, trm_graph_at(module, graph), kind)->id;
   return TRM_LEAVE();
 }

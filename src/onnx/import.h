@@ -31,6 +31,8 @@ typedef struct trm_node {
   trm_import *import;
   trm_scope *scope;
   trm_builder *b;
+  const trm_onnx_node *stored;
+  bool is_from_popart; /* Then some of ONNX's ops mean what they do there. */
   const char *type;
   trm_tensors inputs;
   trm_onnx_attrs attrs;
@@ -53,7 +55,10 @@ typedef struct trm_rule {
 
 /* For ONNX's domain, and for ai.graphcore. */
 extern const trm_rule trm_onnx_rules[], trm_graphcore_rules[];
-/* NULL for any other domain. */
+/* For nodes that PopART wrote in ONNX's domain. They follow ONNX's rules, even on a finished node.
+ */
+extern const trm_rule trm_popart_rules[];
+/* NULL for an unknown domain. */
 const trm_rule *trm_rules_of(const char *domain);
 
 /* A scope below the node's, for `graph`. */
@@ -78,14 +83,18 @@ void trm_give_input(trm_node *n, int index, trm_tensor *x);
 /* NULL if it is omitted. */
 trm_tensor *trm_optional_operand(const trm_node *n, int index);
 trm_tensor *trm_operand(const trm_node *n, int index);
+trm_tensors trm_operands_from(const trm_node *n, int first);
 /* Emits the node as it stands, if no rule has. */
 void trm_emit_node(trm_node *n);
 /* Ends the node with these outputs. It must have no attribute left. */
 void trm_finish_node(trm_node *n, trm_tensors outputs);
 
-/* Table ops, in place of the primitives of the same names. */
+/* These add table ops, never primitives. */
 trm_tensor *trm_emit_reshape(trm_builder *b, trm_tensor *x, int rank, const int64_t *dims);
+trm_tensor *trm_emit_binary(trm_builder *b, const char *type, trm_tensor *x, trm_tensor *y);
 trm_tensor *trm_emit_cast(trm_builder *b, trm_tensor *x, trm_dtype dtype);
+/* Along a new first axis. */
+trm_tensor *trm_emit_stack(trm_builder *b, trm_tensors slices);
 trm_tensor *trm_emit_zeros(trm_builder *b, const trm_type *type);
 
 /* Whether the tensor has the same value in every run. */
@@ -93,15 +102,24 @@ static inline bool trm_is_known(const trm_tensor *x) {
   return x->data && x->kind != TRM_TENSOR_VARIABLE;
 }
 
+/* For both domains. */
+void trm_import_batch_norm(trm_node *n);
+
 /* Ops with subgraphs. */
 void trm_import_if(trm_node *n);
 void trm_import_call(trm_node *n);
 void trm_import_loop(trm_node *n);
 void trm_import_scan(trm_node *n);
-/* Adds a Call, If or Repeat. `parameters` are the inputs of its graphs that the operands feed. */
+/* Runs `body` on the states and on each row of `scanned`. Gives the final states, and then its
+ * other outputs, stacked. */
+trm_tensors trm_import_rows(trm_node *n, const trm_onnx_graph *body, trm_tensors states,
+                            trm_tensors scanned);
+void trm_import_packed_block(trm_node *n);
+/* Adds an If or a Repeat. `parameters` are the inputs of its graphs that the operands feed. */
 trm_tensors trm_emit_control(trm_node *n, const char *type, trm_tensors operands,
                              trm_tensors parameters, trm_attrs attrs, int output_count);
-void trm_note_written(trm_import *import, trm_tensor *x);
+/* Writes `value` over `target`, so that callers of the graph see it too, and gives the result. */
+trm_tensor *trm_emit_assign(trm_node *n, trm_tensor *target, trm_tensor *value);
 
 /* Both lists, one after the other, in scratch memory. */
 trm_tensors trm_join(trm_tensors front, trm_tensors back);

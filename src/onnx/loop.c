@@ -1,16 +1,10 @@
-/* Loop and Scan. Each becomes a Repeat if it can. Where shapes change from one iteration to the
- * next, or depend on its number, it is unrolled instead. */
+/* Loop, and the iterations of other ops. Each becomes a Repeat if it can. Where shapes change from
+ * one iteration to the next, or depend on its number, it is unrolled instead. */
 #include <inttypes.h>
 
 #include "onnx/import.h"
 
 enum { UNBOUNDED = -1, MAX_UNROLLED = 4096 };
-
-/* The axis along which a Scan cuts an input, or a loop stacks an output. */
-typedef struct {
-  int64_t axis;
-  bool is_reversed;
-} direction;
 
 typedef struct {
   trm_node *node;
@@ -36,10 +30,6 @@ static trm_tensor *integer(trm_builder *b, int64_t value) {
   return trm_scalar_constant(b, TRM_INT64, (trm_scalar){.i = value});
 }
 
-static trm_tensor *emit2(trm_builder *b, const char *type, trm_tensor *x, trm_tensor *y) {
-  return trm_emit(b, type, TRM_LIST(x, y), TRM_NO_ATTRS);
-}
-
 static trm_tensor *scalar(trm_builder *b, trm_tensor *x, trm_dtype dtype, const char *role) {
   if (!x) return NULL;
   TRM_REQUIRE(trm_elements(x) == 1, "the %s must have one element, but is %s", role,
@@ -57,7 +47,8 @@ static int64_t known_limit(const loop *l) {
 }
 
 /* Bodies declare these scalars in several ways. */
-static trm_tensor *as_declared(trm_builder *b, trm_tensor *x, const trm_onnx_graph *body, int index) {
+static trm_tensor *as_declared(trm_builder *b, trm_tensor *x, const trm_onnx_graph *body,
+                               int index) {
   const trm_type *declared = &body->inputs.at[index].value.type;
   if (declared->rank == 1) x = trm_emit_reshape(b, x, TRM_DIMS(1));
   return declared->dtype == TRM_INT32 ? trm_emit_cast(b, x, TRM_INT32) : x;
@@ -68,7 +59,7 @@ static step import_step(const loop *l, trm_scope *scope, trm_tensor *index, trm_
   trm_builder b = {scope->graph, l->node->b->source, false};
   trm_tensors inputs = trm_join(states, scanned);
   for (int i = states.count; i < inputs.count; i++)
-    inputs.at[i] = emit2(&b, "Gather", inputs.at[i], index);
+    inputs.at[i] = trm_emit_binary(&b, "Gather", inputs.at[i], index);
   if (l->is_loop) {
     /* The body runs only while the condition holds. */
     trm_tensor *holds = as_declared(&b, trm_number(&b, TRM_BOOL, 1), l->body, 1);
@@ -81,10 +72,10 @@ static step import_step(const loop *l, trm_scope *scope, trm_tensor *index, trm_
 }
 
 static trm_tensor *with_first_axis(trm_builder *b, trm_tensor *x) {
-  return emit2(b, "Unsqueeze", x, trm_int_vector(b, TRM_DIMS(0)));
+  return trm_emit_binary(b, "Unsqueeze", x, trm_int_vector(b, TRM_DIMS(0)));
 }
 
-static trm_tensor *stack(trm_builder *b, trm_tensors slices) {
+trm_tensor *trm_emit_stack(trm_builder *b, trm_tensors slices) {
   trm_tensors rows = trm_tensors_new(slices.count);
   for (int i = 0; i < rows.count; i++) rows.at[i] = with_first_axis(b, slices.at[i]);
   return trm_emit(b, "Concat", rows, TRM_ATTRS(TRM_INT("axis", 0)));
@@ -110,8 +101,8 @@ static void carry(carries *c, trm_tensor *argument, trm_tensor *parameter, trm_t
 
 static trm_tensor *goes_on(trm_builder *b, trm_tensor *condition, trm_tensor *index,
                            trm_tensor *limit) {
-  trm_tensor *is_early = limit ? emit2(b, "Less", index, limit) : NULL;
-  return is_early && condition ? emit2(b, "And", is_early, condition)
+  trm_tensor *is_early = limit ? trm_emit_binary(b, "Less", index, limit) : NULL;
+  return is_early && condition ? trm_emit_binary(b, "And", is_early, condition)
                                : (is_early ? is_early : condition);
 }
 
@@ -156,7 +147,7 @@ static trm_tensors roll(const loop *l) {
   if (count == UNBOUNDED && l->stack_count)
     trm_raise(TRM_UNSUPPORTED, "stacks outputs over a number of iterations that depends on data");
   carries c = {0};
-  trm_tensor *next = emit2(&inner, "Add", index, integer(&inner, 1));
+  trm_tensor *next = trm_emit_binary(&inner, "Add", index, integer(&inner, 1));
   if (count == UNBOUNDED) {
     trm_tensor *limit = l->limit ? parameters_for(graph, TRM_LIST(l->limit)).at[0] : NULL;
     fixed = trm_join(fixed, (trm_tensors){(trm_tensor *[]){l->limit}, limit != NULL, 0});
@@ -175,8 +166,8 @@ static trm_tensors roll(const loop *l) {
   for (int i = 0; i < c.results.count; i++) trm_graph_add_output(graph, c.results.at[i]);
   trm_attrs attrs = TRM_ATTRS(TRM_GRAPH("body", graph), TRM_INT("count", count));
   attrs.count -= count == UNBOUNDED;
-  trm_tensors outputs =
-      trm_emit_control(n, "Repeat", trm_join(c.arguments, fixed), parameters, attrs, c.results.count);
+  trm_tensors outputs = trm_emit_control(n, "Repeat", trm_join(c.arguments, fixed), parameters,
+                                         attrs, c.results.count);
   return part(outputs, first_result, outputs.count);
 }
 
@@ -202,7 +193,8 @@ static bool unroll(const loop *l, trm_tensors *out) {
   }
   if (l->stack_count && !slices[0].count) return false;
   *out = trm_join(s.states, trm_tensors_new(l->stack_count));
-  for (int j = 0; j < l->stack_count; j++) out->at[s.states.count + j] = stack(n->b, slices[j]);
+  for (int j = 0; j < l->stack_count; j++)
+    out->at[s.states.count + j] = trm_emit_stack(n->b, slices[j]);
   return true;
 }
 
@@ -231,99 +223,17 @@ static trm_tensors import_iterations(loop *l) {
   return trm_join(outputs, TRM_NO_TENSORS);
 }
 
-static trm_tensors operands_from(const trm_node *n, int first) {
-  trm_tensors list = {0};
-  for (int i = first; i < n->inputs.count; i++) TRM_PUSH(trm_scratch(), list, trm_operand(n, i));
-  return list;
-}
-
 void trm_import_loop(trm_node *n) {
-  loop l = {n, trm_take_graph(n, "body"), .is_loop = true, .states = operands_from(n, 2)};
+  loop l = {n, trm_take_graph(n, "body"), .is_loop = true, .states = trm_operands_from(n, 2)};
   l.limit = scalar(n->b, trm_optional_operand(n, 0), TRM_INT64, "trip count");
   l.condition = scalar(n->b, trm_optional_operand(n, 1), TRM_BOOL, "condition");
   TRM_REQUIRE(l.limit || l.condition, "has no trip count and no condition, so it would never end");
   trm_finish_node(n, import_iterations(&l));
 }
 
-static direction *take_directions(trm_node *n, const char *axes_name, const char *reversed_name,
-                                  int count) {
-  trm_ints axes = trm_take_ints(n, axes_name), reversed = trm_take_ints(n, reversed_name);
-  TRM_REQUIRE(!axes.at || axes.count == count, "'%s' must have %d entries", axes_name, count);
-  TRM_REQUIRE(!reversed.at || reversed.count == count, "'%s' must have %d entries", reversed_name,
-              count);
-  direction *directions = TRM_NEW(trm_scratch(), direction, count);
-  for (int i = 0; i < count; i++)
-    directions[i] = (direction){axes.at ? axes.at[i] : 0, reversed.at && reversed.at[i]};
-  return directions;
-}
-
-/* Moves the direction's axis to the front, or back from there. */
-static trm_tensor *orient(trm_builder *b, trm_tensor *x, direction d, bool to_front) {
-  int rank = x->type.rank, axis = trm_axis(d.axis, rank);
-  if (d.is_reversed) {
-    trm_tensor *back = trm_int_vector(b, TRM_DIMS(-1)), *end = trm_int_vector(b, TRM_DIMS(INT64_MIN));
-    trm_tensor *axes = trm_int_vector(b, TRM_DIMS(to_front ? axis : 0));
-    x = trm_emit(b, "Slice", TRM_LIST(x, back, end, axes, back), TRM_NO_ATTRS);
-  }
-  int64_t order[TRM_MAX_RANK];
-  for (int i = 0; i < rank; i++) {
-    int from = i ? i - (i <= axis) : axis;
-    order[to_front ? i : from] = to_front ? from : i;
-  }
-  return axis ? trm_emit(b, "Transpose", TRM_LIST(x), TRM_ATTRS(TRM_INTS("perm", rank, order))) : x;
-}
-
-typedef struct {
-  const trm_onnx_graph *body;
-  int state_count;
-  const direction *in, *out;
-} scan;
-
-static trm_tensors scan_over(trm_node *n, const scan *s, trm_tensors operands) {
-  loop l = {n, s->body, .states = part(operands, 0, s->state_count)};
-  for (int i = s->state_count; i < operands.count; i++) {
-    trm_tensor *x = orient(n->b, operands.at[i], s->in[i - s->state_count], true);
-    TRM_PUSH(trm_scratch(), l.scanned, x);
-    TRM_REQUIRE(x->type.dims[0] == l.scanned.at[0]->type.dims[0],
-                "scans inputs of lengths %" PRId64 " and %" PRId64, l.scanned.at[0]->type.dims[0],
-                x->type.dims[0]);
-    l.limit = integer(n->b, x->type.dims[0]);
-  }
-  trm_tensors outputs = import_iterations(&l);
-  for (int i = s->state_count; i < outputs.count; i++)
-    outputs.at[i] = orient(n->b, outputs.at[i], s->out[i - s->state_count], false);
-  return outputs;
-}
-
-/* In opset 8, every operand has a batch axis in front. */
-static trm_tensors scan_each(trm_node *n, const scan *s, trm_tensors operands) {
-  if (trm_optional_operand(n, 0)) trm_raise(TRM_UNSUPPORTED, "'sequence_lens' is not supported");
-  int64_t batch = operands.at[0]->type.dims[0];
-  trm_tensors *rows = TRM_NEW(trm_scratch(), trm_tensors, s->body->outputs.count);
-  for (int64_t i = 0; i < batch; i++) {
-    trm_tensors row = trm_tensors_new(operands.count);
-    for (int j = 0; j < row.count; j++) {
-      TRM_REQUIRE(operands.at[j]->type.dims[0] == batch, "its inputs differ in batch size");
-      row.at[j] = emit2(n->b, "Gather", operands.at[j], integer(n->b, i));
-    }
-    row = scan_over(n, s, row);
-    for (int j = 0; j < row.count; j++) TRM_PUSH(trm_scratch(), rows[j], row.at[j]);
-  }
-  trm_tensors outputs = trm_tensors_new(s->body->outputs.count);
-  for (int j = 0; j < outputs.count; j++) outputs.at[j] = stack(n->b, rows[j]);
-  return outputs;
-}
-
-void trm_import_scan(trm_node *n) {
-  bool is_batched = n->scope->opset < 9;
-  trm_tensors operands = operands_from(n, is_batched);
-  int64_t scanned = trm_take_int(n, "num_scan_inputs", 0);
-  TRM_REQUIRE(scanned > 0 && scanned <= operands.count, "cannot scan %" PRId64 " of its %d inputs",
-              scanned, operands.count);
-  scan s = {trm_take_graph(n, "body"), operands.count - (int)scanned};
-  s.in = take_directions(n, "scan_input_axes", is_batched ? "directions" : "scan_input_directions",
-                         (int)scanned);
-  s.out = take_directions(n, "scan_output_axes", "scan_output_directions",
-                          TRM_MAX(s.body->outputs.count - s.state_count, 0));
-  trm_finish_node(n, (is_batched ? scan_each : scan_over)(n, &s, operands));
+trm_tensors trm_import_rows(trm_node *n, const trm_onnx_graph *body, trm_tensors states,
+                            trm_tensors scanned) {
+  trm_tensor *count = integer(n->b, scanned.at[0]->type.dims[0]);
+  loop l = {n, body, .limit = count, .states = states, .scanned = scanned};
+  return import_iterations(&l);
 }

@@ -57,6 +57,8 @@ static trm_onnx_model *finish(trm_onnx_model *model, trm_span bytes) {
                                 .input_count = graph->inputs.count,
                                 .initializer_count = graph->initializers.count,
                                 .output_count = graph->outputs.count,
+                                .property_count = model->properties.count,
+                                .properties = model->properties.at,
                                 .inputs = model->inputs,
                                 .initializers = initializers,
                                 .outputs = values_of(arena, graph->outputs)};
@@ -150,11 +152,12 @@ static void set_input_type(trm_onnx_model *model, const char *name, const trm_ty
   int index = find_input(model, name);
   const trm_onnx_declaration *input = &model->graph.inputs.at[index];
   const trm_onnx_value *declared = &input->value;
-  trm_context_push(&(trm_context){trm_describe_string,
-                                  trm_format(trm_scratch(), "input '%s'", name), NULL});
+  trm_context_push(
+      &(trm_context){trm_describe_string, trm_format(trm_scratch(), "input '%s'", name), NULL});
   if (input->refused) trm_raise(TRM_UNSUPPORTED, "is %s, which is not supported", input->refused);
   trm_dtype dtype = type->dtype ? type->dtype : declared->type.dtype;
-  trm_onnx_type(&(trm_onnx_value){.type.dtype = declared->type.dtype ? declared->type.dtype : dtype});
+  trm_onnx_type(
+      &(trm_onnx_value){.type.dtype = declared->type.dtype ? declared->type.dtype : dtype});
   trm_type given = trm_type_of(dtype, type->rank, type->dims);
   TRM_REQUIRE(fits(&given, &declared->type), "must be %s, but is given %s", show_declared(declared),
               trm_show(&given).text);

@@ -5,7 +5,7 @@
 #include <tremula/onnx.h>
 
 #include "base/table.h"
-#include "ir/graph.h"
+#include "ir/attribute.h"
 #include "onnx/wire.h"
 
 /* docs/onnx.md states these limits. */
@@ -39,6 +39,7 @@ typedef struct trm_onnx_node {
   trm_origin origin;
   trm_names inputs, outputs;
   trm_onnx_attrs attrs;
+  trm_onnx_attrs hints; /* PopART's attributes that start with two underscores. */
 } trm_onnx_node;
 
 typedef struct trm_onnx_declaration {
@@ -70,14 +71,17 @@ struct trm_onnx_model {
   const char *real_folder;
   trm_onnx_graph graph;
   int64_t opset;
+  TRM_VEC(trm_onnx_property) properties;
   trm_table functions, initializers, files;
   trm_onnx_value *inputs; /* With the sizes given since. */
   bool *is_given;         /* For each input: its own type was set. */
   trm_onnx_info info;
 };
 
-/* Fills `graph`, `opset` and `functions`. The model borrows the bytes. */
+/* Fills `graph`, `opset`, `properties` and `functions`. The model borrows the bytes. */
 void trm_onnx_read(trm_onnx_model *model, trm_span bytes);
+/* Absent, unless the node has such a hint and it holds integers. */
+trm_ints trm_onnx_hint(const trm_onnx_node *node, const char *name);
 /* The function that the node calls, or NULL. */
 trm_onnx_function *trm_onnx_callee(const trm_onnx_model *model, const trm_onnx_node *node);
 /* Keeps the model alive until `owner` is freed. */

@@ -83,6 +83,12 @@ trm_tensor *trm_operand(const trm_node *n, int index) {
   return x;
 }
 
+trm_tensors trm_operands_from(const trm_node *n, int first) {
+  trm_tensors list = {0};
+  for (int i = first; i < n->inputs.count; i++) TRM_PUSH(trm_scratch(), list, trm_operand(n, i));
+  return list;
+}
+
 void trm_emit_node(trm_node *n) {
   if (n->is_done) return;
   trm_attr *attrs = TRM_NEW(trm_scratch(), trm_attr, n->attrs.count);
@@ -113,6 +119,10 @@ trm_tensor *trm_emit_reshape(trm_builder *b, trm_tensor *x, int rank, const int6
   if (trm_same_shape(&wanted, &x->type)) return x;
   return trm_emit(b, "Reshape", TRM_LIST(x, trm_int_vector(b, rank, dims)),
                   TRM_ATTRS(TRM_INT("allowzero", 1)));
+}
+
+trm_tensor *trm_emit_binary(trm_builder *b, const char *type, trm_tensor *x, trm_tensor *y) {
+  return trm_emit(b, type, TRM_LIST(x, y), TRM_NO_ATTRS);
 }
 
 trm_tensor *trm_emit_cast(trm_builder *b, trm_tensor *x, trm_dtype dtype) {

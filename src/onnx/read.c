@@ -1,5 +1,4 @@
 /* From the wire format to the structs of model.h. The field numbers are those of onnx.proto. */
-#include <stdlib.h>
 #include <string.h>
 
 #include "onnx/model.h"
@@ -137,7 +136,8 @@ static trm_attr plain_attr(reader *r, const char *name, int64_t type, attr_value
   if (type == FLOAT && !v.floats.count) TRM_PUSH(r->arena, v.floats, 0);
   if (type == INT && !v.ints.count) TRM_PUSH(r->arena, v.ints, 0);
   if (type == STRING && !v.strings.count) TRM_PUSH(r->arena, v.strings, "");
-  if (v.floats.count) return (trm_attr){name, TRM_ATTR_FLOATS, v.floats.count, .floats = v.floats.at};
+  if (v.floats.count)
+    return (trm_attr){name, TRM_ATTR_FLOATS, v.floats.count, .floats = v.floats.at};
   if (v.strings.count)
     return (trm_attr){name, TRM_ATTR_STRINGS, v.strings.count, .strings = v.strings.at};
   return (trm_attr){name, TRM_ATTR_INTS, v.ints.count, .ints = v.ints.at};
@@ -183,33 +183,30 @@ static trm_onnx_attr read_attr(reader *r, trm_span message) {
   return attr;
 }
 
-/* Attributes that start with two underscores are PopART's hints, and belong to no op. */
 static void add_attr(reader *r, trm_onnx_node *node, trm_onnx_attr attr) {
   const trm_attr *plain = &attr.plain;
-  if (strncmp(plain->name, "__", 2) != 0) {
-    TRM_PUSH(r->arena, node->attrs, attr);
-  } else if (plain->kind == TRM_ATTR_INTS && plain->count == 1) {
-    if (!strcmp(plain->name, "__ipu_number")) node->origin.ipu = (int)plain->ints[0];
-    if (!strcmp(plain->name, "__tile_set"))
-      node->origin.tile_set = plain->ints[0] ? TRM_TILES_IO : TRM_TILES_COMPUTE;
-  }
+  bool is_hint = !strncmp(plain->name, "__", 2);
+  TRM_PUSH(r->arena, *(is_hint ? &node->hints : &node->attrs), attr);
+  if (plain->kind == TRM_ATTR_STRINGS && !strcmp(plain->name, "__file") && *plain->strings[0])
+    node->origin.file = plain->strings[0];
 }
 
-static void read_metadata(reader *r, trm_span message, trm_origin *origin) {
-  enum { KEY = 1, VALUE = 2 };
-  const char *key = "";
-  trm_field value = {0};
-  for (trm_field f; next(r, &message, &f);) {
-    if (f.number == KEY) key = read_string(r, &f);
-    if (f.number == VALUE) value = f;
+trm_ints trm_onnx_hint(const trm_onnx_node *node, const char *name) {
+  for (int i = 0; i < node->hints.count; i++) {
+    const trm_attr *hint = &node->hints.at[i].plain;
+    if (hint->kind == TRM_ATTR_INTS && !strcmp(hint->name, name))
+      return (trm_ints){hint->ints, hint->count};
   }
-  if (!value.number) return;
-  if (!strcmp(key, "file")) origin->file = read_string(r, &value);
-  if (!strcmp(key, "line")) origin->line = (int)strtol(read_string(r, &value), NULL, 10);
+  return (trm_ints){0};
+}
+
+static int small_hint(const trm_onnx_node *node, const char *name) {
+  trm_ints values = trm_onnx_hint(node, name);
+  return values.count ? (int)values.at[0] : 0;
 }
 
 static trm_onnx_node read_node(reader *r, trm_span message) {
-  enum { INPUT = 1, OUTPUT, NAME, TYPE, ATTRIBUTE, DOMAIN_NAME = 7, OVERLOAD, METADATA };
+  enum { INPUT = 1, OUTPUT, NAME, TYPE, ATTRIBUTE, DOMAIN_NAME = 7, OVERLOAD };
   trm_onnx_node node = {.type = "", .domain = "", .overload = ""};
   for (trm_field f; next(r, &message, &f);) {
     switch (f.number) {
@@ -220,13 +217,16 @@ static trm_onnx_node read_node(reader *r, trm_span message) {
     case ATTRIBUTE: add_attr(r, &node, read_attr(r, trm_wire_bytes(&f))); break;
     case DOMAIN_NAME: node.domain = read_domain(r, &f); break;
     case OVERLOAD: node.overload = read_name(r, &f); break;
-    case METADATA: read_metadata(r, trm_wire_bytes(&f), &node.origin); break;
+
     default: break;
     }
   }
   TRM_REQUIRE(*node.type, "a node has no op type");
   if ((!node.origin.name || !*node.origin.name) && node.outputs.count)
     node.origin.name = node.outputs.at[0];
+  node.origin.line = small_hint(&node, "__line");
+  node.origin.ipu = small_hint(&node, "__ipu_number");
+  node.origin.tile_set = small_hint(&node, "__tile_set") ? TRM_TILES_IO : TRM_TILES_COMPUTE;
   return node;
 }
 
@@ -241,7 +241,8 @@ static void drop_initialized_inputs(trm_onnx_graph *graph) {
   int kept = 0;
   for (int i = 0; i < graph->inputs.count; i++) {
     const char *name = graph->inputs.at[i].value.name;
-    if (!trm_table_find(&stored, name, strlen(name))) graph->inputs.at[kept++] = graph->inputs.at[i];
+    if (!trm_table_find(&stored, name, strlen(name)))
+      graph->inputs.at[kept++] = graph->inputs.at[i];
   }
   graph->inputs.count = kept;
 }
@@ -287,6 +288,16 @@ static void read_opset(reader *r, trm_span message, int64_t *opset) {
   if (!*domain) *opset = version;
 }
 
+static trm_onnx_property read_property(reader *r, trm_span message) {
+  enum { KEY = 1, VALUE = 2 };
+  trm_onnx_property property = {"", ""};
+  for (trm_field f; next(r, &message, &f);) {
+    if (f.number == KEY) property.key = read_string(r, &f);
+    if (f.number == VALUE) property.value = read_string(r, &f);
+  }
+  return property;
+}
+
 static const char *function_key(const char *domain, const char *name, const char *overload) {
   return trm_format(trm_scratch(), "%zu %zu %s%s%s", strlen(domain), strlen(name), domain, name,
                     overload);
@@ -327,7 +338,7 @@ trm_onnx_function *trm_onnx_callee(const trm_onnx_model *model, const trm_onnx_n
 }
 
 void trm_onnx_read(trm_onnx_model *model, trm_span bytes) {
-  enum { GRAPH = 7, OPSET = 8, FUNCTION = 25 };
+  enum { GRAPH = 7, OPSET = 8, PROPERTY = 14, FUNCTION = 25 };
   static const char pointer[] = "version https://git-lfs";
   TRM_REQUIRE(bytes.size < sizeof pointer || memcmp(bytes.at, pointer, sizeof pointer - 1) != 0,
               "this is a Git LFS pointer, not the model itself; run 'git lfs pull'");
@@ -335,6 +346,8 @@ void trm_onnx_read(trm_onnx_model *model, trm_span bytes) {
   for (trm_field f; next(&r, &bytes, &f);) {
     if (f.number == GRAPH) model->graph = read_graph(&r, trm_wire_bytes(&f));
     if (f.number == OPSET) read_opset(&r, trm_wire_bytes(&f), &model->opset);
+    if (f.number == PROPERTY)
+      TRM_PUSH(r.arena, model->properties, read_property(&r, trm_wire_bytes(&f)));
     if (f.number == FUNCTION) read_function(&r, trm_wire_bytes(&f), &model->functions);
   }
   TRM_REQUIRE(model->graph.name, "this is not an ONNX model, or it is truncated: it has no graph");

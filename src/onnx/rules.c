@@ -103,17 +103,14 @@ static void batch_norm_per_position(trm_node *n) {
     n->outputs.at[i] = trm_emit_reshape(n->b, n->outputs.at[i], shape.rank, shape.dims);
 }
 
-static void batch_norm(trm_node *n) {
+void trm_import_batch_norm(trm_node *n) {
   trm_tensor *statistics[] = {trm_operand(n, 3), trm_operand(n, 4)};
-  if (n->scope->opset < 14 && n->output_count > 1)
+  if ((n->scope->opset < 14 || *n->stored->domain) && n->output_count > 1)
     trm_give_attr(n, (trm_attr)TRM_INT("training_mode", 1));
   if (!trm_take_int(n, "spatial", 1)) batch_norm_per_position(n);
   trm_emit_node(n);
   for (int i = 0; n->import->options.training && i < 2 && i + 1 < n->outputs.count; i++) {
-    if (trm_is_known(statistics[i])) continue;
-    trm_add_op(n->b, trm_op_def_find("Assign"), TRM_LIST(statistics[i], n->outputs.at[i + 1]),
-               TRM_NO_ATTRS, 1, true);
-    trm_note_written(n->import, statistics[i]);
+    if (!trm_is_known(statistics[i])) trm_emit_assign(n, statistics[i], n->outputs.at[i + 1]);
   }
 }
 
@@ -123,7 +120,7 @@ static void dropout(trm_node *n) {
   trm_give_input(n, 1, trm_number(n->b, TRM_FLOAT32, trm_take_float(n, "ratio", 0.5)));
   trm_give_input(n, 2, trm_number(n->b, TRM_BOOL, drops));
   trm_emit_node(n);
-  if (n->scope->opset < 10 && n->outputs.count > 1)
+  if (n->scope->opset < 10 && n->outputs.count > 1 && !n->is_from_popart)
     n->outputs.at[1] = trm_emit_cast(n->b, n->outputs.at[1], dtype);
 }
 
@@ -195,7 +192,7 @@ const trm_rule trm_onnx_rules[] = {
     {"PRelu", 7, .adapt = slope_per_channel},
     {"RNN GRU LSTM", 7, .drop = "output_sequence"},
     {"BatchNormalization", 7, .drop = "is_test"},
-    {"BatchNormalization", .adapt = batch_norm},
+    {"BatchNormalization", .adapt = trm_import_batch_norm},
     {"Slice", 10, .to_inputs = "starts ends axes"},
     {"TopK", 10, .to_inputs = "k"},
     {"Clip", 11, .to_inputs = "min max"},

@@ -24,9 +24,9 @@ enum { BORROWED_BYTES = 4096 };
 
 static void require_supported(trm_dtype dtype) {
   static const char *const others[] = {
-      [8] = "string",        [14] = "complex64",   [15] = "complex128", [17] = "float8_e4m3fn",
-      [19] = "float8_e5m2",  [21] = "uint4",       [22] = "int4",       [23] = "float4_e2m1",
-      [24] = "float8_e8m0",  [25] = "uint2",       [26] = "int2"};
+      [8] = "string",       [14] = "complex64", [15] = "complex128", [17] = "float8_e4m3fn",
+      [19] = "float8_e5m2", [21] = "uint4",     [22] = "int4",       [23] = "float4_e2m1",
+      [24] = "float8_e8m0", [25] = "uint2",     [26] = "int2"};
   TRM_REQUIRE(dtype, "has no element type");
   if (!trm_dtype_name(dtype) && (unsigned)dtype < (unsigned)TRM_COUNT(others))
     trm_raise(TRM_UNSUPPORTED, "element type %s is not supported", others[dtype]);
@@ -97,14 +97,15 @@ static typed_field field_for(trm_dtype dtype) {
   if (dtype == TRM_FLOAT32) return (typed_field){FLOAT_DATA, TRM_WIRE_FIXED32};
   if (dtype == TRM_FLOAT64) return (typed_field){DOUBLE_DATA, TRM_WIRE_FIXED64};
   if (dtype == TRM_INT64) return (typed_field){INT64_DATA, TRM_WIRE_VARINT};
-  if (dtype == TRM_UINT32 || dtype == TRM_UINT64) return (typed_field){UINT64_DATA, TRM_WIRE_VARINT};
+  if (dtype == TRM_UINT32 || dtype == TRM_UINT64)
+    return (typed_field){UINT64_DATA, TRM_WIRE_VARINT};
   return (typed_field){INT32_DATA, TRM_WIRE_VARINT};
 }
 
-/* Counts the elements in a typed field, and stores their low bytes if there is a place. */
-static size_t decode(trm_span tensor, trm_dtype dtype, uint8_t *out) {
+/* Counts the entries of a typed field, and stores `size` low bytes of each if there is a place. */
+static size_t decode(trm_span tensor, trm_dtype dtype, size_t size, uint8_t *out) {
   typed_field wanted = field_for(dtype);
-  size_t count = 0, size = trm_dtype_size(dtype);
+  size_t count = 0;
   for (trm_field f; trm_wire_next(&tensor, &f);) {
     if (f.number != wanted.number) continue;
     for (trm_span list = trm_wire_numbers(&f, wanted.wire); list.size; count++) {
@@ -120,33 +121,48 @@ static size_t decode(trm_span tensor, trm_dtype dtype, uint8_t *out) {
 static trm_span dense_data(trm_onnx_model *model, trm_span tensor, const trm_type *type) {
   typed_field typed = field_for(type->dtype);
   trm_span raw = {0}, packed = {0}, rest = tensor;
-  int typed_fields = 0;
+  bool has_typed = false;
   for (trm_field f; trm_wire_next(&rest, &f);) {
     if (f.number == SEGMENT) trm_raise(TRM_UNSUPPORTED, "tensors in segments are not supported");
     if (f.number == DATA_LOCATION && trm_wire_int(&f))
       return external_data(model, tensor, trm_type_bytes(type));
     if (f.number == RAW_DATA) raw = trm_wire_bytes(&f);
-    if (f.number == typed.number)
-      packed = typed_fields++ ? (trm_span){0} : trm_wire_numbers(&f, typed.wire);
-    typed_fields = TRM_MIN(typed_fields, 1);
+    if (f.number != typed.number) continue;
+    packed = has_typed ? (trm_span){0} : trm_wire_numbers(&f, typed.wire);
+    has_typed = true;
   }
   return raw.size ? raw : typed.wire == TRM_WIRE_VARINT ? (trm_span){0} : packed;
 }
 
+static void require_size(const trm_type *type, size_t stored) {
+  TRM_REQUIRE(stored == trm_type_bytes(type), "%s needs %zu bytes of data, but has %zu",
+              trm_show(type).text, trm_type_bytes(type), stored);
+}
+
+static const void *decoded_data(trm_span tensor, const trm_type *type, trm_arena *owner) {
+  size_t elements = (size_t)trm_type_elements(type), size = trm_dtype_size(type->dtype);
+  size_t entries = decode(tensor, type->dtype, size, NULL);
+  /* PopART packs two halves into each entry. */
+  if (type->dtype == TRM_FLOAT16 && entries == (elements + 1) / 2)
+    size *= 2;
+  else
+    require_size(type, entries * size);
+  uint8_t *data = trm_alloc(owner, entries, size);
+  decode(tensor, type->dtype, size, data);
+  return data;
+}
+
 static const void *data_of(trm_onnx_model *model, trm_span tensor, const trm_type *type,
                            trm_arena *owner) {
-  size_t bytes = trm_type_bytes(type);
   trm_span dense = dense_data(model, tensor, type);
-  size_t stored = dense.at ? dense.size : decode(tensor, type->dtype, NULL) * trm_dtype_size(type->dtype);
-  TRM_REQUIRE(stored == bytes, "%s needs %zu bytes of data, but has %zu", trm_show(type).text, bytes,
-              stored);
-  if (dense.at && bytes >= BORROWED_BYTES && type->dtype != TRM_BOOL) {
+  if (!dense.at) return decoded_data(tensor, type, owner);
+  require_size(type, dense.size);
+  if (dense.size >= BORROWED_BYTES && type->dtype != TRM_BOOL) {
     trm_onnx_share(model, owner);
     return dense.at;
   }
-  uint8_t *data = dense.at ? trm_copy(owner, dense.at, bytes) : trm_alloc(owner, bytes, 1);
-  if (!dense.at) decode(tensor, type->dtype, data);
-  for (size_t i = 0; type->dtype == TRM_BOOL && i < bytes; i++) data[i] = data[i] != 0;
+  uint8_t *data = trm_copy(owner, dense.at, dense.size);
+  for (size_t i = 0; type->dtype == TRM_BOOL && i < dense.size; i++) data[i] = data[i] != 0;
   return data;
 }
 

@@ -82,6 +82,19 @@ static PyObject *ops(PyObject *self, PyObject *capsule) {
   return tuple;
 }
 
+static PyObject *properties(PyObject *self, PyObject *capsule) {
+  trm_onnx_model *model;
+  trm_onnx_info info;
+  if (!to_model(capsule, &model)) return NULL;
+  trm_onnx_describe(model, &info);
+  PyObject *tuple = PyTuple_New(info.property_count);
+  for (int i = 0; tuple && i < info.property_count; i++)
+    PyTuple_SetItem(tuple, i,
+                    Py_BuildValue("NN", bind_from_text(info.properties[i].key),
+                                  bind_from_text(info.properties[i].value)));
+  return tuple;
+}
+
 static PyObject *set_input_type(PyObject *self, PyObject *args) {
   trm_onnx_model *model;
   const char *name;
@@ -140,9 +153,10 @@ static PyObject *scope_find(PyObject *self, PyObject *args) {
 static PyObject *import(PyObject *self, PyObject *args) {
   trm_onnx_scope *scope;
   trm_onnx_model *model;
-  int training;
-  if (!PyArg_ParseTuple(args, "O&O&p", to_scope, &scope, to_model, &model, &training)) return NULL;
-  trm_onnx_options options = {.training = training};
+  int training, replicas;
+  if (!PyArg_ParseTuple(args, "O&O&pi", to_scope, &scope, to_model, &model, &training, &replicas))
+    return NULL;
+  trm_onnx_options options = {training, replicas};
   return bind_failed(trm_onnx_import(scope, model, &options)) ? NULL : Py_NewRef(Py_None);
 }
 
@@ -151,6 +165,7 @@ PyMethodDef bind_onnx_methods[] = {
     {"onnx_parse", parse, METH_VARARGS, NULL},
     {"onnx_values", values, METH_VARARGS, NULL},
     {"onnx_ops", ops, METH_O, NULL},
+    {"onnx_properties", properties, METH_O, NULL},
     {"onnx_set_input_type", set_input_type, METH_VARARGS, NULL},
     {"onnx_to_module", to_module, METH_O, NULL},
     {"onnx_add_initializer", add_initializer, METH_VARARGS, NULL},
