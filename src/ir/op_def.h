@@ -61,6 +61,8 @@ typedef struct trm_host {
   int replica; /* Among the replicas of all processes. */
   void (*transfer)(struct trm_host *host, const trm_op *op, void *data);
   void (*next_seed)(struct trm_host *host, uint32_t out_seed[2]);
+  /* This replica's storage for a variable of the source module. Raises if there is none. */
+  void *(*variable)(struct trm_host *host, trm_tensor_id id, const trm_type **out_type);
 } trm_host;
 
 /* Dense buffers for a primitive's inputs and outputs. An output overlaps an input only where

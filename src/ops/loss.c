@@ -151,6 +151,24 @@ static void differentiate_classification(trm_builder *b, const trm_op *op, const
   trm_set_gradient(b, g, 0, d_log);
 }
 
+/* NllWithSoftmaxGradient(probabilities, labels, gradient of the loss): Nll, and its gradient at the
+ * input of the softmax that gave the probabilities. */
+static void expand_with_softmax_gradient(trm_builder *b, const trm_op *op, trm_tensor **out) {
+  trm_op loss = *op;
+  loss.inputs.count = 2;
+  expand_classification(b, &loss, out);
+  samples s = samples_of(b, &loss, op->inputs.at);
+  trm_tensor *scale = trm_cast_like(b, op->inputs.at[2], s.x);
+  if (trm_elements(scale) == 1)
+    scale = trm_reshape(b, scale, 0, NULL);
+  else
+    scale = trm_reshape_as(b, scale, &s.labels->type);
+  if (s.divisor) scale = trm_div(b, scale, s.divisor);
+  trm_tensor *error = trm_sub(b, s.x, at_labels(b, &s, trm_like(b, s.x, 1)));
+  out[1] = trm_cast_like(b, trm_only_where(b, s.is_counted, trm_mul(b, error, scale), 0),
+                         op->inputs.at[0]);
+}
+
 static void expand_l1(trm_builder *b, const trm_op *op, trm_tensor **out) {
   trm_tensor *loss = trm_reduce_loss(b, op, trm_unary(b, TRM_ABS, op->inputs.at[0]));
   out[0] = trm_scaled(b, loss, trm_attr_float(op, "lambda", 1));
@@ -168,6 +186,8 @@ const trm_op_def trm_loss_ops[] = {
     CLASSIFICATION("SoftmaxCrossEntropyLoss", 3, "reduction ignore_index label_smoothing",
                    CROSS_ENTROPY),
     CLASSIFICATION("Nll", 2, "reduction ignoreIndex inputIsLogProbability", GRAPHCORE),
+    {"NllWithSoftmaxGradient", 3, 3, "reduction ignoreIndex", 0, expand_with_softmax_gradient,
+     .variant = GRAPHCORE},
     {"L1", 1, 1, "lambda reduction", TRM_OP_WIDENS, expand_l1},
     {"IdentityLoss", 1, 1, "reduction", TRM_OP_WIDENS, expand_identity_loss},
     {0},

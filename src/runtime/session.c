@@ -8,6 +8,7 @@
 #include "base/bits.h"
 #include "base/pages.h"
 #include "base/pool.h"
+#include "transform/ambiguity.h"
 
 enum { MAX_REPLICAS = 4096 };
 
@@ -23,17 +24,38 @@ static void next_seed(trm_host *host, uint32_t out_seed[2]) {
   trm_replica *replica = (trm_replica *)host;
   uint64_t seed = replica->session->seed, draw = replica->draws++;
   unsigned low = trm_threefry((unsigned)seed, (unsigned)(seed >> 32), 2 * (unsigned)host->replica);
-  unsigned high = trm_threefry((unsigned)seed, (unsigned)(seed >> 32), 2 * (unsigned)host->replica + 1);
+  unsigned high =
+      trm_threefry((unsigned)seed, (unsigned)(seed >> 32), 2 * (unsigned)host->replica + 1);
   high += (unsigned)(draw >> 31);
   out_seed[0] = trm_threefry(low, high, 2 * (unsigned)draw);
   out_seed[1] = trm_threefry(low, high, 2 * (unsigned)draw + 1);
+}
+
+static int by_id(const void *first, const void *second) {
+  return *(const trm_tensor_id *)first - *(const trm_tensor_id *)second;
+}
+
+static ptrdiff_t variable_index(const trm_session *session, trm_tensor_id id) {
+  const trm_tensor_id *found =
+      session->variables.count && id >= 0
+          ? bsearch(&id, session->variables.at, (size_t)session->variables.count, sizeof id, by_id)
+          : NULL;
+  TRM_REQUIRE(found, "tensor %d is not a variable of this session", id);
+  return found - session->variables.at;
+}
+
+static void *find_variable(trm_host *host, trm_tensor_id id, const trm_type **out_type) {
+  const trm_replica *replica = (trm_replica *)host;
+  ptrdiff_t index = variable_index(replica->session, id);
+  *out_type = &trm_program_main(&replica->session->program)->inputs.at[index]->type;
+  return (void *)replica->bases[TRM_BASE_VARIABLES + index];
 }
 
 static void make_replica(trm_session *session, int index, const trm_module *source) {
   trm_arena *arena = &session->arena;
   const trm_plan *plan = &session->plan;
   uintptr_t *bases = TRM_NEW(arena, uintptr_t, plan->base_count);
-  session->replicas[index] = (trm_replica){{index, trm_transfer, next_seed},
+  session->replicas[index] = (trm_replica){{index, trm_transfer, next_seed, find_variable},
                                            session,
                                            index,
                                            bases,
@@ -61,6 +83,7 @@ static void compile(trm_session *session, trm_module *module) {
                            .options = &session->options,
                            .threads = session->backend->uses_threads ? trm_thread_count() : 1};
   trm_report_progress(program, 0);
+  if (session->options.refuse_ambiguous_writes) trm_refuse_ambiguous_writes(module);
   trm_arena mark = *trm_scratch();
   trm_lower(program, module);
   trm_arena_rewind(trm_scratch(), mark);
@@ -109,12 +132,13 @@ void trm_session_free(trm_session *session) {
 }
 
 void trm_session_describe(const trm_session *session, trm_session_info *out_info) {
-  *out_info = (trm_session_info){.device = session->backend->name,
-                                 .replicas = session->replica_count,
-                                 .threads = session->program.threads,
-                                 .stream_count = session->program.streams.count,
-                                 .launch_count = session->plan.launches.count - session->plan.prepare_count,
-                                 .working_bytes = session->plan.working_bytes};
+  *out_info =
+      (trm_session_info){.device = session->backend->name,
+                         .replicas = session->replica_count,
+                         .threads = session->program.threads,
+                         .stream_count = session->program.streams.count,
+                         .launch_count = session->plan.launches.count - session->plan.prepare_count,
+                         .working_bytes = session->plan.working_bytes};
 }
 
 const trm_stream_info *trm_session_stream(const trm_session *session, int index) {
@@ -130,19 +154,10 @@ void trm_session_take_turn(trm_session *session) {
   trm_on_leave(end_turn, session);
 }
 
-static int by_id(const void *first, const void *second) {
-  return *(const trm_tensor_id *)first - *(const trm_tensor_id *)second;
-}
-
 static void *storage_of(trm_session *session, trm_tensor_id id, int replica, size_t bytes) {
-  const trm_tensor_id *found =
-      session->variables.count && id >= 0
-          ? bsearch(&id, session->variables.at, (size_t)session->variables.count, sizeof id, by_id)
-          : NULL;
-  TRM_REQUIRE(found, "tensor %d is not a variable of this session", id);
+  ptrdiff_t index = variable_index(session, id);
   TRM_REQUIRE(replica >= 0 && replica < session->replica_count, "there is no replica %d of %d",
               replica, session->replica_count);
-  ptrdiff_t index = found - session->variables.at;
   const trm_tensor *x = trm_program_main(&session->program)->inputs.at[index];
   TRM_REQUIRE(bytes == trm_type_bytes(&x->type), "variable '%s' is %s, of %zu bytes, not %zu",
               x->name, trm_show(&x->type).text, trm_type_bytes(&x->type), bytes);

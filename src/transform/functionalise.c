@@ -6,7 +6,7 @@
 typedef struct cell {
   trm_tensor *value;
   const trm_op *view; /* The op in place whose output this is, or NULL. */
-  int output;
+  int output, depth;
   int changed, checked; /* When, counted in writes, the value last changed and was last current. */
 } cell;
 
@@ -57,8 +57,20 @@ static trm_tensors read_all(inliner *in, trm_tensors tensors) {
 
 static void write(inliner *in, const trm_tensor *x, trm_tensor *value);
 
-/* A view op is inverted by expanding it on stand-ins: the inputs of a scratch graph. */
-static const trm_tensor *operand_behind(const trm_op *view, const trm_tensor *stand_in) {
+trm_tensors trm_view_steps(const trm_op *view, trm_tensors operands) {
+  trm_builder dry = {trm_module_new(trm_scratch())->graphs.at[0], view->source, true};
+  trm_tensors stand_ins = trm_tensors_new(operands.count);
+  for (int i = 0; i < operands.count; i++) {
+    const trm_tensor *operand = operands.at[i];
+    if (!operand) continue;
+    bool is_viewed = !i || view->def->max_inputs == TRM_VARIADIC;
+    stand_ins.at[i] = trm_tensor_new(dry.graph, TRM_TENSOR_INPUT, NULL, &operand->type,
+                                     is_viewed ? NULL : operand->data);
+  }
+  return trm_expand(&dry, view, stand_ins);
+}
+
+const trm_tensor *trm_operand_behind(const trm_op *view, const trm_tensor *stand_in) {
   int index = 0;
   while (stand_in->graph->inputs.at[index] != stand_in) index++;
   for (int i = 0;; i++)
@@ -66,7 +78,7 @@ static const trm_tensor *operand_behind(const trm_op *view, const trm_tensor *st
 }
 
 static trm_tensor *read_step(inliner *in, const trm_op *view, const trm_tensor *step) {
-  if (step->kind == TRM_TENSOR_INPUT) return read(in, operand_behind(view, step));
+  if (step->kind == TRM_TENSOR_INPUT) return read(in, trm_operand_behind(view, step));
   if (!step->producer) return trm_constant(in->b, &step->type, step->data);
   trm_tensors operands = trm_tensors_new(step->producer->inputs.count);
   for (int i = 0; i < operands.count; i++)
@@ -77,7 +89,7 @@ static trm_tensor *read_step(inliner *in, const trm_op *view, const trm_tensor *
 static void write_step(inliner *in, const trm_op *view, const trm_tensor *step, trm_tensor *value) {
   const trm_op *op = step->producer;
   if (step->kind == TRM_TENSOR_INPUT) {
-    write(in, operand_behind(view, step), value);
+    write(in, trm_operand_behind(view, step), value);
   } else if (trm_made_by(step, &trm_view_def)) {
     trm_tensor *base = read_step(in, view, op->inputs.at[0]);
     write_step(in, view, op->inputs.at[0], trm_place(in->b, base, value, op->params, TRM_SET));
@@ -100,16 +112,8 @@ static void write(inliner *in, const trm_tensor *x, trm_tensor *value) {
     return;
   }
   const trm_op *view = own->view;
-  trm_builder dry = {trm_module_new(trm_scratch())->graphs.at[0], view->source, true};
-  trm_tensors stand_ins = read_all(in, view->inputs);
-  for (int i = 0; i < stand_ins.count; i++) {
-    const trm_tensor *operand = stand_ins.at[i];
-    if (!operand) continue;
-    bool is_viewed = !i || view->def->max_inputs == TRM_VARIADIC;
-    stand_ins.at[i] = trm_tensor_new(dry.graph, TRM_TENSOR_INPUT, NULL, &operand->type,
-                                     is_viewed ? NULL : operand->data);
-  }
-  write_step(in, view, trm_expand(&dry, view, stand_ins).at[own->output], value);
+  trm_tensors steps = trm_view_steps(view, read_all(in, view->inputs));
+  write_step(in, view, steps.at[own->output], value);
 }
 
 static void bind_all(inliner *in, trm_tensors tensors, trm_tensors values) {
@@ -199,7 +203,8 @@ static void inline_repeat(inliner *in, const trm_op *op, trm_tensors arguments) 
       moved[i] = next++;
     }
   }
-  trm_attrs attrs = TRM_ATTRS(TRM_GRAPH("body", body), TRM_INT("count", trm_attr_int(op, "count", 0)));
+  trm_attrs attrs =
+      TRM_ATTRS(TRM_GRAPH("body", body), TRM_INT("count", trm_attr_int(op, "count", 0)));
   if (!trm_attr_find(op, "count")) attrs.count--;
   trm_tensors results =
       trm_add_op(in->b, op->def, operands, attrs, body->outputs.count, false)->outputs;
@@ -218,6 +223,15 @@ static trm_tensors with_seed(trm_builder *b, const trm_op *op, trm_tensors opera
   return operands;
 }
 
+static void make_view(inliner *in, cell *own, const trm_op *view, int output) {
+  own->view = view;
+  own->output = output;
+  for (int i = 0; i < view->inputs.count; i++)
+    if (view->inputs.at[i])
+      own->depth = TRM_MAX(own->depth, cell_of(in, view->inputs.at[i])->depth + 1);
+  TRM_REQUIRE(own->depth <= TRM_MAX_VIEW_DEPTH, "views nest over %d deep", TRM_MAX_VIEW_DEPTH);
+}
+
 static void inline_plain(inliner *in, const trm_op *op, trm_tensors operands) {
   trm_tensors results = trm_emit_like(in->b, op, with_seed(in->b, op, operands));
   for (int i = 0; i < results.count; i++) {
@@ -229,8 +243,7 @@ static void inline_plain(inliner *in, const trm_op *op, trm_tensors operands) {
       continue;
     }
     cell *own = bind(in, y, results.at[i]);
-    if (op->in_place && op->def->flags & TRM_OP_VIEW) own->view = op;
-    own->output = i;
+    if (op->in_place && op->def->flags & TRM_OP_VIEW) make_view(in, own, op, i);
   }
 }
 
@@ -243,10 +256,14 @@ static void inline_op(inliner *in, const trm_op *op) {
     trm_op checked = *op; /* Its bodies may have changed since it was added. */
     trm_infer(&checked);
   }
-  if (op->def == TRM_CALL_DEF) inline_call(in, op, operands);
-  else if (op->def == TRM_IF_DEF) inline_if(in, op, operands);
-  else if (op->def == TRM_REPEAT_DEF) inline_repeat(in, op, operands);
-  else inline_plain(in, op, operands);
+  if (op->def == TRM_CALL_DEF)
+    inline_call(in, op, operands);
+  else if (op->def == TRM_IF_DEF)
+    inline_if(in, op, operands);
+  else if (op->def == TRM_REPEAT_DEF)
+    inline_repeat(in, op, operands);
+  else
+    inline_plain(in, op, operands);
   trm_context_pop(&context);
 }
 

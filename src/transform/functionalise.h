@@ -21,4 +21,13 @@ typedef struct trm_inlining {
  * and sources are then borrowed, so share the source's module. The builder must not expand. */
 void trm_functionalise(trm_builder *b, const trm_graph *source, trm_inlining *io);
 
+/* How many views in place may lie between a tensor and its storage. */
+enum { TRM_MAX_VIEW_DEPTH = 2048 };
+
+/* The outputs of a view op as primitives, in a scratch graph whose inputs stand in for `operands`.
+ * Following them back tells which elements the view reaches. */
+trm_tensors trm_view_steps(const trm_op *view, trm_tensors operands);
+/* The input of the view op that one of those stands in for. */
+const trm_tensor *trm_operand_behind(const trm_op *view, const trm_tensor *stand_in);
+
 #endif

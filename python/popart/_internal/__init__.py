@@ -1,0 +1,1 @@
+"""What libraries built on PopXL use to look inside its graphs."""

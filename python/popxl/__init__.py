@@ -1,0 +1,69 @@
+"""PopXL: build a graph op by op, transform it, and run it in a session."""
+
+# ruff: noqa: F401
+
+from popxl import fp8_utils, ops, transforms
+from popxl.context import (
+    gcg,
+    get_current_graph,
+    get_ir,
+    get_main_graph,
+    gir,
+    gmg,
+    in_sequence,
+    io_tiles,
+    ipu,
+    name_scope,
+)
+from popxl.dtypes import (
+    bool,
+    complex64,
+    complex128,
+    double,
+    dtype,
+    float,
+    float8_143,
+    float8_152,
+    float16,
+    float32,
+    float64,
+    half,
+    int8,
+    int16,
+    int32,
+    int64,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
+from popxl.graph import Graph
+from popxl.ir import Ir
+from popxl.module import Module
+from popxl.random_seed import create_seeds
+from popxl.remote_buffer import RemoteBuffer, remote_buffer
+from popxl.replica_grouping import ReplicaGrouping
+from popxl.session import Session
+from popxl.streams import DeviceToHostStream, HostToDeviceStream, d2h_stream, h2d_stream
+from popxl.tensor import (
+    Tensor,
+    TensorByRef,
+    TensorSpec,
+    constant,
+    graph_input,
+    graph_output,
+    remote_replica_sharded_variable,
+    remote_variable,
+    replica_sharded_buffer,
+    replica_sharded_variable,
+    variable,
+)
+from popxl.tensorlocation import (
+    ExecutionContext,
+    ReplicatedTensorSharding,
+    TensorLocation,
+    TensorStorage,
+    TileSet,
+)
+
+__version__ = "3.4.0"

@@ -1,0 +1,146 @@
+"""The settings that `with` blocks give to the ops made inside them."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import TYPE_CHECKING, Any, Literal
+
+from tremula._ir import Op, Origin, user_line
+
+if TYPE_CHECKING:
+    from popxl.graph import Graph
+    from popxl.ir import Ir
+
+
+class Context(threading.local):
+    """What the calling thread is building."""
+
+    def __init__(self) -> None:
+        self._reset()
+
+    def _reset(self) -> None:
+        self._graphs: list[Graph] = []
+        self.ipu_id = 0
+        self.io_tile_set = False
+        self.name_scopes: list[str] = []
+        self.in_sequence: bool | None = None
+        # By graph: the last op that was in sequence, and the unordered ops made since.
+        self._sequences: dict[Graph, tuple[list[Op], list[Op]]] = {}
+
+    def push_graph(self, g: Graph) -> None:
+        if self._graphs and self._graphs[0].ir is not g.ir:
+            raise RuntimeError(f"cannot enter {g} while a graph of another Ir is being built")
+        self._graphs.append(g)
+
+    def pop_graph(self) -> Graph:
+        return self._graphs.pop()
+
+    @property
+    def graph(self) -> Graph:
+        if not self._graphs:
+            raise RuntimeError("no graph is being built; do this inside `with ir.main_graph:`")
+        return self._graphs[-1]
+
+    @property
+    def ir(self) -> Ir:
+        return self.graph.ir
+
+    @property
+    def main_graph(self) -> Graph:
+        return self.ir.main_graph
+
+    def _origin(self) -> Origin:
+        scope = "/".join(self.name_scopes) or None
+        return Origin(scope, *user_line(), self.ipu_id or 0, int(self.io_tile_set))
+
+    def _put_in_sequence(self, op: Op) -> None:
+        if self.in_sequence is None:
+            return
+        last, unordered = self._sequences.setdefault(self.graph, ([], []))
+        for earlier in (self.in_sequence and unordered) or last:
+            op.order_after(earlier)
+        if self.in_sequence:
+            self._sequences[self.graph] = [op], []
+        else:
+            unordered.append(op)
+
+
+_CURRENT_CONTEXT = Context()
+
+
+def get_current_context() -> Context:
+    return _CURRENT_CONTEXT
+
+
+def get_current_graph() -> Graph:
+    """The graph of the innermost `with graph:` block."""
+    return _CURRENT_CONTEXT.graph
+
+
+def get_main_graph() -> Graph:
+    return _CURRENT_CONTEXT.main_graph
+
+
+def get_ir() -> Ir:
+    return _CURRENT_CONTEXT.ir
+
+
+gcg, gmg, gir = get_current_graph, get_main_graph, get_ir
+
+
+@contextmanager
+def _setting(name: str, value: Any) -> Iterator[Any]:
+    before = getattr(_CURRENT_CONTEXT, name)
+    setattr(_CURRENT_CONTEXT, name, value)
+    try:
+        yield value
+    finally:
+        setattr(_CURRENT_CONTEXT, name, before)
+
+
+def ipu(ipu: int) -> AbstractContextManager[int]:
+    """Places ops on this logical IPU."""
+    return _setting("ipu_id", ipu)
+
+
+def io_tiles() -> AbstractContextManager[bool]:
+    """Places ops on the I/O tiles of the current IPU."""
+    return _setting("io_tile_set", True)
+
+
+@contextmanager
+def name_scope(name: str) -> Iterator[list[str]]:
+    """Starts the names of tensors and ops with `name/`."""
+    with _setting("name_scopes", [*_CURRENT_CONTEXT.name_scopes, name]) as scopes:
+        yield list(scopes)
+
+
+@contextmanager
+def in_sequence(mode: bool | Literal["pass"] = True) -> Iterator[bool | None]:
+    """Orders each op after the one made before it.
+
+    With False, the block's ops have no order among themselves, but keep their place in an enclosing
+    sequence. With "pass", they are not ordered at all.
+    """
+    if mode not in (True, False, "pass"):
+        raise TypeError(f"in_sequence takes True, False or 'pass', not {mode!r}")
+    context = _CURRENT_CONTEXT
+    starts = context.in_sequence is None
+    with (
+        _setting("_sequences", {} if starts else context._sequences),
+        _setting("in_sequence", None if mode == "pass" else bool(mode)) as value,
+    ):
+        yield value
+
+
+def op_debug_context(name: Any) -> Any:
+    """A decorator that libraries put on their ops. Ops here find the user's line without it."""
+    return name if callable(name) else lambda function: function
+
+
+@contextmanager
+def debug_context_frame_offset(i: int) -> Iterator[int]:
+    """Accepted for the same reason as `op_debug_context`."""
+    yield i
