@@ -76,7 +76,9 @@ TRM_API trm_status trm_session_write_variable(trm_session *session, trm_tensor_i
 TRM_API trm_status trm_session_read_variable(trm_session *session, trm_tensor_id variable,
                                              int replica, void *out_data, size_t bytes);
 
-/* Random ops that are given no seed tensor draw from this. Each replica draws its own numbers. */
+/* Random ops that are given no seed tensor draw from this. Each replica draws its own numbers.
+ * They depend only on `seed + draws * TRM_SEED_STEP`, so that sum can serve as a seed to resume. */
+#define TRM_SEED_STEP UINT64_C(0x9E3779B97F4A7C15)
 typedef struct trm_random_state {
   uint64_t seed;
   uint64_t draws;

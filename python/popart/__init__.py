@@ -2,6 +2,9 @@
 
 # ruff: noqa: F401, F403
 
+import importlib as _importlib
+import typing as _typing
+
 from popart._dataflow import AnchorReturnType, DataFlow, InputSettings
 from popart._devices import DeviceInfo, DeviceManager, syncPatternFromString, syncPatternToString
 from popart._enums import *
@@ -21,8 +24,20 @@ from popart._errors import (
 )
 from popart._groups import CommGroup, VariableSettings
 from popart._logging import Logger, getLogger
+from popart._names import PREFIXES as _PREFIXES
+from popart._optimizers import (
+    SGD,
+    Adam,
+    Adaptive,
+    ClipNormSettings,
+    ConstSGD,
+    Optimizer,
+    OptimizerValue,
+    OptimizerValueMap,
+)
 from popart._options import SessionOptions
 from popart._patterns import Patterns
+from popart._session import InferenceSession, Session, TrainingSession
 from popart._settings import (
     AccumulateOuterFragmentSettings,
     AutodiffSettings,
@@ -34,6 +49,7 @@ from popart._settings import (
     TensorLocation,
     TensorLocationSettings,
 )
+from popart._stepio import IStepIO, IWeightsIO, PyStepIO, PyStepIOCallback, PyWeightsIO
 from popart._tensor_info import (
     DebugContext,
     DebugInfo,
@@ -43,6 +59,46 @@ from popart._tensor_info import (
     TensorInfo,
     getTensorInfo,
 )
+from tremula import __version__ as _release
+
+if _typing.TYPE_CHECKING:
+    from popart._builder import Builder
 
 __version__ = "3.4.0"
 defaultAiOnnxOpset, defaultAiOnnxMlOpset, defaultAiGraphcoreOpset = 10, 1, 1
+
+# These need the onnx package, which is slow to import and which running a model does not need.
+_ON_DEMAND = {
+    "Builder": "_builder",
+    "GraphTransformer": "_transformer",
+    "NumericsReport": "_transformer",
+    "getSupportedOperations": "_support",
+    "getSupportedOperationsDefinition": "_support",
+    "getUnsupportedOperations": "_support",
+}
+globals().update({f"reserved{key}Prefix": text.__str__ for key, text in _PREFIXES.items()})
+
+
+def versionString() -> str:
+    return f"{__version__} (Tremula {_release})"
+
+
+def versionNumber() -> tuple[int, ...]:
+    return 3, 4, 0
+
+
+def packageHash() -> str:
+    return f"tremula-{_release}"
+
+
+def __getattr__(name: str) -> _typing.Any:
+    if name not in _ON_DEMAND:
+        raise AttributeError(f"module 'popart' has no attribute '{name}'")
+    return getattr(_importlib.import_module(f"popart.{_ON_DEMAND[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *_ON_DEMAND]
+
+
+__all__ = [name for name in __dir__() if not name.startswith("_")]

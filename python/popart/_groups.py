@@ -35,8 +35,17 @@ class VariableSettings:
         sizes = [
             value for value in (*values, stride, groupSize) if isinstance(value, int) and value
         ]
-        self._stride, self._size = sizes or (0, self._domain.replicaGroupSize)
+        self._stride: int = sizes[0] if sizes else 0
+        self._size: int = sizes[1] if sizes else self._domain.replicaGroupSize
         self.verify()
+
+    def encoded(self) -> list[int]:
+        return [self._domain.type.value, self._stride, self._size, self._mode.value]
+
+    @classmethod
+    def decoded(cls, kind: int, stride: int, size: int, mode: int) -> VariableSettings:
+        group = (stride, size) if stride else (CommGroup(CommGroupType(kind), size),)
+        return cls(*group, VariableRetrievalMode(mode))
 
     def verify(self) -> None:
         sized = self._domain.type in (CommGroupType.Consecutive, CommGroupType.Orthogonal)

@@ -7,24 +7,23 @@ from popart._enums import PatternsLevel
 from popart._errors import popart_exception
 
 _MINIMAL = """
-    Atan2Arg0GradOp Atan2Arg1GradOp ConvDataGrad ConvFlipWeightsGradOp ConvTranspose CosGradOp
-    CoshOp DecomposeBinaryConstScalar DepthToSpaceOpPattern DivArg0GradOp DivArg1GradOp ExpGradOp
-    Expm1GradOp FmodArg0GradOp GemmDecomposition LSTMOp Log1pGradOp LogGradOp LoopScanOut
+    AbsGradOp Atan2Arg0GradOp Atan2Arg1GradOp ConvDataGrad ConvFlipWeightsGradOp ConvTranspose
+    CosGradOp CoshOp DecomposeBinaryConstScalar DepthToSpaceOpPattern DivArg0GradOp DivArg1GradOp
+    ExpGradOp Expm1GradOp FmodArg0GradOp GemmDecomposition LSTMOp Log1pGradOp LogGradOp LoopScanOut
     MatMulLhsGradOp MatMulOp MatMulRhsGradOp MulArgGradOp NegativeOneScale OpToIdentity OpToReshape
-    PackedDataBlock PowArg0GradOp PowArg1GradOp RandomNormalLikeOpPattern
-    RandomUniformLikeOpPattern ReciprocalGradOp ScanToLoop SequenceExpander SinGradOp
-    SpaceToDepthOpPattern SplitGradOpToConcat SplitOp SqrtGradOp SubtractArg1GradOp TanToSinOverCos
-    UpsampleToResize ZerosLikeOpPattern
+    PackedDataBlock PowArg0GradOp PowArg1GradOp RandomNormalLikeOpPattern RandomUniformLikeOpPattern
+    ReciprocalGradOp ScanToLoop SequenceExpander SinGradOp SpaceToDepthOpPattern SplitGradOpToConcat
+    SplitOp SqrtGradOp SubtractArg1GradOp TanToSinOverCos UpsampleToResize ZerosLikeOpPattern
 """
 _DEFAULT = f"""{_MINIMAL}
-    ConvFlipWeightsDoubleFlip ExpandCast InPlace InitAccumulate MulArgGradOpPattern
-    NlllWithSoftMaxGradDirect NlllWithSoftmaxGradDirect PadSum PostNRepl PreUniRepl SliceOpToIdentity
-    SoftMaxGradDirect SoftmaxGradDirect SumToAdd ViewSimplifyPattern
+    ConvFlipWeightsDoubleFlip ExpandCast InPlace InitAccumulate NlllWithSoftMaxGradDirect
+    NlllWithSoftmaxGradDirect PadSum PostNRepl PreUniRepl Slice2SliceSubsample SoftMaxGradDirect
+    SoftmaxGradDirect SumToAdd ViewSimplifyPattern
 """
 _ALL = f"""{_DEFAULT}
-    AdamDecompose AdaptiveDecompose LambSerialisedWeight RemoveUnnecessaryLossGradCast
-    SGD0Decompose SGD1Decompose SGD2Decompose SlicePattern SplitGather TiedGather
-    TiedGatherAccumulate UpdateInplacePrioritiesForIpu
+    AdamDecompose AdaptiveDecompose LambSerialisedWeight RemoveUnnecessaryLossGradCast SGD0Decompose
+    SGD1Decompose SGD2Decompose SlicePattern SplitGather TiedGather TiedGatherAccumulate
+    UpdateInplacePrioritiesForIpu
 """
 _LEVELS = {
     level: frozenset(names.split())

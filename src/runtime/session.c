@@ -22,13 +22,10 @@ static const trm_backend *choose_backend(const char *asked) {
 
 static void next_seed(trm_host *host, uint32_t out_seed[2]) {
   trm_replica *replica = (trm_replica *)host;
-  uint64_t seed = replica->session->seed, draw = replica->draws++;
-  unsigned low = trm_threefry((unsigned)seed, (unsigned)(seed >> 32), 2 * (unsigned)host->replica);
-  unsigned high =
-      trm_threefry((unsigned)seed, (unsigned)(seed >> 32), 2 * (unsigned)host->replica + 1);
-  high += (unsigned)(draw >> 31);
-  out_seed[0] = trm_threefry(low, high, 2 * (unsigned)draw);
-  out_seed[1] = trm_threefry(low, high, 2 * (unsigned)draw + 1);
+  uint64_t key = replica->session->seed + replica->draws++ * TRM_SEED_STEP;
+  for (unsigned i = 0; i < 2; i++)
+    out_seed[i] =
+        trm_threefry((unsigned)key, (unsigned)(key >> 32), 2 * (unsigned)host->replica + i);
 }
 
 static int by_id(const void *first, const void *second) {

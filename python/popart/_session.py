@@ -1,0 +1,477 @@
+"""InferenceSession and TrainingSession."""
+
+from __future__ import annotations
+
+import copy
+import json
+import os
+import secrets
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from popart import _enums as e
+from popart import _options
+from popart._dataflow import DataFlow
+from popart._devices import DeviceInfo
+from popart._errors import popart_exception, popart_runtime_error, translate, translated
+from popart._forward import Forward
+from popart._groups import VariableSettings
+from popart._names import BROADCAST_KEY, PREFIXES, RECOMPUTE
+from popart._optimizers import SGD, Optimizer
+from popart._options import SessionOptions
+from popart._patterns import Patterns
+from popart._source import ModelSource, Path, Source, weight_files
+from popart._stepio import IStepIO, Port, PyWeightsIO, synthetic
+from popart._tensor_info import InputShapeInfo, TensorInfo
+from popart._weights import Weight, Weights, group_indices
+from tremula import Error, _step
+from tremula._ir import Tensor
+from tremula._session import Session as Compiled
+from tremula._step import Recompute, Returns, Role
+from tremula._types import Array
+
+_SEED_STEP = 0x9E3779B97F4A7C15
+_RETURNS = dict(
+    zip(
+        e.AnchorReturnTypeId,
+        (Returns.FINAL, Returns.EVERY_N, Returns.ALL, Returns.SUM),
+        strict=True,
+    )
+)
+_STATE = {"Accl1": Role.STATE1, "Accl2": Role.STATE2, "Accl3": Role.STATE3}
+_STATE |= {"Step": Role.STEP_COUNT, "Accum": Role.ACCUMULATOR}
+_ROLES = _STATE | {"Accl": Role.STATE1, "Gradient": Role.GRADIENT, "UpdatedVar": Role.UPDATED}
+_ROLES |= {"Restored": Role.VALUE}
+_LOSS_SCALES = ("finalLossScale", "lossScaling_FLOAT", "lossScaling_FLOAT16")
+_SCALING_STATE = {
+    "lossScaleUpdateFactor": Role.LOSS_SCALE_FACTOR,
+    "lossScaleStatistics": Role.LOSS_SCALE_COUNTS,
+}
+_RECOMPUTE = {
+    e.RecomputationType.NoRecompute: Recompute.LISTED,
+    e.RecomputationType.NormOnly: Recompute.NORMS,
+    e.RecomputationType.Pipeline: Recompute.STAGES,
+}
+
+
+class Session:
+    def __init__(
+        self,
+        fnModel: Source,
+        dataFlow: DataFlow,
+        deviceInfo: DeviceInfo,
+        inputShapeInfo: InputShapeInfo | None = None,
+        patterns: Patterns | None = None,
+        userOptions: SessionOptions | None = None,
+        name: str = "inference",
+    ) -> None:
+        if not isinstance(deviceInfo, DeviceInfo):
+            raise popart_exception(
+                f"a session needs a device from DeviceManager, not {deviceInfo!r}"
+            )
+        self._options = options = copy.deepcopy(userOptions) or SessionOptions()
+        _options.check(options)
+        self.dataFlow, self._device = copy.deepcopy(dataFlow), deviceInfo
+        self.replicationFactor = (
+            options.replicatedGraphCount if options.enableReplicatedGraphs else 1
+        )
+        self.accumulationFactor = options.getAccumulationFactor()
+        self._reuses = patterns is None or patterns.InPlace
+        self._compiled: Compiled | None = None
+        self._token = object()
+        self._needs_weights = self._has_run = False
+        with translated():
+            source, shapes = ModelSource(fnModel), inputShapeInfo or InputShapeInfo()
+            self._forward = Forward(source, shapes, options, isinstance(self, TrainingSession))
+            self._ipus = self._check_placement()
+            self._anchors = [self._anchor(name) for name in dataFlow.anchors()]
+            self._step = self._make_step()
+            self._weights = Weights(source, self._variables())
+
+    def _check_placement(self) -> int:
+        if self._options.virtualGraphMode == e.VirtualGraphMode.Off:
+            if self._options.enablePipelining:
+                raise popart_exception("pipelining needs virtualGraphMode to be Manual or Auto")
+            return 1
+        from popart import _placement
+
+        return _placement.ipus_needed(self._forward, self._options)
+
+    def _role(self, name: str) -> tuple[Tensor | None, Role]:
+        return self._forward.tensor(name, "anchor"), Role.VALUE
+
+    def _anchor(self, name: str) -> _step.Anchor:
+        kind = self.dataFlow.art(name)
+        return _step.Anchor(name, *self._role(name), _RETURNS[kind.id()], kind.rp())
+
+    def _make_step(self, **training: Any) -> _step.Step:
+        return _step.Step(
+            self._forward.module,
+            self._anchors,
+            iterations=self.dataFlow.batchesPerStep(),
+            accumulation=self.accumulationFactor,
+            replicas=self._options.getGlobalReplicationFactor(),
+            stochastic_rounding=self._options.enableStochasticRounding,
+            **training,
+        )
+
+    def _weight(self, variable: Tensor, owner: str) -> Weight:
+        settings = self._forward.settings.get(owner) or VariableSettings()
+        return Weight(variable, settings, self.replicationFactor, owner)
+
+    def _variables(self) -> dict[str, Weight]:
+        variables = self._forward.variables
+        return {x: self._weight(self._step.variable(variables[x]), x) for x in variables}
+
+    def _port(self, name: str, is_output: bool, dtype: Any, shape: Sequence[int]) -> Port:
+        replicas, steps = self.replicationFactor, self.dataFlow.batchesPerStep()
+        is_broadcast = not is_output and bool(self._forward.source.note(BROADCAST_KEY + name))
+        leading = [steps, self.accumulationFactor, 1 if is_broadcast else replicas]
+        if is_output and self.dataFlow.art(name).id().name in ("Final", "Sum"):
+            leading = [replicas]
+        elif is_output:
+            leading[0] //= self.dataFlow.art(name).rp()
+        return Port(name, dtype, tuple(shape), is_output, tuple(leading), replicas, is_broadcast)
+
+    def _results(self) -> list[Tensor]:
+        return [anchor.tensor for anchor in self._anchors if anchor.tensor]
+
+    def _type(self, name: str) -> tuple[Any, Sequence[int]]:
+        if name in self._weights.weights:
+            variable = self._weights.weights[name].variable
+            return variable.dtype, variable.shape
+        tensor, _ = self._role(name)
+        return (tensor.dtype, tensor.shape) if tensor else (np.dtype(np.float32), ())
+
+    def getInfo(self, id: str) -> TensorInfo:
+        return TensorInfo(*self._type(id))
+
+    def getAllTensorIds(self) -> set[str]:
+        names = {tensor.name for tensor in self._forward.module.main.tensors}
+        return {*filter(self._forward.scope.get, names), *self._weights.weights}
+
+    getTensorIds = getAllTensorIds
+
+    def initAnchorArrays(self) -> dict[str, Array]:
+        ports = (self._port(name, True, *self._type(name)) for name in self.dataFlow.anchors())
+        return {port.name: np.zeros(port.whole_shape, port.dtype) for port in ports}
+
+    def _compile(self, step: _step.Step) -> Compiled:
+        with translated():
+            return Compiled(
+                step.module,
+                device=self._device.backend,
+                replicas=self.replicationFactor,
+                check_floating_point=self._options.enableFloatingPointChecks,
+                refuse_ambiguous_writes=self._options.enableInplaceAmbiguityChecking,
+                disabled_passes=() if self._reuses else ("reuse",),
+            )
+
+    def _ports_of(self, compiled: Compiled) -> list[Port]:
+        return [self._port(x.name, x.is_output, x.dtype, x.shape) for x in compiled.streams]
+
+    def prepareDevice(self, loadEngine: bool = True) -> None:
+        needed = self._ipus * self.replicationFactor
+        if self._device.type != e.DeviceType.Cpu and needed > self._device.numIpus:
+            raise popart_exception(
+                f"{self.replicationFactor} replica(s) of {self._ipus} virtual graph(s) need "
+                f"{needed} IPUs, but the device has {self._device.numIpus}"
+            )
+        if self._compiled or not self._options.compileEngine:
+            return
+        compiled = self._compile(self._step)
+        compiled.random_state = secrets.randbits(63), 0
+        self._weights.upload(compiled, only_changed=True)
+        self._ports = self._ports_of(compiled)
+        inputs = [port for port in self._ports if not port.is_output]
+        if len(inputs) > 1 or not all(x.consumers for x in self._forward.module.main.inputs):
+            used = self._forward.inputs_behind(self._results())
+            for port in inputs:
+                port.is_needed = port.name in used
+        self._compiled, self._run = compiled, compiled.run
+
+    def _ready(self, action: str) -> Compiled:
+        if self._compiled is None:
+            raise popart_runtime_error(
+                f"call prepareDevice, with compileEngine on, before {action}"
+            )
+        self._device.attach()
+        return self._compiled
+
+    def loadEngineAndConnectStreams(self) -> None:
+        self._ready("loadEngineAndConnectStreams")
+
+    def _bind(self, stepio: Any) -> tuple[Any, ...]:
+        self._ready("run")
+        if self._needs_weights:
+            raise popart_runtime_error("call weightsFromHost before run: the device lacks weights")
+        if not isinstance(stepio, IStepIO):
+            raise TypeError(f"run takes a PyStepIO or a PyStepIOCallback, not {stepio!r}")
+        self._has_run, mode = True, self._options.syntheticDataMode
+        if mode == e.SyntheticDataMode.Off:
+            return stepio._bind(self._ports, self._token)
+        stepio._bound[self._token] = tuple(synthetic(port, mode) for port in self._ports)
+        return stepio._bound[self._token]
+
+    def run(self, stepio: Any, debugName: Any = "") -> None:
+        try:
+            bindings = stepio._bound[self._token]
+        except (KeyError, AttributeError):
+            bindings = None
+        if bindings is None:
+            if isinstance(stepio, str):
+                return self._run_program(stepio, debugName)
+            bindings = self._bind(stepio)
+        try:
+            return self._run(bindings)
+        except Error as error:
+            raise translate(error) from None
+
+    def _run_program(self, name: str, stepio: IStepIO) -> None:
+        raise popart_exception(f"the session has no program called '{name}'")
+
+    def weightsFromHost(self) -> None:
+        self._weights.upload(self._ready("weightsFromHost"), only_changed=not self._has_run)
+        self._needs_weights = False
+
+    def weightsToHost(self) -> None:
+        compiled = self._ready("weightsToHost")
+        if not self._needs_weights:
+            self._weights.download(compiled)
+
+    def readWeights(self, weightsIo: PyWeightsIO) -> None:
+        self._weights.read(weightsIo)
+
+    def writeWeights(self, weightsIo: PyWeightsIO) -> None:
+        self._weights.write(weightsIo)
+
+    def modelToHost(self, fn: Path) -> None:
+        self.weightsToHost()
+        random_state = self._weights.random_state or self._ready("modelToHost").random_state
+        self._weights.save(fn, random_state, not self._options.disableOptimizerStateTensorStreams)
+
+    def resetHostWeights(
+        self,
+        modelProtoOrFilename: Source,
+        ignoreWeightsInModelWithoutCorrespondingHostWeight: bool = False,
+    ) -> None:
+        trains, options = isinstance(self, TrainingSession), self._options
+        if options.constantWeights and not trains:
+            raise popart_exception("the weights are compiled in; turn constantWeights off")
+        source = ModelSource(modelProtoOrFilename)
+        self._weights.reset(source, ignoreWeightsInModelWithoutCorrespondingHostWeight)
+        self._needs_weights, self._token = trains, object()
+
+    def updateExternallySavedTensorLocations(self, fromLocation: Path, toLocation: Path) -> None:
+        """Later checkpoints put the weights of the first file in the second."""
+        if not os.path.isfile(fromLocation):
+            raise popart_exception(f"there is no file of weights at '{fromLocation}'")
+        old, new, moved = (
+            *map(os.path.abspath, (fromLocation, toLocation)),
+            self._weights.moved_files,
+        )
+        moved |= {key: new for key in (old, *moved) if moved.get(key, old) == old}
+        weight_files.add(new)
+
+    def setRandomSeed(self, seedValue: int) -> None:
+        self._ready("setRandomSeed").random_state = int(seedValue) % 2**64, 0
+
+    def getRandomSeed(self) -> int:
+        """The seed from which the numbers that come next would also come."""
+        seed, draws = self._ready("getRandomSeed").random_state
+        return (seed + draws * _SEED_STEP) % 2**64
+
+    def getRNGState(self) -> list[int]:
+        """The seed and the number of draws, as 32-bit words. Synthetic data has none."""
+        state = np.array(self._ready("getRNGState").random_state, "<u8").view("<u4")
+        return state.tolist() if self._options.syntheticDataMode == e.SyntheticDataMode.Off else []
+
+    def setRNGState(self, rngValue: Sequence[int]) -> None:
+        if not self.getRNGState():
+            return
+        if len(rngValue) != 4:
+            raise popart_runtime_error(f"a random state has 4 words, not {len(rngValue)}")
+        seed, draws = np.array(rngValue, "<u4").view("<u8").tolist()
+        self._ready("setRNGState").random_state = seed, draws
+
+    def saveExecutable(self, path: Path, *flags: bool, **named: bool) -> None:
+        """Saves a checkpoint. Compiled code stays in the kernel cache, which loading draws on."""
+        self.prepareDevice()
+        path = os.path.expanduser(path)
+        self.modelToHost(os.path.join(path, "model.onnx") if os.path.isdir(path) else path)
+
+    compileAndExport = saveVariables = saveExecutable
+
+    def loadExecutable(self, filename: Path) -> None:
+        path, own = os.path.expanduser(filename), self._forward.source
+        saved = ModelSource(os.path.join(path, "model.onnx") if os.path.isdir(path) else path)
+        constants = own.initializers.keys() - self._weights.weights.keys()
+        if saved.model.ops != own.model.ops or not all(
+            x in saved.initializers and saved.array(x).tobytes() == own.array(x).tobytes()
+            for x in constants
+        ):
+            raise popart_exception(f"'{filename}' was exported from another model")
+        self._weights.reset(saved, ignore_unknown=False)
+
+    def getSummaryReport(self, resetProfile: bool = True) -> str:
+        compiled = self._ready("getSummaryReport")
+        return (
+            f"device: {compiled.device}\nthreads: {compiled.threads}\n"
+            f"launches: {compiled.launch_count}\nworking bytes: {compiled.working_bytes}\n"
+        )
+
+    def getReport(self, *values: Any) -> NoReturn:
+        raise popart_exception(
+            "IPU cycle counts and PopVision reports need Poplar; use `tremula profile`"
+        )
+
+    getCycleCount = getSerializedGraph = getReport
+
+    def _serializeIr(self, format: e.IrSerializationFormat) -> str:
+        def named(tensors: Sequence[Tensor | None]) -> list[dict[str, Any]]:
+            return [{"index": i, "name": x.name} for i, x in enumerate(tensors) if x]
+
+        def described(op: Any) -> dict[str, Any]:
+            ends = {"inputs": named(op.inputs), "outputs": named(op.outputs)}
+            return {"type": op.type, "name": op.origin.name, "attributes": op.attrs, **ends}
+
+        main, *others = self._forward.module.graphs
+        graphs = {"maingraph": main} | {f"{x.name}_{x.id}": x for x in others}
+        listed = {name: [*map(described, graph.ops)] for name, graph in graphs.items()}
+        return json.dumps(listed, default=lambda graph: f"{graph.name}_{graph.id}")
+
+
+class InferenceSession(Session):
+    """Runs a model."""
+
+
+class TrainingSession(Session):
+    """Runs a model, differentiates `loss`, and updates the model's float initializers."""
+
+    def __init__(
+        self,
+        fnModel: Source,
+        dataFlow: DataFlow,
+        loss: str,
+        optimizer: Optimizer,
+        deviceInfo: DeviceInfo,
+        inputShapeInfo: InputShapeInfo | None = None,
+        patterns: Patterns | None = None,
+        userOptions: SessionOptions | None = None,
+        name: str = "training",
+    ) -> None:
+        if not isinstance(optimizer, Optimizer):
+            raise TypeError(f"training needs an optimizer such as popart.SGD, not {optimizer!r}")
+        self._loss_name, self._optimizer = loss, copy.deepcopy(optimizer)
+        self._forward_only: tuple[_step.Step, Compiled] | None = None
+        super().__init__(fnModel, dataFlow, deviceInfo, inputShapeInfo, patterns, userOptions, name)
+        self._needs_weights = bool(self._forward.variables)
+
+    def _role(self, name: str) -> tuple[Tensor | None, Role]:
+        if name not in self._forward.scope or "___" in name:
+            if name in _LOSS_SCALES:
+                return None, Role.LOSS_SCALE
+            for key, role in _ROLES.items():
+                if name.startswith(PREFIXES[key]):
+                    return self._forward.tensor(name.removeprefix(PREFIXES[key]), "anchor"), role
+        is_updated = self.accumulationFactor == 1 and name in self._forward.trained
+        return self._forward.tensor(name, "anchor"), Role.UPDATED if is_updated else Role.VALUE
+
+    def _results(self) -> list[Tensor]:
+        return [*super()._results(), self._forward.scope[self._loss_name]]
+
+    def _for_core(self, optimizer: Optimizer) -> _step.Optimizer:
+        replicas, settings = self._options.getGlobalReplicationFactor(), self._forward.settings
+        groups = {name: group_indices(settings[name].groups(replicas)) for name in settings}
+        return optimizer._for_core(self._forward.trained, groups)
+
+    def _loss_scaling(self) -> _step.LossScaling | None:
+        settings = self._options.automaticLossScalingSettings
+        if not settings.enabled:
+            return None
+        if self._optimizer._loss_scale.is_constant:
+            raise popart_exception("automatic loss scaling needs a lossScaling that can change")
+        method = settings.gradientTensorTrackingMethod
+        return _step.LossScaling(
+            settings.binEdgeLocation,
+            settings.thresholdUpperCountProportion,
+            settings.updatePeriod,
+            method == e.GradientTensorTrackingMethod.ConvAndMatmulGradients,
+            [self._forward.tensor(x, "tracked tensor") for x in settings.toTrackTensors or ()],
+        )
+
+    def _make_step(self, **training: Any) -> _step.Step:
+        options, loss = self._options, self._forward.tensor(self._loss_name, "loss")
+        if np.prod(loss.shape) != 1:
+            raise popart_exception(
+                f"the loss '{self._loss_name}' has shape {list(loss.shape)}, "
+                "but must be a scalar tensor"
+            )
+        reduction = _step.Reduction.SUM
+        if options.accumulationAndReplicationReductionType == e.ReductionType.Mean:
+            strategy = options.meanAccumulationAndReplicationReductionStrategy
+            is_running = strategy == e.MeanReductionStrategy.Running
+            reduction = _step.Reduction.RUNNING_MEAN if is_running else _step.Reduction.MEAN
+        if self._forward.source.content.find(RECOMPUTE.encode()) >= 0:
+            from popart import _placement
+
+            training["recomputed"], training["checkpoints"] = _placement.recomputation(
+                self._forward
+            )
+        return super()._make_step(
+            optimizer=self._for_core(self._optimizer),
+            loss=loss,
+            reduction=reduction,
+            automatic_loss_scaling=self._loss_scaling(),
+            recompute=_RECOMPUTE.get(options.autoRecomputation, Recompute.SEGMENTS),
+            **training,
+        )
+
+    def _variables(self) -> dict[str, Weight]:
+        weights = super()._variables()
+        for key, role in _STATE.items():
+            prefix = PREFIXES[
+                "Accl" if key == "Accl1" and isinstance(self._optimizer, SGD) else key
+            ]
+            for name, tensor in self._forward.trained.items():
+                if variable := self._step.state(tensor, role):
+                    weights[prefix + name] = self._weight(variable, name)
+        for name, role in _SCALING_STATE.items():
+            if variable := self._step.state(None, role):
+                weights[name] = self._weight(variable, "")
+        return weights
+
+    def updateOptimizerFromHost(self, optimizer: Optimizer) -> None:
+        old, new = self._optimizer._fixed(), optimizer._fixed()
+        if difference := next((key for key in old if old[key] != new.get(key)), None):
+            raise popart_exception(f"the new optimizer differs from the old in its {difference}")
+        with translated():
+            compiled = self._ready("updateOptimizerFromHost")
+            self._step.set_optimizer(compiled, self._for_core(optimizer))
+
+    def _run_program(self, name: str, stepio: IStepIO) -> None:
+        is_there = self._options.createImplicitPipeliningFwdOnlyProgram
+        if name != "implicitPipeliningFwdOnly" or not is_there:
+            return super()._run_program(name, stepio)
+        self._bind(stepio)
+        if not self._forward_only:
+            anchors = [
+                x._replace(role=Role.VALUE) for x in self._anchors if x.name in self._forward.scope
+            ]
+            step = _step.Step(
+                self._forward.module,
+                anchors,
+                iterations=self.dataFlow.batchesPerStep(),
+                accumulation=self.accumulationFactor,
+                replicas=self.replicationFactor,
+            )
+            self._forward_only = step, self._compile(step)
+        (step, compiled), trainer = self._forward_only, self._ready("run")
+        for tensor in self._forward.variables.values():
+            for replica in range(self.replicationFactor):
+                data = trainer.read_variable(self._step.variable(tensor), replica)
+                compiled.write_variable(step.variable(tensor), data, replica)
+        with translated():
+            return compiled.run(tuple(map(stepio._binding, self._ports_of(compiled))))

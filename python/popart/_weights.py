@@ -1,0 +1,199 @@
+"""The host's copy of weights and optimizer state, and checkpoints of it.
+
+A checkpoint is the ONNX model with its current weights. Optimizer state is added as initializers
+under PopART's names, and the format's version and the random state as metadata.
+"""
+
+import json
+import math
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from popart._enums import VariableRetrievalMode
+from popart._errors import popart_exception
+from popart._groups import VariableSettings
+from popart._names import CHECKPOINT_KEY, PREFIXES
+from popart._source import ModelSource, Path, weight_files
+from popart._stepio import PyWeightsIO
+from tremula._ir import Tensor
+from tremula._session import Session
+from tremula._types import Array, Shape, dense
+
+_VERSION = 1
+_STATE_PREFIXES = tuple(PREFIXES[x] for x in ("Accl", "Accl1", "Accl2", "Accl3", "Accum", "Step"))
+
+
+@dataclass
+class Weight:
+    """`host` has an entry per group of replicas. None stands for the variable's first value."""
+
+    variable: Tensor
+    settings: VariableSettings
+    replicas: int
+    owner: str
+    host: Array | None = None
+    per_replica: Array | None = None
+
+    @property
+    def groups(self) -> list[list[int]]:
+        return self.settings.groups(self.replicas)
+
+    @property
+    def shape(self) -> Shape:
+        return (*[len(self.groups)] * (len(self.groups) > 1), *self.variable.shape)
+
+    def values(self) -> Array:
+        data = self.variable.data if self.host is None else self.host
+        if data is None:
+            data = np.zeros((), self.variable.dtype)
+        return np.broadcast_to(data, (len(self.groups), *self.variable.shape))
+
+    def set(self, data: Array) -> None:
+        self.host = np.array(data, order="C").reshape(len(self.groups), *self.variable.shape)
+        self.per_replica = None
+
+    def returned(self) -> Array:
+        if self.settings.getRetrievalMode() != VariableRetrievalMode.AllReplicas:
+            return self.values()
+        return (
+            self.values()[group_indices(self.groups)]
+            if self.per_replica is None
+            else self.per_replica
+        )
+
+
+def group_indices(groups: list[list[int]]) -> tuple[int, ...]:
+    """For each replica, its group."""
+    pairs = sorted((replica, index) for index, group in enumerate(groups) for replica in group)
+    return tuple(index for _, index in pairs)
+
+
+def _require_fit(name: str, dtype: Any, shape: Any, wanted: Weight, where: str) -> None:
+    if dtype != wanted.variable.dtype or tuple(shape) != wanted.shape:
+        raise popart_exception(
+            f"'{name}' is {wanted.variable.dtype} {list(wanted.shape)} in the session, "
+            f"but {dtype} {list(shape)} in {where}"
+        )
+
+
+class Weights:
+    def __init__(self, source: ModelSource, weights: dict[str, Weight]) -> None:
+        self.source, self.weights = source, weights
+        self.random_state: tuple[int, int] | None = None
+        self.moved_files: dict[str, str] = {}
+        # Those whose host copy is not what a newly compiled session holds.
+        grouped_or_state = [x for x, w in weights.items() if len(w.groups) > 1 or w.owner != x]
+        self._take(source, [name for name in grouped_or_state if name in source.initializers])
+
+    def _take(self, source: ModelSource, names: list[str]) -> None:
+        note = source.note(CHECKPOINT_KEY) or {"version": _VERSION}
+        try:
+            version, random_state = note["version"], note.get("random_state")
+            if version == _VERSION and random_state is not None:
+                seed, draws = (int(number) % 2**64 for number in random_state)
+                random_state = seed, draws
+        except (KeyError, TypeError, ValueError):
+            raise popart_exception(f"the model's metadata '{CHECKPOINT_KEY}' is damaged") from None
+        if version != _VERSION:
+            raise popart_exception(
+                f"the checkpoint has format version {version}; this release reads {_VERSION}"
+            )
+        for name in names:
+            _require_fit(name, *source.initializers[name][1:], self.weights[name], "the checkpoint")
+        for name, data in {name: source.array(name) for name in names}.items():
+            self.weights[name].set(data)
+        self.random_state = random_state
+
+    def reset(self, source: ModelSource, ignore_unknown: bool) -> None:
+        """Changes nothing unless all of the checkpoint fits."""
+        trains = any(name != weight.owner for name, weight in self.weights.items())
+        for name in () if ignore_unknown else source.initializers:
+            is_spare = (name.startswith(_STATE_PREFIXES) and not trains) or name.startswith(
+                ("Accum___", "lossScal")
+            )
+            if name not in self.weights and name not in self.source.initializers and not is_spare:
+                raise popart_exception(f"the checkpoint has '{name}', which the session has not")
+        self._take(source, [name for name in self.weights if name in source.initializers])
+
+    def upload(self, session: Session, only_changed: bool) -> None:
+        for weight in self.weights.values():
+            if weight.host is None and only_changed:
+                continue
+            for data, group in zip(weight.values(), weight.groups, strict=True):
+                for replica in group:
+                    session.write_variable(weight.variable, dense(data), replica)
+        if self.random_state:
+            session.random_state, self.random_state = self.random_state, None
+
+    def download(self, session: Session) -> None:
+        for weight in self.weights.values():
+            weight.host = self._read(session, weight, [group[0] for group in weight.groups])
+            if weight.settings.getRetrievalMode() == VariableRetrievalMode.AllReplicas:
+                weight.per_replica = self._read(session, weight, list(range(weight.replicas)))
+
+    @staticmethod
+    def _read(session: Session, weight: Weight, replicas: list[int]) -> Array:
+        data = np.empty((len(replicas), *weight.variable.shape), weight.variable.dtype)
+        for index, replica in enumerate(replicas):
+            session.read_variable_into(weight.variable, data[index : index + 1], replica)
+        return data
+
+    def _require_known(self, name: str) -> None:
+        if name not in self.weights and name not in self.source.initializers:
+            raise popart_exception(f"the session has no weight '{name}'")
+
+    def read(self, io: PyWeightsIO) -> None:
+        for name, out in io._arrays.items():
+            self._require_known(name)
+            data = (
+                self.weights[name].returned() if name in self.weights else self.source.array(name)
+            )
+            if out.dtype != data.dtype or out.size != data.size or not out.flags.writeable:
+                raise popart_exception(
+                    f"'{name}' needs a writable array of {data.size} {data.dtype} elements, "
+                    f"not {out.dtype} {list(out.shape)}"
+                )
+            out[...] = data.reshape(out.shape)
+
+    def write(self, io: PyWeightsIO) -> None:
+        for name, data in io._arrays.items():
+            self._require_known(name)
+            if name not in self.weights:
+                raise popart_exception(
+                    f"'{name}' is compiled in as a constant; see constantWeights"
+                )
+            weight = self.weights[name]
+            shape = weight.shape if data.size == math.prod(weight.shape) else data.shape
+            _require_fit(name, data.dtype, shape, weight, "the PyWeightsIO")
+        for name, data in io._arrays.items():
+            self.weights[name].set(data)
+
+    def save(self, filename: Path, random_state: tuple[int, int], with_state: bool) -> None:
+        from onnx import numpy_helper
+
+        from popart import _files
+
+        model = _files.parse(self.source)
+        held = {data.name: data for data in model.graph.initializer}
+        homes = {
+            name: self.moved_files.get(path, path)
+            for name, data in held.items()
+            if (path := os.path.join(self.source.folder, _files.location(data))) in weight_files
+            or path in self.moved_files
+        }
+        for name, weight in self.weights.items():
+            if with_state or name == weight.owner:
+                data = held[name] if name in held else model.graph.initializer.add()
+                data.CopyFrom(numpy_helper.from_array(weight.values().reshape(weight.shape), name))
+                homes |= {name: homes[weight.owner]} if weight.owner in homes else {}
+        if len(model.graph.initializer) > len(held):
+            # Before version 4, each initializer had to be an input too.
+            model.ir_version = max(model.ir_version, 4)
+        notes = model.metadata_props
+        note = next((x for x in notes if x.key == CHECKPOINT_KEY), None) or notes.add()
+        note.key = CHECKPOINT_KEY
+        note.value = json.dumps({"version": _VERSION, "random_state": random_state})
+        _files.save(_files.load(self.source, model), filename, homes)
