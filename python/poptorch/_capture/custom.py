@@ -85,7 +85,9 @@ class CPU:
         return results if isinstance(example, tuple | list) else results[0]
 
 
-_registered: dict[tuple[str, str], Callable[..., Any]] = {}
+_registered: dict[tuple[str, str], Callable[..., Any]] = {
+    ("poptorch.custom_ops", "FastGatherLastDim"): lambda x, at: x.gather(-1, at.long()),
+}
 _BUILT_IN_DOMAINS = ("", "ai.onnx", "ai.graphcore")
 
 

@@ -5,6 +5,7 @@ Autograd's dispatch keys are off, so composite ops such as linear and lstm arriv
 
 import contextlib
 import functools
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -30,6 +31,7 @@ _FORWARDING = frozenset(
 )
 # PyTorch's decomposition of an op that has none leads back to the op.
 _MAX_DEPTH = 40
+_one_at_a_time = threading.RLock()  # A capture sets flags that all threads share.
 _RESHAPES = frozenset({"view", "_unsafe_view", "_reshape_alias"})
 _LOSSES = frozenset(
     {"cross_entropy", "kl_div", "binary_cross_entropy", "binary_cross_entropy_with_logits"}
@@ -180,8 +182,30 @@ def _refuse_backward(*args: Any, **kwargs: Any) -> None:
     raise error("a model cannot run autograd itself; return its loss, and use trainingModel")
 
 
-# Calls that never reach the dispatcher.
+def _subscript(method: Handler, x: torch.Tensor, key: Any, *value: Any) -> Any:
+    """PyTorch would read the value of a scalar index; here it stays an index tensor."""
+    parts = key if isinstance(key, tuple) else (key,)
+    tensors = [part for part in parts if isinstance(part, torch.Tensor)]
+    if all(index.dim() or current().is_known(index) for index in tensors):
+        return method(x, key, *value)
+    if any(isinstance(part, list) for part in parts) or any(t.dtype == torch.bool for t in tensors):
+        return method(x, key, *value)
+    basic = tuple(slice(None) if isinstance(part, torch.Tensor) else part for part in parts)
+    indices: list[torch.Tensor | None] = []
+    for part in parts:
+        if part is ...:
+            indices += [None] * (x.dim() + 1 - sum(p is not None for p in parts))
+        elif not isinstance(part, int):
+            indices.append(part if isinstance(part, torch.Tensor) else None)
+    if value:
+        return aten.index_put_(x[basic], indices, torch.as_tensor(*value))
+    return aten.index(x[basic], indices)
+
+
+# Calls that do not reach the dispatcher as they are.
 _METHODS: dict[Any, Handler] = {
+    torch.Tensor.__getitem__: functools.partial(_subscript, torch.Tensor.__getitem__),
+    torch.Tensor.__setitem__: functools.partial(_subscript, torch.Tensor.__setitem__),
     torch.Tensor.tolist: lambda x: current().elements(x, "tolist()").tolist(),
     torch.Tensor.numpy: lambda x, force=False: current().elements(x, "numpy()"),
     torch.Tensor.__array__: lambda x, *a, **k: current().elements(x, "NumPy").__array__(*a, **k),
@@ -208,22 +232,30 @@ class _Functions(TorchFunctionMode):
 
 
 @contextlib.contextmanager
-def intercepting(tracer: Tracer) -> Iterator[None]:
-    distribution = torch.distributions.Distribution
-    validates = distribution._validate_args  # Its checks would branch on data.
-    distribution.set_default_validate_args(False)
+def _set(owner: object, name: str, value: object) -> Iterator[None]:
+    before = getattr(owner, name)
+    setattr(owner, name, value)
     try:
-        with (
-            activated(tracer),
-            torch.inference_mode(False),
-            torch.set_grad_enabled(tracer.training),
-            torch._C._AutoDispatchBelowADInplaceOrView(),  # type: ignore[attr-defined]
-            _Functions(),
-            _Ops(),
-        ):
-            yield
+        yield
     finally:
-        distribution.set_default_validate_args(validates)
+        setattr(owner, name, before)
+
+
+@contextlib.contextmanager
+def intercepting(tracer: Tracer) -> Iterator[None]:
+    with (
+        _one_at_a_time,
+        # These two keep libraries from checks that branch on data.
+        _set(torch.distributions.Distribution, "_validate_args", False),
+        _set(torch.compiler, "_is_compiling_flag", True),
+        activated(tracer),
+        torch.inference_mode(False),
+        torch.set_grad_enabled(tracer.training),
+        torch._C._AutoDispatchBelowADInplaceOrView(),
+        _Functions(),
+        _Ops(),
+    ):
+        yield
 
 
 @contextlib.contextmanager

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from poptorch.poptorch_core import Error
+from torch._subclasses.fake_tensor import DynamicOutputShapeException
 
 import tremula
 from poptorch._capture import replay
@@ -49,10 +50,16 @@ def activated(tracer: Tracer | None) -> Iterator[None]:
         _thread.tracer = outer
 
 
-def error(message: str) -> Error:
+class ShapeDependsOnData(Error, DynamicOutputShapeException):
+    """PopTorch's programs know this failure by PyTorch's class."""
+
+    __init__ = Exception.__init__
+
+
+def error(message: str, kind: type[Error] = Error) -> Error:
     """An error that starts with the user's line."""
     file, line = _ir.user_line()
-    return Error(f"{file}:{line}: {message}")
+    return kind(f"{file}:{line}: {message}")
 
 
 class Tracer:
@@ -65,6 +72,7 @@ class Tracer:
         # Holding each real tensor keeps its id its own.
         self.real: dict[int, tuple[torch.Tensor, Alias]] = {}
         self.literals: dict[tuple[Any, ...], _ir.Tensor] = {}
+        self.evaluated: dict[_ir.Tensor, Array] = {}
         self.losses: dict[_ir.Tensor, tuple[str, bool]] = {}
         self.callbacks: dict[tuple[str, bool], Callable[[int, memoryview], object]] = {}
         # Made with gradients off, so perhaps the results of an autograd.Function.
@@ -164,9 +172,8 @@ class Tracer:
 
     def is_known(self, x: torch.Tensor) -> bool:
         storage = self.alias(x).storage
-        return storage.known and (
-            storage.scope is self.scope and storage not in self.scope.borrowed
-        )
+        here = storage.scope is self.scope and storage not in self.scope.borrowed
+        return storage.known and here
 
     def write(self, target: torch.Tensor, source: torch.Tensor) -> None:
         """`source` has the shape and the type of `target`."""
@@ -234,7 +241,7 @@ class Tracer:
             for y in self.add(op_type, values, outputs, **attrs)
         ]
 
-    def elements(self, x: torch.Tensor, use: str) -> Array:
+    def elements(self, x: torch.Tensor, use: str, kind: type[Error] = Error) -> Array:
         """The values of a tensor that the model needs now, while it is being captured."""
         if not isinstance(x, StandIn) and id(x) not in self.names and id(x) not in self.real:
             return to_array(x, numpy_dtype(x.dtype, narrow=False))
@@ -243,9 +250,13 @@ class Tracer:
                 f"{use} needs the values of a tensor while the model is compiled, but they are "
                 "known only when it runs. Control flow and shapes cannot depend on data: use "
                 "torch.where, poptorch.cond or poptorch.dynamic_slice, or move the step out of "
-                "the model."
+                "the model.",
+                kind,
             )
-        return replay.evaluate(self.read(x))
+        value = self.read(x)
+        if value not in self.evaluated:
+            self.evaluated[value] = replay.evaluate(value)
+        return self.evaluated[value]
 
     def mark_loss(self, loss: torch.Tensor, reduction: str) -> None:
         if self.training and self.scope is self.main:

@@ -19,7 +19,7 @@ from poptorch._capture.rules.table import (
     op,
     rule,
 )
-from poptorch._capture.tracer import current, error
+from poptorch._capture.tracer import ShapeDependsOnData, current, error
 
 Indices = Sequence[Tensor | None]
 _COMBINE = {"sum": "add", "mean": "add", "prod": "mul", "multiply": "mul"}
@@ -195,7 +195,7 @@ def _masked_select(x: Tensor, mask: Tensor) -> Tensor:
 
 @rule("nonzero")
 def _nonzero(x: Tensor) -> Tensor:
-    known = current().elements(x, "nonzero(), or indexing with a mask,")
+    known = current().elements(x, "nonzero(), or indexing with a mask,", ShapeDependsOnData)
     return op("Identity", np.argwhere(known).astype(np.int64))
 
 

@@ -4,11 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from poptorch._capture.rules.creation import dropout
 from poptorch._capture.rules.table import Number, assign, cast, family, like, op, ops, rule
+from poptorch._capture.tracer import current
 
 Weight = Tensor | None
 
@@ -154,6 +156,13 @@ def _attention(
 ) -> Tensor:
     if mask is not None and mask.dtype != torch.bool:
         mask = like(mask, query)
+    elif mask is not None and current().is_known(mask):
+        # Libraries spell out these two masks when they are compiled; attention is faster without.
+        allowed = current().elements(mask, "attention")
+        if allowed.all():
+            mask = None
+        elif (allowed == np.tri(query.shape[-2], key.shape[-2], dtype=bool)).all():
+            mask, is_causal = None, True
     keep = None
     if dropout_p:
         keep = dropout(query.new_ones(*query.shape[:-1], key.shape[-2]), dropout_p, True)
