@@ -31,6 +31,19 @@ include(cmake/generate.cmake)
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c)
 tremula_list_families(src/ops op_families.inc)
 
+tremula_embed(prelude.inc src/base/bits.h src/backend/cpu/prelude.h)
+set_source_files_properties(
+  src/backend/cpu/tiles/portable.c PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set_source_files_properties(
+    src/backend/cpu/tiles/avx2.c PROPERTIES COMPILE_OPTIONS "-ffp-contract=fast;-mavx2;-mfma")
+  set_source_files_properties(
+    src/backend/cpu/tiles/avx512.c
+    PROPERTIES COMPILE_OPTIONS "-ffp-contract=fast;-mavx512f;-mavx512vl;-mfma")
+else()
+  list(FILTER core_sources EXCLUDE REGEX "/tiles/avx")
+endif()
+
 add_library(tremula_objects OBJECT ${core_sources})
 target_include_directories(tremula_objects PUBLIC include src ${generated})
 target_compile_definitions(tremula_objects PRIVATE TRM_VERSION="${PROJECT_VERSION}")

@@ -12,6 +12,6 @@ typedef struct trm_backend {
   bool uses_threads;
 } trm_backend;
 
-extern const trm_backend trm_reference_backend;
+extern const trm_backend trm_reference_backend, trm_cpu_backend;
 
 #endif

@@ -109,8 +109,7 @@ static void move_all(planner *p, trm_tensors values, buffer **targets, int posit
 }
 
 static bool is_alias(const trm_op *op) {
-  const trm_view *view = op->params;
-  return op->def == &trm_view_def && (!view->rank || (view->rank == 1 && view->run[0].stride == 1));
+  return op->def == &trm_view_def && trm_view_is_contiguous(op->params);
 }
 
 /* Asks for `x`, and for the values that it is an update of, to be made in `target`. */

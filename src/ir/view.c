@@ -54,6 +54,19 @@ int64_t trm_view_position(const trm_view *view, int64_t index) {
   return position;
 }
 
+void trm_view_positions(const trm_view *view, int64_t first, int64_t count, int64_t *out) {
+  struct trm_run last = view->rank ? view->run[view->rank - 1] : (struct trm_run){1, 0};
+  for (int64_t i = 0; i < count;) {
+    int64_t at = trm_view_position(view, first + i);
+    int64_t end = TRM_MIN(count, i + last.size - (first + i) % last.size);
+    for (; i < end; i++, at += last.stride) out[i] = at;
+  }
+}
+
+bool trm_view_is_contiguous(const trm_view *view) {
+  return !view->rank || (view->rank == 1 && view->run[0].stride == 1);
+}
+
 bool trm_view_fits(const trm_view *view, int64_t base_count) {
   if (!trm_view_count(view)) return true;
   int64_t low = view->offset, high = view->offset;

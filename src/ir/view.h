@@ -28,6 +28,10 @@ bool trm_view_equal(const trm_view *a, const trm_view *b);
 
 int64_t trm_view_count(const trm_view *view);
 int64_t trm_view_position(const trm_view *view, int64_t index);
+/* The positions of `count` elements from `first`. */
+void trm_view_positions(const trm_view *view, int64_t first, int64_t count, int64_t *out);
+/* Whether a canonical view reads neighbours, in order. */
+bool trm_view_is_contiguous(const trm_view *view);
 /* Whether it reaches only positions in [0, base_count). */
 bool trm_view_fits(const trm_view *view, int64_t base_count);
 /* Whether it reads all `base_count` elements in order: a reshape. */

@@ -15,9 +15,14 @@ enum { MAX_REPLICAS = 4096 };
 static const trm_backend *choose_backend(const char *asked) {
   const char *forced = getenv("TREMULA_DEVICE");
   const char *name = forced && *forced ? forced : asked ? asked : "cpu";
-  if (!strcmp(name, "reference") || !strcmp(name, "cpu")) return &trm_reference_backend;
-  trm_raise(TRM_UNSUPPORTED, "there is no device '%s'%s: the devices are cpu and reference", name,
-            name == forced ? ", which TREMULA_DEVICE names" : "");
+  if (!strcmp(name, "reference")) return &trm_reference_backend;
+  if (strcmp(name, "cpu") != 0)
+    trm_raise(TRM_UNSUPPORTED, "there is no device '%s'%s: the devices are cpu and reference", name,
+              name == forced ? ", which TREMULA_DEVICE names" : "");
+  const char *obstacle = trm_cpu_backend.obstacle();
+  if (!obstacle) return &trm_cpu_backend;
+  fprintf(stderr, "tremula: warning: %s, so the slow reference back end runs instead\n", obstacle);
+  return &trm_reference_backend;
 }
 
 static void next_seed(trm_host *host, uint32_t out_seed[2]) {

@@ -1,0 +1,72 @@
+/* Printing all kernels, each distinct one once, and loading them. */
+#include <dlfcn.h>
+
+#include "backend/cpu/cpu.h"
+#include "backend/cpu/kernel.h"
+#include "backend/cpu/toolchain.h"
+#include "base/table.h"
+
+/* A run of the compiler costs as much as a few kernels do. */
+enum { KERNELS_PER_FILE = 4 };
+
+static const char prelude[] = {
+#include "prelude.inc"
+};
+
+typedef struct {
+  const char *body;
+  TRM_VEC(trm_kernel *) users;
+} function;
+
+typedef TRM_VEC(function *) functions;
+
+static bool only_stores_its_head(const trm_kernel *kernel) {
+  return kernel->head && kernel->steps.count == 2 && !kernel->steps.at[1].base;
+}
+
+static functions print_kernels(const trm_module *module) {
+  functions all = {0};
+  trm_table known = {.arena = trm_scratch()};
+  const int *uses = trm_count_uses(module);
+  for (int i = 0; i < module->ops.count; i++) {
+    const trm_op *op = module->ops.at[i];
+    trm_kernel *kernel = trm_kernel_of(op);
+    bool is_used = false;
+    for (int j = 0; j < op->outputs.count; j++) is_used |= uses[op->outputs.at[j]->id] > 0;
+    if (!kernel || !is_used || only_stores_its_head(kernel)) continue;
+    trm_text body = {.arena = trm_scratch()};
+    trm_print_kernel_code(&body, kernel);
+    function **slot = (function **)trm_table_slot(&known, body.chars, body.length);
+    if (!*slot) {
+      *slot = TRM_NEW(trm_scratch(), function, 1);
+      (*slot)->body = body.chars;
+      TRM_PUSH(trm_scratch(), all, *slot);
+    }
+    TRM_PUSH(trm_scratch(), (*slot)->users, kernel);
+  }
+  return all;
+}
+
+void trm_generate_code(trm_program *program) {
+  functions all = print_kernels(program->module);
+  if (!all.count) return;
+  int count = TRM_MIN((all.count + KERNELS_PER_FILE - 1) / KERNELS_PER_FILE, program->threads);
+  const char **sources = TRM_NEW(trm_scratch(), const char *, count);
+  void **handles = TRM_NEW(trm_scratch(), void *, count);
+  trm_report_progress(program, 40);
+  for (int file = 0; file < count; file++) {
+    trm_text text = {.arena = trm_scratch()};
+    trm_append(&text, "%s", prelude);
+    for (int i = file; i < all.count; i += count)
+      trm_append(&text, "\nTRM_KERNEL(kernel%d) %s", i, all.at[i]->body);
+    sources[file] = text.chars;
+    if (program->options->on_source) program->options->on_source(program->options->context, text.chars);
+  }
+  trm_load_sources(program->arena, sources, count, handles);
+  for (int i = 0; i < all.count; i++) {
+    void *code = dlsym(handles[i % count], trm_format(trm_scratch(), "kernel%d", i));
+    TRM_ASSERT(code);
+    for (int j = 0; j < all.at[i]->users.count; j++) all.at[i]->users.at[j]->code = (trm_code_fn *)code;
+  }
+  trm_report_progress(program, 90);
+}

@@ -1,0 +1,110 @@
+/* Running a kernel, and telling the planner which buffers it may share. */
+#include "backend/cpu/kernel.h"
+
+#include <string.h>
+
+#include "base/pool.h"
+
+static void print_head(trm_text *text, const trm_op *op) {
+  trm_append(text, " %s", ((const trm_head *)op->params)->name);
+}
+
+const trm_op_def trm_head_def = {"Head", .print = print_head};
+
+void trm_finish_tile(const trm_head_call *call, const float *tile, int64_t stride, int64_t row,
+                     int64_t rows, int64_t column, int64_t columns) {
+  if (call->code) {
+    call->code(call->arguments, row, rows, tile, stride, column, columns);
+    return;
+  }
+  for (int64_t i = 0; i < rows; i++)
+    memcpy((float *)call->arguments[0] + (row + i) * call->head->columns + column,
+           tile + i * stride, (size_t)columns * sizeof(float));
+}
+
+typedef struct {
+  const trm_kernel *kernel;
+  void *const *arguments;
+} loop_call;
+
+static void run_range(const void *context, int64_t task, int thread) {
+  (void)thread;
+  const loop_call *call = context;
+  const trm_kernel *kernel = call->kernel;
+  int64_t first = task * kernel->grain;
+  kernel->code(call->arguments, first, TRM_MIN(kernel->grain, kernel->outer_count - first), NULL, 0,
+               0, 0);
+}
+
+static void evaluate(const trm_op *op, const trm_buffers *io) {
+  const trm_kernel *kernel = (const trm_kernel *)op->def;
+  void *arguments[TRM_MAX_ARGUMENTS];
+  for (int i = 0, count = 0; i < kernel->steps.count; i++) {
+    const trm_step *step = &kernel->steps.at[i];
+    if (!trm_is_access(step)) continue;
+    int output = step->operand - op->inputs.count;
+    char *memory = output < 0 ? (char *)io->in[step->operand] : io->out[output];
+    if (step->base && memory != io->in[step->base - 1])
+      memcpy(memory, io->in[step->base - 1], trm_type_bytes(&op->outputs.at[output]->type));
+    arguments[count++] = memory + step->view->offset * (int64_t)trm_dtype_size(step->dtype);
+  }
+  const trm_head *head = kernel->head;
+  if (head)
+    trm_parallel(
+        (int)head->threads, head->tasks, head->run,
+        &(trm_head_call){head, io->in, io->out[op->outputs.count - 1], kernel->code, arguments});
+  else
+    trm_parallel(kernel->threads, (kernel->outer_count + kernel->grain - 1) / kernel->grain,
+                 run_range, &(loop_call){kernel, arguments});
+}
+
+/* Each element is loaded before it is stored if both go through one view, and no later phase comes
+ * back for it. */
+static bool may_overwrite(const trm_op *op, int output, int input) {
+  const trm_kernel *kernel = (const trm_kernel *)op->def;
+  const trm_step *store = NULL;
+  int last_phase = 0;
+  for (int i = 0; i < kernel->steps.count; i++) {
+    const trm_step *step = &kernel->steps.at[i];
+    if (step->kind == TRM_STEP_REDUCE) last_phase = TRM_MAX(last_phase, step->phase - 1);
+    if (step->kind != TRM_STEP_STORE) continue;
+    last_phase = TRM_MAX(last_phase, step->phase);
+    if (step->operand == op->inputs.count + output) store = step;
+  }
+  if (!store || input < kernel->head_inputs || (store->base && store->base != input + 1))
+    return false;
+  for (int i = 0; i < kernel->steps.count; i++) {
+    const trm_step *step = &kernel->steps.at[i];
+    if (step != store && step->base == input + 1) return false;
+    if (step->kind != TRM_STEP_LOAD || step->operand != input) continue;
+    if (step->inputs || kernel->is_serial || store->phase < last_phase ||
+        trm_dtype_size(step->dtype) != trm_dtype_size(store->dtype) ||
+        !trm_view_equal(step->view, store->view))
+      return false;
+  }
+  return true;
+}
+
+static void print(trm_text *text, const trm_op *op) {
+  const trm_kernel *kernel = (const trm_kernel *)op->def;
+  if (kernel->head) trm_append(text, " %s", kernel->head->name);
+  for (int i = 0; i < kernel->steps.count; i++) {
+    const trm_step *step = &kernel->steps.at[i];
+    if (step->kind == TRM_STEP_APPLY || step->kind == TRM_STEP_REDUCE)
+      trm_append(text, " %s%s", step->kind == TRM_STEP_REDUCE ? "reduce-" : "",
+                 trm_function_of(step->fn)->name);
+    else if (step->indexed.size)
+      trm_append(text, step->kind == TRM_STEP_LOAD ? " gather" : " scatter");
+    else if (step->base)
+      trm_append(text, " place");
+  }
+}
+
+void trm_define_kernel(trm_kernel *kernel, unsigned flags) {
+  kernel->def = (trm_op_def){"Kernel", .flags = flags, .evaluate = evaluate, .print = print,
+                             .may_overwrite = may_overwrite};
+}
+
+trm_kernel *trm_kernel_of(const trm_op *op) {
+  return op->def->evaluate == evaluate ? (trm_kernel *)op->def : NULL;
+}

@@ -1,0 +1,113 @@
+/* The loop IR. A kernel does the work of several primitives in one walk over a flat domain, and
+ * reaches each tensor through a view of that domain. */
+#ifndef TRM_BACKEND_CPU_KERNEL_H
+#define TRM_BACKEND_CPU_KERNEL_H
+
+#include "compile/program.h"
+
+enum { TRM_MAX_ARGUMENTS = 96, TRM_MAX_LOOPS = 48 };
+
+typedef enum trm_step_kind {
+  TRM_STEP_LITERAL,
+  TRM_STEP_POSITION, /* Where the view points. */
+  TRM_STEP_TILE,     /* The result of the kernel's head. */
+  TRM_STEP_LOAD,     /* in: an index, if it gathers. */
+  TRM_STEP_APPLY,    /* in: the operands of `fn`. */
+  TRM_STEP_REDUCE,   /* in: what `fn` combines. */
+  TRM_STEP_STORE,    /* in: the value that `fn` combines into memory; an index, if it scatters. */
+} trm_step_kind;
+
+typedef struct trm_step {
+  trm_step_kind kind;
+  trm_dtype dtype;
+  trm_fn fn;
+  int inputs, in[3]; /* Earlier steps. */
+  int phase;         /* How many reductions in a row it waits for. */
+  const trm_view *view;
+  trm_tensor *tensor; /* What it loads, stores or computes; only while fusing. */
+  int operand;        /* Of a load or store: among the op's inputs, then its outputs. */
+  int base;           /* Of a store: 1 + the input that the output starts as, or 0. */
+  struct trm_run indexed;
+  trm_scalar literal;
+} trm_step;
+
+/* Generated code. It runs `count` iterations of the outer loop. After a head these are rows of the
+ * head's result, of which `tile` holds some columns. */
+typedef void trm_code_fn(void *const *arguments, int64_t first, int64_t count, const float *tile,
+                         int64_t tile_stride, int64_t column, int64_t columns);
+
+/* One run of a head. With no `code`, the result goes to `arguments[0]` as it is. */
+typedef struct trm_head_call {
+  const struct trm_head *head;
+  const void *const *in;
+  char *scratch;
+  trm_code_fn *code;
+  void *const *arguments;
+} trm_head_call;
+
+/* A head is a precompiled routine that makes a float32 matrix tile by tile, so that generated code
+ * can finish each tile while it is in the cache. The parameters of a trm_head_def start with this. */
+typedef struct trm_head {
+  const char *name;
+  int64_t columns, tasks, threads;
+  size_t scratch_bytes; /* For each thread. */
+  double flops;
+  void (*run)(const void *call, int64_t task, int thread);
+} trm_head;
+
+extern const trm_op_def trm_head_def;
+
+void trm_finish_tile(const trm_head_call *call, const float *tile, int64_t stride, int64_t row,
+                     int64_t rows, int64_t column, int64_t columns);
+
+typedef struct trm_kernel {
+  trm_op_def def; /* Each has its own flags. */
+  int64_t count;
+  TRM_VEC(trm_step) steps;
+  /* From the domain to the result of every reduction, or NULL. */
+  const trm_view *reduction;
+  /* Its store may reach a place twice, along the axes that `reduction` drops. */
+  bool is_serial;
+  const trm_head *head;
+  int head_inputs; /* They are the op's first; the head's scratch is the op's last output. */
+  TRM_VEC(const trm_source *) sources;
+  int threads;
+  int64_t outer_count, grain; /* Iterations of the outer loop: in all, and for one task. */
+  trm_code_fn *code;
+} trm_kernel;
+
+/* Fills in `def`. */
+void trm_define_kernel(trm_kernel *kernel, unsigned flags);
+/* NULL if the op is no kernel. */
+trm_kernel *trm_kernel_of(const trm_op *op);
+
+static inline bool trm_is_access(const trm_step *step) {
+  return step->kind == TRM_STEP_LOAD || step->kind == TRM_STEP_STORE;
+}
+
+typedef enum trm_schedule {
+  TRM_UNROLLED, /* Each lane runs its own short reduction, or there is none. */
+  TRM_ROWS,     /* The lanes share one reduction. */
+  TRM_COLUMNS,  /* Each lane has an accumulator in memory. */
+} trm_schedule;
+
+/* The domain, split into loops so that views have a stride for each. Loop 0 has size 1. */
+typedef struct trm_nest {
+  int rank, vector;
+  int64_t size[TRM_MAX_LOOPS], unit[TRM_MAX_LOOPS];
+  uint64_t reduced; /* A bit per loop. */
+  int64_t reduced_count;
+  trm_schedule schedule;
+  bool is_exact; /* Otherwise some view divides the domain in a way of its own. */
+} trm_nest;
+
+trm_nest trm_nest_of(const trm_kernel *kernel);
+/* False if the view has no stride for each loop. */
+bool trm_nest_strides(const trm_nest *nest, const trm_view *view, int64_t *out_strides);
+/* For each step, a bit for each loop along which it changes. */
+void trm_find_variation(const trm_kernel *kernel, const trm_nest *nest, uint64_t *out_masks);
+
+/* Appends the body of a trm_code_fn, and sets the kernel's outer loop. */
+void trm_print_kernel_code(trm_text *text, trm_kernel *kernel);
+
+#endif

@@ -1,0 +1,225 @@
+/* Blocking a product for the caches and the threads. A task is a block of rows by some panels. */
+#include "backend/cpu/product.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+  MOST_ROWS = 512,   /* In a task. */
+  MOST_DEPTH = 1024, /* A panel this deep takes a quarter of a small level 2 cache. */
+  MOST_SEGMENTS = 160,
+  SHARED_WORK = 1 << 19, /* Multiplications that are worth waking other threads. */
+};
+
+typedef struct {
+  trm_head head;
+  trm_panels panels;
+  trm_stack a, b;
+  int64_t batch, m;
+  int64_t rows, depth, panel_group; /* The sizes of blocks. */
+  int64_t row_blocks, panel_groups;
+  int64_t a_offset, b_offset; /* In a thread's scratch, in floats, after the sums. */
+  int64_t packs_a, packs_b, rows_are_outer;
+} product;
+
+typedef struct {
+  const product *p;
+  const trm_head_call *call;
+  float *scratch;
+  int64_t matrix, first_row, rows, first_panel;
+  int64_t row_offsets[MOST_ROWS];
+  trm_segment segments[MOST_SEGMENTS + 2];
+  trm_tile_job job;
+} task;
+
+static int64_t tile_rows(const trm_panels *panels) {
+  return panels->isa->rows[panels->width / panels->isa->lanes - 1];
+}
+
+static struct trm_run last_run(const trm_view *view) {
+  return view->rank ? view->run[view->rank - 1] : (struct trm_run){1, 1};
+}
+
+static void point_at_a(task *t, int64_t first, int64_t depth) {
+  const product *p = t->p;
+  struct trm_run run = last_run(&p->a.columns);
+  t->job.a = (const float *)t->call->in[0] + trm_view_position(&p->a.batch, t->matrix);
+  t->job.a_step = run.stride;
+  t->job.segment_count = 0;
+  for (int64_t k = first, length; k < first + depth; k += length) {
+    length = TRM_MIN(run.size - k % run.size, first + depth - k);
+    t->segments[t->job.segment_count++] = (trm_segment){trm_view_position(&p->a.columns, k), length};
+  }
+}
+
+static int64_t packed_a_width(const product *p, int64_t rows) {
+  int64_t lanes = p->panels.isa->lanes;
+  return (trm_ceil_div(rows, lanes) | 1) * lanes; /* Odd, so that it uses all sets of the cache. */
+}
+
+/* Copies the block as [depth][rows]. */
+static void pack_a(task *t, int64_t first, int64_t depth) {
+  const product *p = t->p;
+  int64_t steps[MOST_DEPTH], width = packed_a_width(p, t->rows);
+  float *packed = t->scratch + p->a_offset;
+  trm_view_positions(&p->a.rows, t->first_row, t->rows, t->row_offsets);
+  trm_view_positions(&p->a.columns, first, depth, steps);
+  p->panels.isa->pack_panel(
+      packed, width, (const float *)t->call->in[0] + trm_view_position(&p->a.batch, t->matrix),
+      steps, depth, t->row_offsets, t->rows);
+  for (int64_t i = 0; i < t->rows; i++) t->row_offsets[i] = i;
+  t->job.a = packed;
+  t->job.a_step = width;
+  t->job.segment_count = 1;
+  t->segments[0] = (trm_segment){0, depth};
+}
+
+static void point_at_b(task *t, int64_t panel, int64_t first, int64_t depth) {
+  const product *p = t->p;
+  if (p->packs_b) {
+    t->job.b = t->scratch + p->b_offset;
+    trm_pack_rows(t->scratch + p->b_offset, &p->panels, &p->b, t->call->in[1], t->matrix, panel,
+                  first, depth);
+  } else {
+    t->job.b =
+        (const float *)t->call->in[1] + trm_panel_offset(&p->panels, t->matrix, panel, first);
+  }
+}
+
+/* While its tiles run, they fetch the block of `b` that follows this one. */
+static void run_panel(task *t, int64_t panel, int64_t first, int64_t depth) {
+  const product *p = t->p;
+  const trm_panels *panels = &p->panels;
+  trm_tile_job *job = &t->job;
+  int64_t width = trm_panel_width(panels, panel), column = panel * panels->width;
+  int64_t columns = TRM_MIN(width, panels->columns - column), row = t->matrix * p->m + t->first_row;
+  int64_t tiles = trm_ceil_div(t->rows, tile_rows(panels));
+  int64_t least = t->rows / tiles, longer = t->rows % tiles;
+  bool is_direct = !t->call->code && columns == width, is_deep = p->depth < panels->rows;
+  trm_tile_fn *const *by_rows = panels->isa->tiles[width / panels->isa->lanes - 1];
+  point_at_b(t, panel, first, depth);
+  job->accumulates = first > 0;
+  job->c_stride = is_direct ? panels->columns : width;
+  job->c = is_direct ? (float *)t->call->arguments[0] + row * panels->columns + column
+           : is_deep ? t->scratch + (panel - t->first_panel) * p->rows * panels->width
+                     : t->scratch;
+  job->prefetch = (uintptr_t)(job->b + depth * width);
+  job->prefetch_step = p->packs_b || tiles == 1 ? 0 : (uintptr_t)TRM_MIN(64, 4 * width / tiles + 1);
+  job->rows = t->row_offsets;
+  for (int64_t tile = 0; tile < tiles; tile++) {
+    int64_t rows = least + (tile < longer);
+    by_rows[rows - 1](job);
+    if (!is_direct && first + depth == panels->rows)
+      trm_finish_tile(t->call, job->c, width, row, rows, column, columns);
+    if (is_direct || is_deep) job->c += rows * job->c_stride;
+    job->rows += rows;
+    job->prefetch += job->prefetch_step * (uintptr_t)depth;
+    row += rows;
+  }
+}
+
+static void run_task(const void *context, int64_t index, int thread) {
+  const trm_head_call *call = context;
+  const product *p = (const product *)call->head;
+  int64_t within = index % (p->row_blocks * p->panel_groups);
+  int64_t block = p->rows_are_outer ? within / p->panel_groups : within % p->row_blocks;
+  int64_t group = p->rows_are_outer ? within % p->panel_groups : within / p->row_blocks;
+  task t;
+  t.p = p;
+  t.call = call;
+  t.scratch = (float *)(call->scratch + (size_t)thread * p->head.scratch_bytes);
+  t.matrix = index / (p->row_blocks * p->panel_groups);
+  t.first_row = block * p->rows;
+  t.rows = TRM_MIN(p->rows, p->m - t.first_row);
+  t.first_panel = group * p->panel_group;
+  t.job.segments = t.segments;
+  if (!p->packs_a) trm_view_positions(&p->a.rows, t.first_row, t.rows, t.row_offsets);
+  int64_t end = TRM_MIN(t.first_panel + p->panel_group, p->panels.count);
+  for (int64_t first = 0; first < p->panels.rows; first += p->depth) {
+    int64_t depth = TRM_MIN(p->depth, p->panels.rows - first);
+    (p->packs_a ? pack_a : point_at_a)(&t, first, depth);
+    for (int64_t panel = t.first_panel; panel < end; panel++) run_panel(&t, panel, first, depth);
+  }
+}
+
+/* The size of the fewest equal parts, each at most about `most` and a multiple of `unit`. */
+static int64_t even_part(int64_t count, int64_t most, int64_t unit) {
+  int64_t parts = trm_ceil_div(count, TRM_MAX(most / unit, 1) * unit);
+  return TRM_MIN(trm_ceil_div(trm_ceil_div(count, parts), unit) * unit, count);
+}
+
+static void count_tasks(product *p) {
+  p->row_blocks = trm_ceil_div(p->m, p->rows);
+  p->panel_groups = trm_ceil_div(p->panels.count, p->panel_group);
+  p->head.tasks = p->batch * p->row_blocks * p->panel_groups;
+}
+
+static bool is_balanced(const product *p) {
+  int64_t threads = p->head.threads;
+  bool is_even = p->head.tasks % threads == 0 && p->panels.count % p->panel_group == 0;
+  return threads == 1 || p->head.tasks >= (is_even ? 2 : 8) * threads;
+}
+
+static void choose_blocks(product *p, int threads) {
+  const trm_panels *panels = &p->panels;
+  int64_t k = panels->rows, unit = tile_rows(panels);
+  struct trm_run run = last_run(&p->a.columns);
+  /* With few rows, reading `b` takes longer than multiplying. */
+  double work = (double)p->batch * (double)TRM_MAX(p->m, 8) * (double)k * (double)panels->padded_columns;
+  p->head.threads = work < SHARED_WORK ? 1 : threads;
+  p->packs_a = llabs(run.stride) > 8 && panels->count > 1 && p->m > unit;
+  int64_t deepest = p->packs_a ? MOST_DEPTH / 4 : MOST_DEPTH;
+  p->depth = even_part(k, TRM_MIN(deepest, run.size * MOST_SEGMENTS), 1);
+  p->rows_are_outer = p->m > panels->columns;
+  bool is_small = k * panels->padded_columns <= 96 * 1024;
+  p->panel_group = p->packs_a || (p->rows_are_outer && is_small) ? even_part(panels->count, 8, 1) : 1;
+  p->rows = even_part(p->m, p->packs_a ? 144 : p->rows_are_outer && is_small ? 48 : 256, unit);
+  for (count_tasks(p); !is_balanced(p); count_tasks(p)) {
+    if (p->panel_group > 1 && (p->rows <= 48 || !p->packs_a))
+      p->panel_group = trm_ceil_div(p->panel_group, 2);
+    else if (p->rows > 4 * unit) p->rows = even_part(p->m, p->rows - unit, unit);
+    else break;
+  }
+}
+
+static trm_tensor *emit(trm_builder *b, product *p, trm_tensor *a, trm_tensor *right) {
+  const trm_panels *panels = &p->panels;
+  int64_t sums = p->depth < panels->rows ? p->rows * p->panel_group : tile_rows(panels);
+  p->a_offset = sums * panels->width;
+  p->b_offset = p->a_offset + (p->packs_a ? packed_a_width(p, p->rows) * p->depth : 0);
+  int64_t floats = p->b_offset + (p->packs_b ? p->depth * panels->width : 0);
+  p->head.scratch_bytes = (size_t)trm_ceil_div(floats, 32) * 32 * sizeof(float);
+  trm_type result = {TRM_FLOAT32, 3, {p->batch, p->m, panels->columns}};
+  p->head.flops = 2 * (double)trm_type_elements(&result) * (double)panels->rows;
+  return trm_emit_primitive(b, &trm_head_def, TRM_LIST(a, right), p, sizeof *p, &result);
+}
+
+/* Gives the tensor that `x` is a view of. */
+static trm_tensor *plan(product *p, trm_tensor *x, int64_t n, int threads) {
+  memset(p, 0, sizeof *p);
+  p->head.name = "product";
+  p->head.columns = n;
+  p->head.run = run_task;
+  p->panels = trm_panels_for(x->type.dims[2], n);
+  p->batch = x->type.dims[0];
+  p->m = x->type.dims[1];
+  trm_tensor *base = trm_stack_of(x, &p->a);
+  choose_blocks(p, threads);
+  return base;
+}
+
+trm_tensor *trm_packed_product(trm_builder *b, trm_tensor *x, trm_tensor *packed, int64_t n,
+                               int threads) {
+  product p;
+  trm_tensor *a = plan(&p, x, n, threads);
+  return emit(b, &p, a, packed);
+}
+
+trm_tensor *trm_product(trm_builder *b, trm_tensor *x, trm_tensor *y, bool y_is_static,
+                        int threads) {
+  product p;
+  trm_tensor *a = plan(&p, x, y->type.dims[2], threads);
+  /* A panel that few tasks use is best packed by each, into its own cache. */
+  p.packs_b = !y_is_static && p.row_blocks <= 2;
+  return emit(b, &p, a, p.packs_b ? trm_stack_of(y, &p.b) : trm_pack(b, y, threads));
+}
