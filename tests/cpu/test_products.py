@@ -1,0 +1,112 @@
+"""Products and convolutions at sizes that reach every way of blocking them."""
+
+import numpy as np
+import pytest
+import torch
+
+from harness import random, run
+from tremula._ir import Module
+from tremula._session import Session
+
+
+@pytest.fixture(autouse=True, params=["", "avx2", "portable"])
+def isa(request, monkeypatch):
+    monkeypatch.setenv("TREMULA_DEVICE", "cpu")
+    monkeypatch.setenv("TREMULA_NUM_THREADS", "3")
+    if request.param == "avx2" and torch.backends.cpu.get_cpu_capability()[:3] != "AVX":
+        pytest.skip("this CPU has no AVX2")
+    monkeypatch.setenv("TREMULA_CPU_ISA", request.param)
+
+
+def assert_near(actual, expected, what):
+    assert actual.shape == expected.shape, what
+    assert np.abs(actual - expected).max() <= 3e-5 * np.abs(expected).max(), what
+
+
+PRODUCTS = [
+    (1, 1, 1),
+    (1, 784, 256),
+    (7, 5, 1),
+    (13, 33, 17),
+    (49, 2100, 144),
+    (700, 24, 96),
+    (130, 300, 333),
+    (24, 8192, 40),
+    (600, 400, 600),
+]
+
+
+@pytest.mark.parametrize("transposed", [(0, 0), (0, 1), (1, 0), (1, 1)])
+@pytest.mark.parametrize("constant", [False, True])
+def test_products(transposed, constant):
+    module, feeds, expected, outputs = Module(), [], [], []
+    graph = module.main
+
+    def operand(x, flipped, is_constant=False):
+        x = x.T if flipped else x
+        if is_constant:
+            return graph.add_constant(x)
+        feeds.append(x)
+        return graph.add_input(x.shape, x.dtype)
+
+    for m, k, n in PRODUCTS:
+        a, b = random(m, k), random(k, n, seed=1)
+        operands = [operand(a, transposed[0]), operand(b, transposed[1], constant)]
+        attrs = {"transA": transposed[0], "transB": transposed[1]}
+        expected.append(a.astype(float) @ b)
+        if constant:
+            operands.append(graph.add_constant(random(n)))
+            expected[-1] += random(n)
+        outputs += graph.add_op("Gemm", operands, attrs).outputs
+    graph.set_outputs(outputs)
+    for size, actual, wanted in zip(PRODUCTS, run(module, *feeds), expected, strict=True):
+        assert_near(actual, wanted, size)
+
+
+# Images, channels in and out, groups, pixels, taps, stride, dilation, padding.
+CONVOLUTIONS = [
+    (1, 3, 20, 1, (30, 27), (7, 7), 2, 1, 3),
+    (2, 32, 48, 1, (23, 18), (3, 3), 1, 1, 1),
+    (1, 160, 144, 1, (7, 7), (3, 3), 1, 1, 1),
+    (3, 64, 32, 1, (9, 12), (3, 3), 1, 1, 0),
+    (2, 16, 24, 1, (9, 8), (1, 1), 2, 1, 0),
+    (2, 40, 40, 40, (11, 9), (3, 3), 2, 1, 1),
+    (1, 5, 10, 5, (12, 12), (7, 7), 1, 1, 3),
+    (2, 12, 18, 3, (10, 7), (3, 2), 3, 2, 2),
+    (2, 4, 6, 1, (50,), (5,), 2, 2, 1),
+    (1, 2, 4, 2, (5, 6, 7), (2, 3, 2), 2, 1, 1),
+]
+
+
+def add_convolutions(graph, op):
+    """Gives the feeds and the expected outputs."""
+    feeds, expected, outputs = [], [], []
+    for n, c, m, groups, pixels, taps, stride, dilation, padding in CONVOLUTIONS:
+        rank = len(taps)
+        x = random(n, c, *pixels)
+        w = random(*((m, c // groups) if op == "Conv" else (c, m // groups)), *taps, seed=1)
+        function = getattr(torch.nn.functional, f"conv{'' if op == 'Conv' else '_transpose'}{rank}d")
+        options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+        expected.append(function(*(torch.tensor(v).double() for v in (x, w)), **options).numpy())
+        attrs = {"strides": [stride] * rank, "dilations": [dilation] * rank, "group": groups}
+        operands = [graph.add_input(x.shape, x.dtype), graph.add_constant(w)]
+        outputs += graph.add_op(op, operands, {**attrs, "pads": [padding] * 2 * rank}).outputs
+        feeds.append(x)
+    graph.set_outputs(outputs)
+    return feeds, expected
+
+
+@pytest.mark.parametrize("op", ["Conv", "ConvTranspose"])
+def test_convolutions(op):
+    module = Module()
+    feeds, expected = add_convolutions(module.main, op)
+    for case, actual, wanted in zip(CONVOLUTIONS, run(module, *feeds), expected, strict=True):
+        assert_near(actual, wanted, case)
+
+
+@pytest.mark.parametrize(("disabled", "count"), [((), 3), (("winograd",), 0)])
+def test_winograd_runs_on_wide_3x3_convolutions_alone(disabled, count):
+    module, programs = Module(), {}
+    add_convolutions(module.main, "Conv")
+    Session(module, disabled_passes=disabled, on_program=programs.__setitem__)
+    assert programs["fuse"].count("WinogradTiles") == count
