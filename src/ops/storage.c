@@ -37,17 +37,11 @@ static void expand_put_strided(trm_builder *b, const trm_op *op, trm_tensor **ou
       trm_place(b, op->inputs.at[0], trm_broadcast(b, op->inputs.at[1], &type), &view, TRM_SET);
 }
 
-static void expand_cast(trm_builder *b, const trm_op *op, trm_tensor **out) {
-  trm_attr_require(op, "to");
-  out[0] = trm_cast(b, op->inputs.at[0], (trm_dtype)trm_attr_int(op, "to", 0));
-}
-
 const trm_op_def trm_storage_ops[] = {
     {"Identity", 1, 1, NULL, TRM_OP_VIEW, expand_identity},
     {"Detach", 1, 1, NULL, TRM_OP_VIEW | TRM_OP_STOPS_GRADIENT, expand_identity},
     {"Assign", 2, 2, NULL, TRM_OP_UNCHECKED, expand_assign},
     {"AsStrided", 1, 1, "shape strides offset", TRM_OP_VIEW, expand_as_strided},
     {"PutStrided", 2, 2, "shape strides offset", TRM_OP_UNCHECKED, expand_put_strided},
-    {"Cast", 1, 1, "to", TRM_OP_ELEMENTWISE, expand_cast},
     {0},
 };
