@@ -1,7 +1,9 @@
 """Reading and writing whole models with the onnx package. A failed write leaves the old file."""
 
 import contextlib
+import glob
 import os
+import pathlib
 import secrets
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
@@ -91,6 +93,13 @@ def serialised(model: onnx.ModelProto) -> bytes:
     return bytes(model.SerializeToString())
 
 
+def _spilled_by(target: str) -> list[str]:
+    """The files that `save` made for the model that is now at `target`."""
+    found = glob.glob(f"{glob.escape(target)}.{'[0-9a-f]' * 8}.data")
+    content = pathlib.Path(target).read_bytes() if found and os.path.isfile(target) else b""
+    return [path for path in found if os.fsencode(os.path.basename(path)) in content]
+
+
 def save(model: onnx.ModelProto, filename: Path, homes: dict[str, str] | None = None) -> None:
     """`homes` gives initializers files of their own. Over 2 GB, the rest go beside the model."""
     target, saved = os.path.realpath(filename), onnx.ModelProto()
@@ -107,6 +116,8 @@ def save(model: onnx.ModelProto, filename: Path, homes: dict[str, str] | None = 
     for entry in (x for data in model.graph.initializer for x in data.external_data):
         if entry.key == "location" and entry.value.startswith(folder + os.sep):
             entry.value = os.path.relpath(entry.value, folder)
-    content = serialised(model)
+    content, stale = serialised(model), _spilled_by(target)
     with replacing(filename) as file:
         file.write(content)
+    for path in stale:
+        os.unlink(path)

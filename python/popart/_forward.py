@@ -1,6 +1,7 @@
 """A session's model, imported into the core as a forward graph."""
 
 import functools
+import math
 from collections.abc import Iterable
 
 from popart._errors import popart_exception
@@ -71,7 +72,7 @@ class Forward:
         tensor = self.scope.get(name)
         if tensor is None or ("___" in name and not tensor.consumers):
             return False
-        if len(tensor.shape) > 1 or sum(tensor.shape) > _LONGEST_SETTING:
+        if math.prod(tensor.shape) > _LONGEST_SETTING:
             return True
         return is_float(tensor) and not _is_operand(tensor, _SETTINGS)
 

@@ -109,13 +109,16 @@ class Weights:
 
     def reset(self, source: ModelSource, ignore_unknown: bool) -> None:
         """Changes nothing unless all of the checkpoint fits."""
-        trains = any(name != weight.owner for name, weight in self.weights.items())
+        state = {name for name, weight in self.weights.items() if name != weight.owner}
+        spare = ("Accum___", "lossScale", *(() if state else _STATE_PREFIXES))
         for name in () if ignore_unknown else source.initializers:
-            is_spare = (name.startswith(_STATE_PREFIXES) and not trains) or name.startswith(
-                ("Accum___", "lossScal")
-            )
-            if name not in self.weights and name not in self.source.initializers and not is_spare:
+            is_known = name in self.weights or name in self.source.initializers
+            if not is_known and not name.startswith(spare):
                 raise popart_exception(f"the checkpoint has '{name}', which the session has not")
+        # Any other model may supply just some of the weights.
+        missing = self.weights.keys() - state - source.initializers.keys()
+        if missing and not ignore_unknown and source.note(CHECKPOINT_KEY):
+            raise popart_exception(f"the checkpoint lacks '{min(missing)}'")
         self._take(source, [name for name in self.weights if name in source.initializers])
 
     def upload(self, session: Session, only_changed: bool) -> None:
