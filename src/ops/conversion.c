@@ -31,13 +31,14 @@ static void expand_bitcast(trm_builder *b, const trm_op *op, trm_tensor **out) {
   out[0] = trm_bitcast(b, op->inputs.at[0], target_of(op));
 }
 
-/* (x, n) gives x * 2^n. The product is exact in float32, so only the last cast rounds. */
+/* (x, n) gives x * 2^n. The product is exact in float32, so only the last cast rounds. As on an
+ * IPU, what is too large for an 8-bit float becomes NaN. */
 static void expand_scaled_cast(trm_builder *b, const trm_op *op, trm_tensor **out) {
   trm_tensor *exponent = trm_signed_indices(b, trm_single(b, op->inputs.at[1], "log2_scale"));
   exponent = trm_cast(b, trm_clamp(b, exponent, -126, 127), TRM_INT32);
   trm_tensor *bits = trm_with(b, TRM_SHL, trm_with(b, TRM_ADD, exponent, 127), 23);
   trm_tensor *x = trm_cast(b, op->inputs.at[0], TRM_FLOAT32);
-  out[0] = convert(b, op, trm_mul(b, x, trm_bitcast(b, bits, TRM_FLOAT32)), target_of(op));
+  out[0] = trm_cast(b, trm_mul(b, x, trm_bitcast(b, bits, TRM_FLOAT32)), target_of(op));
 }
 
 /* A scale or zero point for the whole tensor, each index of an axis, or each block along it. */
@@ -108,7 +109,7 @@ const trm_op_def trm_conversion_ops[] = {
     {"CastLike", 2, 2, "saturate round_mode", 0, expand_cast_like},
     {"BitCast", 1, 1, "to", TRM_OP_ELEMENTWISE | TRM_OP_UNCHECKED | TRM_OP_STOPS_GRADIENT,
      expand_bitcast},
-    {"Pow2ScaleThenCast", 2, 2, "to saturate", TRM_OP_ELEMENTWISE, expand_scaled_cast},
+    {"Pow2ScaleThenCast", 2, 2, "to", TRM_OP_ELEMENTWISE, expand_scaled_cast},
     {"CastThenPow2Scale", 2, 2, "to", TRM_OP_ELEMENTWISE, expand_scaled_cast},
     {"QuantizeLinear", 2, 3, "axis block_size output_dtype precision saturate", 0, expand_quantize},
     {"DequantizeLinear", 2, 3, "axis block_size output_dtype", 0, expand_dequantize},

@@ -39,6 +39,7 @@ FLOAT(log1p, log1p(a)) FLOAT(sin, sin(a)) FLOAT(cos, cos(a)) FLOAT(tan, tan(a))
 FLOAT(asin, asin(a)) FLOAT(acos, acos(a)) FLOAT(atan, atan(a)) FLOAT(sinh, sinh(a))
 FLOAT(cosh, cosh(a)) FLOAT(tanh, tanh(a)) FLOAT(asinh, asinh(a)) FLOAT(acosh, acosh(a))
 FLOAT(atanh, atanh(a)) FLOAT(erf, erf(a)) FLOAT(erfc, erfc(a)) FLOAT(sigmoid, 1 / (1 + exp(-a)))
+FLOAT(lgamma, lgamma_r(a, &(int){0}))
 FLOAT(add, a + b) WRAPPING(add, a + b)
 FLOAT(sub, a - b) WRAPPING(sub, a - b)
 FLOAT(mul, (a) * (b)) WRAPPING(mul, (a) * (b))
@@ -79,6 +80,7 @@ static const trm_function functions[] = {
   [TRM_ASIN] = LIBM(asin), [TRM_ACOS] = LIBM(acos), [TRM_ATAN] = LIBM(atan),
   [TRM_SINH] = LIBM(sinh), [TRM_COSH] = LIBM(cosh),
   [TRM_ASINH] = LIBM(asinh), [TRM_ACOSH] = LIBM(acosh), [TRM_ATANH] = LIBM(atanh),
+  [TRM_LGAMMA] = LIBM(lgamma),
   [TRM_ADD] = {"add", 2, false, 1, "$0 + $1", "$0 + $1", add_f, add_i, NULL},
   [TRM_SUB] = {"sub", 2, false, 1, "$0 - $1", "$0 - $1", sub_f, sub_i, NULL},
   [TRM_MUL] = {"mul", 2, false, 1, "$0 * $1", "$0 * $1", mul_f, mul_i, NULL},

@@ -35,6 +35,7 @@ typedef enum trm_fn {
   TRM_ATANH,
   TRM_ERF,
   TRM_ERFC,
+  TRM_LGAMMA,
   TRM_SIGMOID,
   TRM_ADD,
   TRM_SUB,
