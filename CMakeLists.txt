@@ -3,6 +3,7 @@ project(tremula VERSION 0.1.0 LANGUAGES C)
 
 option(TREMULA_PYTHON "Build the Python extension module" ${SKBUILD})
 option(TREMULA_TESTS "Build the C tests" OFF)
+option(TREMULA_FUZZ "Build the libFuzzer targets, with clang" OFF)
 option(TREMULA_WERROR "Treat warnings as errors" OFF)
 set(TREMULA_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
 
@@ -22,6 +23,10 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers
 if(TREMULA_SANITIZE)
   add_compile_options(-fsanitize=${TREMULA_SANITIZE} -fno-sanitize-recover=all -g)
   add_link_options(-fsanitize=${TREMULA_SANITIZE})
+endif()
+
+if(TREMULA_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link)
 endif()
 
 find_package(Threads REQUIRED)
@@ -57,6 +62,9 @@ target_include_directories(tremula INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_
 add_subdirectory(cli)
 if(TREMULA_PYTHON)
   add_subdirectory(python/tremula/binding)
+endif()
+if(TREMULA_FUZZ)
+  add_subdirectory(tests/fuzz)
 endif()
 if(TREMULA_TESTS)
   enable_testing()

@@ -6,7 +6,11 @@
 
 #include "base/error.h"
 
-#if defined(__SANITIZE_ADDRESS__)
+/* GCC says in one way that ASan is on, and Clang in another. */
+#ifndef __has_feature
+#define __has_feature(feature) 0
+#endif
+#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
 #include <sanitizer/asan_interface.h>
 enum { GUARD_BYTES = 16 };
 #else

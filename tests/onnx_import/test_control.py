@@ -71,7 +71,7 @@ def test_loop_whose_value_grows_is_unrolled():
 
 def test_stack_whose_length_depends_on_data_is_refused():
     model = parse("""g (float x) => (float y, float[N] all) <float top = {50}, bool go = {1}> {
-        y, all = Loop("", go, x) <body = b (int64 i, bool c, float v) => (bool d, float w, float e) {
+        y, all = Loop("", go, x) <body = b (int64 i, bool c, float v) => (d, w, e) {
             w = Add(v, v)  d = Less(w, top)  e = Identity(w) }> }""")
     with pytest.raises(Error, match=r"Loop.*depends on data"):
         main_ops(model)
@@ -141,5 +141,5 @@ def test_functions_that_multiply_hit_the_node_limit():
 def test_graphcore_call():
     model = parse("""g (float[3,4] x) => (float[3,4] y) {
         e = Exp(x)
-        y = ai.graphcore.Call(e) <callee = f (float[3,4] a) => (float[3,4] r) { r = Sub(a, x) }> }""")
+        y = ai.graphcore.Call(e) <callee = f (a) => (r) { r = Sub(a, x) }> }""")
     assert_close(run(model, X)[0], np.exp(X) - X)
