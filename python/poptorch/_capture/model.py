@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from poptorch._utils import flattenTensorStructure, reconstructTensorStructure
 from poptorch.poptorch_core import Error
 
 from poptorch._capture import gradients, modes, replay
 from poptorch._capture.rules.table import assign
-from poptorch._capture.structure import flatten
+from poptorch._capture.structure import flatten, unflatten
 from poptorch._capture.tensors import StandIn, torch_dtype
 from poptorch._capture.tracer import Tracer
 from tremula import _ir
@@ -109,7 +108,7 @@ def capture(
     state = dict(model.named_parameters()) | dict(model.named_buffers())
     tracer = Tracer(state, training, narrow)
     graph = tracer.module.main
-    examples = flattenTensorStructure((args, kwargs))
+    examples, arguments = flatten((args, kwargs))
     inputs = [
         graph.add_input(x.shape, tracer.dtype(x.dtype), f"input/{index}")
         for index, x in enumerate(examples)
@@ -117,7 +116,7 @@ def capture(
     with modes.intercepting(tracer):
         given = [tracer.wrap(value, x.dtype) for value, x in zip(inputs, examples, strict=True)]
         storages = [x.alias.storage for x in given]
-        args, kwargs = reconstructTensorStructure((args, kwargs), given)
+        args, kwargs = unflatten(arguments, given)
         with _attributes_kept(model) as replaced:
             tracer.before_op = before_op
             results, structure = flatten(model(*args, **kwargs))

@@ -1,11 +1,11 @@
-"""Takes the tensors out of a model's results, and puts others in their places."""
+"""Takes the tensors out of a model's arguments and results, and puts others in their places."""
 
 import types
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
-from poptorch._utils import _with_children, children, flattenTensorStructure, getCustomParser
+from poptorch._utils import _with_children, children, getCustomParser
 
 _HOLE = torch.empty(0)
 
@@ -15,7 +15,7 @@ def _replace(item: Any, change: Callable[[torch.Tensor], Any], outer: tuple[int,
     if isinstance(item, torch.Tensor):
         return change(item)
     if parser := getCustomParser(item):
-        return parser.reconstruct(item, map(change, flattenTensorStructure(item)))
+        return parser.reconstruct(item, map(change, parser.yieldTensors(item)))
     parts = children(item)
     if parts is None and not callable(item) and not isinstance(item, types.ModuleType):
         parts = getattr(item, "__dict__", None)

@@ -1,0 +1,58 @@
+"""The timings of an executor's last call.
+
+A call is timed as a whole and shared evenly among its batches. Inputs and outputs stay in the
+host's memory, so their transfers take no time.
+"""
+
+from poptorch._executable import Executable
+from poptorch.poptorch_core import Error
+
+Latency = tuple[float, float, float]
+_NONE = 0.0, 0.0, 0.0
+
+
+class Counters:
+    _executable: Executable | None
+
+    def _moments(self) -> tuple[list[float], list[float]]:
+        """When each input was taken, and when each output was given."""
+        run = self._executable
+        if not run or not run.runs or run.settings.syntheticDataMode:
+            return [], []
+        replicas, span = run.options.replication_factor, run.ended - run.started
+        taken, given = (count // replicas for count in run.transfer_counts())
+        starts = [run.started + span * i / taken for i in range(taken)]
+        ends = [run.started + span * (i + 1) / given for i in range(given)]
+        return sorted(starts * replicas), sorted(ends * replicas)
+
+    def getPerfCounters(self) -> dict[str, list[list[float]]]:
+        """For each event and each tensor, the times of its transfers, in seconds."""
+        capture = self._executable.capture if self._executable else None
+        counts = (len(capture.inputs), len(capture.outputs)) if capture else (0, 0)
+        return {
+            side + suffix: [list(times) for _ in range(max(count, 1))]
+            for side, count, times in zip(("input", "output"), counts, self._moments(), strict=True)
+            for suffix in ("", "_complete")
+        }
+
+    def getLatency(self) -> Latency:
+        """The least, greatest and mean time from taking an input to giving its output."""
+        ends = set(self._moments()[1])
+        if not ends or not self._executable:
+            return _NONE
+        each = (self._executable.ended - self._executable.started) / len(ends)
+        return each, each, each
+
+    getComputeLatency = getLatency
+
+    def getHostIpuLatency(self) -> Latency:
+        return _NONE
+
+    getIpuHostLatency = getHostIpuLatency
+
+    def cycleCount(self) -> int:
+        """The length of the last call in nanoseconds: the cycles of a 1 GHz clock."""
+        run = self._executable
+        if not run or not run.runs or not run.settings.instrumentWithHardwareCycleCounter:
+            raise Error("cycleCount needs Options.logCycleCount(True), and a call of the model")
+        return round((run.ended - run.started) * 1e9)

@@ -1,0 +1,26 @@
+"""Private names that libraries built on PopTorch import from here."""
+
+from poptorch._capture import active
+from poptorch._wrapping import isWrapped, rewrapModelIfNecessary, unwrapModelIfNecessary
+from poptorch.poptorch_core import Error
+
+__all__ = [
+    "createPoptorchError",
+    "isDispatchTracing",
+    "isRunningOnIpu",
+    "isWrapped",
+    "rewrapModelIfNecessary",
+    "unwrapModelIfNecessary",
+]
+
+
+def isRunningOnIpu() -> bool:
+    """True inside a model while it is traced, and false when PyTorch itself runs it."""
+    return active() is not None
+
+
+isDispatchTracing = isRunningOnIpu
+
+
+def createPoptorchError(msg: str) -> Error:
+    return Error(msg)

@@ -1,0 +1,56 @@
+"""The three ways to get an executor."""
+
+import copy
+from collections.abc import Callable
+
+import torch
+
+from poptorch import _saving, _wrapping
+from poptorch._poplar_executor import PoplarExecutor
+from poptorch._utils import require
+from poptorch.enums import ConnectionType
+from poptorch.options import Options
+
+_Model = torch.nn.Module | PoplarExecutor
+
+
+def _module(model: _Model) -> torch.nn.Module:
+    if not isinstance(model, _Model):
+        raise TypeError(f"expected a torch.nn.Module, not {type(model).__name__}")
+    return model.model if isinstance(model, PoplarExecutor) else model
+
+
+def inferenceModel(model: _Model, options: Options | None = None) -> PoplarExecutor:
+    """Wraps a shallow copy of the model: weights are shared, but call `eval()` first."""
+    model = _module(model)
+    return PoplarExecutor(copy.copy(model), options, False, user_model=model)
+
+
+def trainingModel(
+    model: _Model, options: Options | None = None, optimizer: torch.optim.Optimizer | None = None
+) -> PoplarExecutor:
+    """Each call of the result runs `forward`, which must compute a loss, and updates the weights."""
+    model = _module(model)
+    if _wrapping.isWrapped(model):
+        raise RuntimeError("poptorch.trainingModel already wraps this model: destroy() it first")
+    return PoplarExecutor(copy.copy(model), options, True, optimizer=optimizer, user_model=model)
+
+
+def load(
+    filename: _saving.FileName, edit_opts_fn: Callable[[Options], object] | None = None
+) -> PoplarExecutor:
+    """Restores a model that `save` or `compileAndExport` wrote. The file must be trusted."""
+    program, saved = _saving.read(filename, with_model=True)
+    require(saved, f"{filename} holds no model: wrap yours, and call its loadExecutable")
+    assert saved
+    options = saved["options"]
+    if options.connection_type == ConnectionType.Never:
+        options.connectionType(ConnectionType.Always).deleteIfExists("ipu_version")
+    if edit_opts_fn:
+        edit_opts_fn(options)
+    if program["training"]:
+        executor = trainingModel(saved["model"], options, saved["optimizer"])
+    else:
+        executor = inferenceModel(saved["model"], options)
+    executor._load(program)
+    return executor

@@ -1,0 +1,104 @@
+"""Reading a PyTorch or PopTorch optimizer's settings as the core's."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+
+from poptorch import optim
+from poptorch._capture import numpy_dtype
+from poptorch._logging import logger
+from tremula._step import Clipping, Group, Method, Optimizer
+
+_NAMES = {
+    "lr": "learning_rate",
+    "eps": "epsilon",
+    **{name: name for name in ["weight_decay", "momentum", "dampening", "nesterov", "alpha"]},
+    **{name: name for name in ["max_weight_norm", "velocity_scaling"]},
+}
+_REFUSED = "amsgrad", "maximize"
+
+
+def method_of(optimizer: Any) -> Method:
+    corrected = getattr(optimizer, "bias_correction", True)
+    if isinstance(optimizer, torch.optim.SGD):
+        return Method.SGD
+    if isinstance(optimizer, torch.optim.Adam):  # AdamW derives from it.
+        return Method.ADAM if corrected else Method.ADAM_NO_BIAS
+    if isinstance(optimizer, optim.LAMB):
+        return Method.LAMB if corrected else Method.LAMB_NO_BIAS
+    if isinstance(optimizer, torch.optim.RMSprop):
+        centred = _common(optimizer, "centered")
+        return Method.CENTERED_RMSPROP if centred else Method.RMSPROP
+    raise AssertionError(
+        f"{type(optimizer).__name__} is not supported: use SGD, Adam, AdamW or RMSprop from "
+        "torch.optim or poptorch.optim, or poptorch.optim.LAMB"
+    )
+
+
+def _common(optimizer: Any, name: str) -> bool:
+    values = {bool(group.get(name)) for group in optimizer.param_groups}
+    if len(values) > 1:
+        raise AssertionError(f"the optimizer's groups must agree on {name}")
+    return values.pop()
+
+
+def check(optimizer: Any) -> None:
+    method_of(optimizer)
+    for name in _REFUSED:
+        if any(group.get(name) for group in optimizer.param_groups):
+            raise ValueError(f"{name}=True is not supported")
+
+
+def warn_of_own_step(optimizer: Any) -> None:
+    owner = next(kind for kind in type(optimizer).__mro__ if _defines_step(kind))
+    if owner.__module__.partition(".")[0] not in ("torch", "poptorch"):
+        logger.warning("%s.step is never run: the update is compiled", owner.__name__)
+
+
+def _defines_step(kind: type) -> bool:
+    """PyTorch copies a wrapped `step` into each class that it makes an instance of."""
+    step = vars(kind).get("step")
+    while hasattr(step, "__wrapped__"):
+        step = step.__wrapped__  # type: ignore[union-attr]
+    return step is not None and step.__qualname__ == f"{kind.__qualname__}.step"
+
+
+def values_of(group: dict[str, Any]) -> dict[str, float]:
+    values = {ours: float(group[theirs]) for theirs, ours in _NAMES.items() if theirs in group}
+    if "betas" in group:
+        values["beta1"], values["beta2"] = map(float, group["betas"])
+    return values
+
+
+def constants_of(optimizer: Any, group: dict[str, Any]) -> set[str]:
+    """A momentum that is fixed at zero needs no state. Everything else may change."""
+    marks = getattr(optimizer, "variable_attrs", None)
+    unused = not group.get("momentum") and (not marks or marks.isConstant("momentum"))
+    return {"nesterov", "momentum"} if unused else {"nesterov"}
+
+
+def convert(optimizer: Any, split: Callable[[int, dict[str, float]], Iterable[Group]]) -> Optimizer:
+    """`split` makes the core's groups of one parameter group's index and values."""
+    check(optimizer)
+    method = method_of(optimizer)
+
+    def kind(name: str) -> Any:
+        return numpy_dtype(getattr(optimizer, f"{name}accum_type", torch.float32))
+
+    moments = [kind("first_order_momentum_"), kind("second_order_momentum_"), kind("")]
+    limit = getattr(optimizer, "max_grad_norm", math.inf)
+    groups = map(split, range(len(optimizer.param_groups)), map(values_of, optimizer.param_groups))
+    decoupled = isinstance(optimizer, torch.optim.AdamW | optim.LAMB)
+    return Optimizer(
+        method,
+        [part for parts in groups for part in parts],
+        loss_scale=float(getattr(optimizer, "loss_scaling", 1.0)),
+        clippings=[] if limit == math.inf else [Clipping(limit)],
+        l2_decay=not (decoupled or _common(optimizer, "decoupled_weight_decay")),
+        combined_velocity=getattr(optimizer, "use_combined_accum", False),
+        tensorflow_rmsprop=getattr(optimizer, "use_tf_variant", False),
+        accumulator_type=kind(""),
+        state_types=[kind("velocity_")] if method == Method.SGD else moments,
+    )

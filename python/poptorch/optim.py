@@ -1,0 +1,197 @@
+"""PyTorch's optimizers with PopTorch's extra settings, and LAMB.
+
+A training model reads their settings and never calls `step`. An argument left as None takes its
+default and counts as a constant.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar
+
+import torch
+
+from poptorch._logging import logger
+from poptorch._utils import require
+
+_Params = Iterable[Any]
+_Type = torch.dtype | None
+_Betas = tuple[float, float] | None
+_MOMENT_TYPES = dict.fromkeys(
+    ["accum_type", "first_order_momentum_accum_type", "second_order_momentum_accum_type"],
+    torch.float32,
+)
+_DEVICE_KEYS = "ipu_state", "ipu_param", "ipu_rng_state"
+
+
+class VariableAttributes:
+    """Which settings may change after compiling. Only a constant zero momentum really cannot."""
+
+    def __init__(self, variable_attributes: list[str], allowed_attributes: list[str]) -> None:
+        self._variable_attributes = variable_attributes
+        self._allowed_attributes = allowed_attributes
+
+    def isConstant(self, attr: str) -> bool:
+        return self._variable_attributes.count(attr) == 0
+
+    def markAsConstant(self, attr: str) -> None:
+        require(attr in self._allowed_attributes, f"{attr} is not in {self._allowed_attributes}")
+        self._variable_attributes = list(filter(attr.__ne__, self._variable_attributes))
+
+    def markAsVariable(self, attr: str) -> None:
+        self.markAsConstant(attr)
+        self._variable_attributes += [attr]
+
+
+class Optimizer(torch.optim.Optimizer):
+    """The base of these optimizers. Their `state_dict` includes the state on the device."""
+
+    # The settings that are attributes of the optimizer, and not of its groups, with defaults.
+    _EXTRAS: ClassVar[dict[str, Any]] = {}
+
+    def _set_up(self, arguments: dict[str, Any], parent: Callable[..., None]) -> None:
+        given = {k: v for k, v in arguments.items() if v is not None and k != "self"}
+        extras = {"loss_scaling": 1.0} | self._EXTRAS
+        parent(self, **{k: v for k, v in given.items() if k not in extras})
+        for name, default in extras.items():
+            value = given.get(name, default)
+            known = not name.endswith("accum_type") or value in (torch.float16, torch.float32)
+            require(known, f"{name} is torch.float16 or torch.float32, not {value}")
+            setattr(self, name, value)
+        allowed = [*self.defaults, "loss_scaling", *self._EXTRAS.keys() & {"velocity_scaling"}]
+        self.variable_attrs = VariableAttributes(list(given), allowed)
+        self._state_dict: dict[str, Any] = {"ipu_state": None, "ipu_param": None}
+
+    def has_state(self) -> bool:
+        return self._state_dict["ipu_state"] is not None
+
+    def state_dict(self) -> dict[str, Any]:
+        own = super().state_dict()  # A hook of the training model's refreshes the rest.
+        return self._state_dict | own
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:  # type: ignore[override]
+        if not state or not state.keys() >= {"ipu_state", "ipu_param"}:
+            raise RuntimeError(
+                "this is not the state of a poptorch.optim optimizer; "
+                "load that of a torch.optim optimizer into one of its own class"
+            )
+        super().load_state_dict(state)
+        self._state_dict = {key: state[key] for key in _DEVICE_KEYS if key in state}
+
+    def __getstate__(self) -> dict[str, Any]:
+        self.state_dict()
+        names = [*self._EXTRAS, "loss_scaling", "variable_attrs", "_state_dict"]
+        return super().__getstate__() | {name: getattr(self, name) for name in names}
+
+
+class SGD(Optimizer, torch.optim.SGD):
+    _EXTRAS: ClassVar[dict[str, Any]] = {
+        "velocity_scaling": 1.0,
+        "use_combined_accum": False,
+        "accum_type": torch.float32,
+        "velocity_accum_type": torch.float32,
+        "max_grad_norm": float("inf"),
+    }
+
+    def __init__(
+        self, params: _Params, lr: float, momentum: float | None = None,
+        dampening: float | None = None, weight_decay: float | None = None,
+        nesterov: bool | None = None, maximize: bool | None = None, foreach: bool | None = None,
+        differentiable: bool | None = None, loss_scaling: float | None = None,
+        velocity_scaling: float | None = None, use_combined_accum: bool | None = None,
+        accum_type: _Type = None, velocity_accum_type: _Type = None,
+        max_grad_norm: float | None = None,
+    ) -> None:  # fmt: skip
+        self._set_up(locals(), torch.optim.SGD.__init__)
+        if use_combined_accum:
+            for group in [self.defaults, *self.param_groups]:
+                group.setdefault("velocity_scaling", vars(self)["velocity_scaling"])
+        elif velocity_scaling is not None:
+            logger.warning("velocity_scaling applies only with use_combined_accum=True")
+
+
+class Adam(Optimizer, torch.optim.Adam):
+    _EXTRAS: ClassVar[dict[str, Any]] = _MOMENT_TYPES | {"max_grad_norm": float("inf")}
+
+    def __init__(
+        self, params: _Params, lr: float | None = None, betas: _Betas = None,
+        eps: float | None = None, weight_decay: float | None = None, amsgrad: bool | None = None,
+        foreach: bool | None = None, maximize: bool | None = None, capturable: bool | None = None,
+        differentiable: bool | None = None, fused: bool | None = None,
+        loss_scaling: float | None = None, accum_type: _Type = None,
+        first_order_momentum_accum_type: _Type = None,
+        second_order_momentum_accum_type: _Type = None, max_grad_norm: float | None = None,
+    ) -> None:  # fmt: skip
+        self._set_up(locals(), torch.optim.Adam.__init__)
+
+
+class AdamW(Optimizer, torch.optim.AdamW):
+    _EXTRAS: ClassVar[dict[str, Any]] = Adam._EXTRAS | {"bias_correction": True}
+
+    def __init__(
+        self, params: _Params, lr: float | None = None, betas: _Betas = None,
+        eps: float | None = None, weight_decay: float | None = None, amsgrad: bool | None = None,
+        maximize: bool | None = None, foreach: bool | None = None, capturable: bool | None = None,
+        differentiable: bool | None = None, fused: bool | None = None,
+        loss_scaling: float | None = None, bias_correction: bool | None = None,
+        accum_type: _Type = None, first_order_momentum_accum_type: _Type = None,
+        second_order_momentum_accum_type: _Type = None, max_grad_norm: float | None = None,
+    ) -> None:  # fmt: skip
+        self._set_up(locals(), torch.optim.AdamW.__init__)
+
+
+class RMSprop(Optimizer, torch.optim.RMSprop):
+    _EXTRAS: ClassVar[dict[str, Any]] = _MOMENT_TYPES | {"use_tf_variant": False}
+
+    def __init__(
+        self, params: _Params, lr: float | None = None, alpha: float | None = None,
+        eps: float | None = None, weight_decay: float | None = None, momentum: float | None = None,
+        centered: bool | None = None, foreach: bool | None = None, maximize: bool | None = None,
+        differentiable: bool | None = None, loss_scaling: float | None = None,
+        accum_type: _Type = None, first_order_momentum_accum_type: _Type = None,
+        second_order_momentum_accum_type: _Type = None, use_tf_variant: bool | None = None,
+    ) -> None:  # fmt: skip
+        self._set_up(locals(), torch.optim.RMSprop.__init__)
+
+
+class LAMB(Optimizer):
+    """Adam with each layer's step scaled to its weights' norm (You et al., arXiv:1904.00962)."""
+
+    _EXTRAS: ClassVar[dict[str, Any]] = _MOMENT_TYPES | {"bias_correction": True}
+    bias_correction: bool
+
+    def __init__(
+        self, params: _Params, lr: float | None = None, betas: _Betas = None,
+        eps: float | None = None, weight_decay: float | None = None,
+        bias_correction: bool | None = None, loss_scaling: float | None = None,
+        max_weight_norm: float | None = None, accum_type: _Type = None,
+        first_order_momentum_accum_type: _Type = None,
+        second_order_momentum_accum_type: _Type = None,
+    ) -> None:  # fmt: skip
+        self._set_up(locals(), LAMB._with_defaults)
+
+    def _with_defaults(self, params: _Params, **given: Any) -> None:
+        usual = {"lr": 1e-3, "betas": (0.9, 0.999), "eps": 1e-8, "weight_decay": 1e-2}
+        super().__init__(params, usual | {"max_weight_norm": 65500.0} | given)
+
+    @property
+    def max_weight_norm(self) -> float:
+        return float(self.defaults["max_weight_norm"])
+
+    def step(self, closure: Callable[[], float] | None = None) -> Any:  # type: ignore[override]
+        """For training in PyTorch itself, which has no LAMB."""
+        loss = closure() if closure else None
+        for group in self.param_groups:
+            for weight in group["params"]:
+                if weight.grad is not None:
+                    self._update(weight.detach(), weight.grad, self.state[weight], group)
+        return loss
+
+    def _update(self, weight: Any, gradient: Any, state: Any, group: dict[str, Any]) -> None:
+        state["step"] = state.get("step", 0) + 1
+        moments = []
+        for power, name in enumerate(["exp_avg", "exp_avg_sq"], 1):
+            beta = group["betas"][power - 1]
+            state[name] = beta * state.get(name, 0) + (1 - beta) * gradient**power
+            moments.append(state[name] / (1 - self.bias_correction * beta ** state["step"]))
+        change = moments[0] / (moments[1].sqrt() + group["eps"]) + group["weight_decay"] * weight
+        size, change_size = weight.norm().clamp(max=group["max_weight_norm"]), change.norm()
+        weight -= group["lr"] * (size / change_size if size and change_size else 1) * change
