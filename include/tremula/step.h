@@ -78,15 +78,15 @@ typedef struct trm_optimizer {
   trm_dtype accumulator_type, state_types[3];
 } trm_optimizer;
 
-/* Every `period` updates, halves the loss scale if more than `threshold` of the tracked gradients'
- * elements were above `bin_edge` times float16's largest value, and doubles it otherwise. An update
- * whose gradients are not finite is skipped. */
+/* At the first of every `period` updates, halves the loss scale if over `threshold` of the tracked
+ * gradients' elements are above `bin_edge` times their type's largest value, and doubles it
+ * otherwise. An update whose gradients are not finite is skipped. */
 typedef struct trm_loss_scaling {
   double bin_edge, threshold;
   int period;
   const trm_tensor_id *tracked; /* Forward tensors. */
   int tracked_count;
-  /* With none listed: the operands of products and convolutions alone, not every float16 tensor. */
+  /* With none listed: the operands of products and convolutions alone, not every tensor. */
   bool products_only;
 } trm_loss_scaling;
 

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from harness import random
+from tremula._ir import Module
 from tremula._session import Session
 from tremula._step import Returns, Step
 
@@ -40,3 +42,26 @@ class Run:
 
     def read(self, tensor, replica=0):
         return self.session.read_variable(self.step.variable(tensor), replica)
+
+
+def add_up(x):
+    """Adds the sum of all elements."""
+    flat = op("AsStrided", x, shape=(1, int(np.prod(x.shape))), strides=(0, 1))
+    return op("MatMul", flat, x.graph.add_constant(np.ones(flat.shape[1], x.dtype)))
+
+
+class Regression:
+    """The loss is the sum of the squares of `x @ weights[0] + weights[1]`."""
+
+    def __init__(self, dtype=np.float32):
+        self.module = Module()
+        self.x = self.module.main.add_input((4, 3), dtype, "x")
+        shapes = {"w": (3, 2), "b": (2,)}
+        self.weights = [
+            variable(self.module, random(*s, dtype=dtype), n) for n, s in shapes.items()
+        ]
+        self.y = op("Add", op("MatMul", self.x, self.weights[0]), self.weights[1])
+        self.loss = add_up(op("Mul", self.y, self.y))
+
+    def train(self, optimizer, anchors=(), **options):
+        return Run(self.module, anchors, optimizer=optimizer, loss=self.loss, **options)

@@ -90,20 +90,35 @@ static void print_collective(trm_text *text, const trm_op *op) {
     trm_append(text, "%s%" PRId64, i ? "," : " groups=", params->group[i]);
 }
 
-const trm_op_def trm_collective_def = {"Collective", .flags = TRM_OP_EFFECT,
-                                       .print = print_collective};
-
-static int group_size(trm_ints groups, int member) {
+static int count_members(const int64_t *group, int count, int member) {
   int size = 0;
-  for (int i = 0; i < groups.count; i++) size += groups.at[i] == groups.at[member];
+  for (int i = 0; i < count; i++) size += group[i] == group[member];
   return size;
 }
 
+static void differentiate_collective(trm_builder *b, const trm_op *op, const trm_gradient *g) {
+  const trm_collective_params *params = op->params;
+  trm_ints groups = {params->group, (int)params->replicas};
+  if (params->fn != TRM_ADD && params->fn != TRM_SET)
+    trm_raise(TRM_UNSUPPORTED, "only sums and gathers across replicas can be differentiated");
+  g->dx[0] = trm_collective(b, TRM_ADD, g->dy[0], groups);
+  if (params->fn == TRM_ADD) return;
+  int64_t *ranks = TRM_NEW(trm_scratch(), int64_t, groups.count);
+  for (int i = 0; i < groups.count; i++) ranks[i] = count_members(groups.at, i, i);
+  trm_tensor *rank = trm_take(b, trm_int_vector(b, groups.count, ranks), trm_replica_index(b), 0);
+  g->dx[0] = trm_reshape_as(b, trm_take(b, g->dx[0], rank, 0), &g->x[0]->type);
+}
+
+const trm_op_def trm_collective_def = {"Collective", .flags = TRM_OP_EFFECT,
+                                       .print = print_collective,
+                                       .gradient = differentiate_collective};
+
 trm_tensor *trm_collective(trm_builder *b, trm_fn fn, trm_tensor *x, trm_ints groups) {
   TRM_REQUIRE(groups.count, "the replica groups are missing");
-  int size = group_size(groups, 0);
+  int size = count_members(groups.at, groups.count, 0);
   for (int i = 1; i < groups.count; i++)
-    TRM_REQUIRE(group_size(groups, i) == size, "the replica groups differ in size");
+    TRM_REQUIRE(count_members(groups.at, groups.count, i) == size,
+                "the replica groups differ in size");
   trm_dtype dtype = x->type.dtype;
   x = fn == TRM_SET ? trm_unsqueeze(b, x, 1) : trm_widen(b, x);
   if (fn != TRM_SET) trm_require_defined(fn, x);

@@ -1,7 +1,7 @@
 /* Gather and Scatter. Their indices are int32 or int64, with the shape of the elements moved. */
 #include <string.h>
 
-#include "ops/primitive/primitives.h"
+#include "ops/primitive/gradients.h"
 
 /* Where element `i` of the indices points in a tensor of `type`, or -1 if outside it. */
 static int64_t target(const trm_op *op, const trm_buffers *io, trm_lines table, trm_lines moved,
@@ -27,8 +27,16 @@ static void evaluate_gather(const trm_op *op, const trm_buffers *io) {
   }
 }
 
+static int axis_of(const trm_op *op) { return (int)((const trm_axis_params *)op->params)->axis; }
+
+static void differentiate_gather(trm_builder *b, const trm_op *op, const trm_gradient *g) {
+  g->dx[0] =
+      trm_scatter(b, trm_full(b, &g->x[0]->type, 0), g->x[1], g->dy[0], axis_of(op), TRM_ADD);
+}
+
 const trm_op_def trm_gather_def = {"Gather", .evaluate = evaluate_gather,
-                                   .print = trm_print_axis_params};
+                                   .print = trm_print_axis_params,
+                                   .gradient = differentiate_gather};
 
 static trm_tensor *as_indices(trm_builder *b, trm_tensor *indices) {
   trm_dtype dtype = indices->type.dtype;
@@ -79,8 +87,27 @@ static void evaluate_scatter(const trm_op *op, const trm_buffers *io) {
   }
 }
 
-const trm_op_def trm_scatter_def = {"Scatter", .flags = TRM_OP_UPDATES, .may_overwrite = trm_overwrites_base, .evaluate = evaluate_scatter,
-                                    .print = trm_print_axis_params};
+static trm_tensor *read_scattered(trm_builder *b, const trm_merge *merge, trm_tensor *x) {
+  return trm_gather(b, x, merge->indices, axis_of(merge->op));
+}
+
+static trm_tensor *write_scattered(trm_builder *b, const trm_merge *merge, trm_tensor *base,
+                                   trm_tensor *updates, trm_fn fn) {
+  return trm_scatter(b, base, merge->indices, updates, axis_of(merge->op), fn);
+}
+
+static void differentiate_scatter(trm_builder *b, const trm_op *op, const trm_gradient *g) {
+  trm_fn fn = (trm_fn)((const trm_axis_params *)op->params)->fn;
+  trm_merge merge = {op, fn, g->x[0], g->x[2], g->x[1], read_scattered, write_scattered};
+  trm_differentiate_merge(b, &merge, g, &g->dx[0], &g->dx[2]);
+}
+
+const trm_op_def trm_scatter_def = {"Scatter",
+                                    .flags = TRM_OP_UPDATES,
+                                    .may_overwrite = trm_overwrites_base,
+                                    .evaluate = evaluate_scatter,
+                                    .print = trm_print_axis_params,
+                                    .gradient = differentiate_scatter};
 
 trm_tensor *trm_scatter(trm_builder *b, trm_tensor *base, trm_tensor *indices, trm_tensor *updates,
                         int axis, trm_fn fn) {

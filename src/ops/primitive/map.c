@@ -1,7 +1,7 @@
 #include <string.h>
 
 #include "base/bits.h"
-#include "ops/primitive/primitives.h"
+#include "ops/primitive/gradients.h"
 
 static trm_scalar element(const trm_op *op, const trm_buffers *io, int operand, int64_t i) {
   if (operand >= op->inputs.count) return (trm_scalar){0};
@@ -39,8 +39,12 @@ static bool may_overwrite(const trm_op *op, int output, int input) {
   return true;
 }
 
-const trm_op_def trm_map_def = {"Map", .may_overwrite = may_overwrite, .flags = TRM_OP_ELEMENTWISE, .evaluate = evaluate,
-                                .print = print};
+const trm_op_def trm_map_def = {"Map",
+                                .may_overwrite = may_overwrite,
+                                .flags = TRM_OP_ELEMENTWISE,
+                                .evaluate = evaluate,
+                                .print = print,
+                                .gradient = trm_differentiate_map};
 
 static trm_tensor *emit(trm_builder *b, trm_fn fn, trm_tensors operands, trm_dtype dtype) {
   trm_type result = operands.at[0]->type;

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "ops/primitive/primitives.h"
+#include "ops/primitive/gradients.h"
 
 static void combine(trm_fn fn, trm_dtype dtype, void *out, const trm_view *view, const void *in) {
   for (int64_t i = 0, count = trm_view_count(view); i < count; i++)
@@ -27,7 +27,28 @@ bool trm_overwrites_base(const trm_op *op, int output, int input) {
   return !output && !input;
 }
 
-const trm_op_def trm_place_def = {"Place", .flags = TRM_OP_UPDATES, .may_overwrite = trm_overwrites_base, .evaluate = evaluate_place, .print = print_place};
+static trm_tensor *read_placed(trm_builder *b, const trm_merge *merge, trm_tensor *x) {
+  const trm_place_params *params = merge->op->params;
+  return trm_strided(b, x, &params->view, &merge->updates->type);
+}
+
+static trm_tensor *write_placed(trm_builder *b, const trm_merge *merge, trm_tensor *base,
+                                trm_tensor *updates, trm_fn fn) {
+  return trm_place(b, base, updates, &((const trm_place_params *)merge->op->params)->view, fn);
+}
+
+static void differentiate_place(trm_builder *b, const trm_op *op, const trm_gradient *g) {
+  trm_fn fn = (trm_fn)((const trm_place_params *)op->params)->fn;
+  trm_merge merge = {op, fn, g->x[0], g->x[1], NULL, read_placed, write_placed};
+  trm_differentiate_merge(b, &merge, g, &g->dx[0], &g->dx[1]);
+}
+
+const trm_op_def trm_place_def = {"Place",
+                                  .flags = TRM_OP_UPDATES,
+                                  .may_overwrite = trm_overwrites_base,
+                                  .evaluate = evaluate_place,
+                                  .print = print_place,
+                                  .gradient = differentiate_place};
 
 trm_tensor *trm_place(trm_builder *b, trm_tensor *base, trm_tensor *updates, const trm_view *view,
                       trm_fn fn) {
@@ -76,7 +97,21 @@ static void print_pad(trm_text *text, const trm_op *op) {
     trm_append(text, "%s%" PRId64, i ? "," : " before=", params->before[i]);
 }
 
-const trm_op_def trm_pad_def = {"Pad", .evaluate = evaluate_pad, .print = print_pad};
+static trm_tensor *part_of(trm_builder *b, const trm_op *op, trm_tensor *whole, int operand) {
+  trm_view part = trm_part_view(op, operand);
+  return trm_strided(b, whole, &part, &op->inputs.at[operand]->type);
+}
+
+static void differentiate_pad(trm_builder *b, const trm_op *op, const trm_gradient *g) {
+  g->dx[0] = part_of(b, op, g->dy[0], 0);
+  if (!g->wanted[1]) return;
+  trm_view inside = trm_part_view(op, 0);
+  trm_tensor *border = trm_place(b, g->dy[0], trm_full(b, &g->x[0]->type, 0), &inside, TRM_SET);
+  g->dx[1] = trm_sum_to(b, border, &g->x[1]->type);
+}
+
+const trm_op_def trm_pad_def = {"Pad", .evaluate = evaluate_pad, .print = print_pad,
+                                .gradient = differentiate_pad};
 
 trm_tensor *trm_pad(trm_builder *b, trm_tensor *x, const int64_t *before, const int64_t *after,
                     trm_tensor *value) {
@@ -116,8 +151,14 @@ void trm_print_axis_params(trm_text *text, const trm_op *op) {
   if (params->fn != TRM_SET) trm_append(text, " %s", trm_function_of((trm_fn)params->fn)->name);
 }
 
+static void differentiate_concat(trm_builder *b, const trm_op *op, const trm_gradient *g) {
+  for (int i = 0; i < op->inputs.count; i++)
+    if (g->wanted[i]) g->dx[i] = part_of(b, op, g->dy[0], i);
+}
+
 const trm_op_def trm_concat_def = {"Concat", .evaluate = evaluate_concat,
-                                   .print = trm_print_axis_params};
+                                   .print = trm_print_axis_params,
+                                   .gradient = differentiate_concat};
 
 trm_tensor *trm_concat(trm_builder *b, trm_tensors parts, int axis) {
   TRM_REQUIRE(parts.count, "there is nothing to join");

@@ -23,7 +23,14 @@ static void evaluate_matmul(const trm_op *op, const trm_buffers *io) {
   }
 }
 
-const trm_op_def trm_matmul_def = {"MatMul", .evaluate = evaluate_matmul};
+static void differentiate_matmul(trm_builder *b, const trm_op *op, const trm_gradient *g) {
+  (void)op;
+  if (g->wanted[0]) g->dx[0] = trm_matmul(b, g->dy[0], trm_swap_axes(b, g->x[1], 1, 2));
+  if (g->wanted[1]) g->dx[1] = trm_matmul(b, trm_swap_axes(b, g->x[0], 1, 2), g->dy[0]);
+}
+
+const trm_op_def trm_matmul_def = {"MatMul", .evaluate = evaluate_matmul,
+                                   .gradient = differentiate_matmul};
 
 /* Widens the operands, and rounds the result once. */
 static trm_tensor *emit_product(trm_builder *b, const trm_op_def *def, trm_tensor *x, trm_tensor *y,
@@ -176,11 +183,32 @@ static void print_conv(trm_text *text, const trm_op *op) {
                p->strides[i], p->dilations[i], p->before[i], p->after[i]);
 }
 
-const trm_op_def trm_conv_def = {"Conv", .evaluate = evaluate_conv, .print = print_conv};
+static void differentiate_conv(trm_builder *b, const trm_op *op, const trm_gradient *g) {
+  trm_tensor *x = g->x[0], *w = g->x[1];
+  if (g->wanted[0]) g->dx[0] = trm_conv_input_gradient(b, g->dy[0], w, &x->type, op->params);
+  if (g->wanted[1]) g->dx[1] = trm_conv_weight_gradient(b, x, g->dy[0], &w->type, op->params);
+}
+
+static void differentiate_input_gradient(trm_builder *b, const trm_op *op, const trm_gradient *g) {
+  trm_tensor *y = g->x[0], *w = g->x[1];
+  if (g->wanted[0]) g->dx[0] = trm_conv(b, g->dy[0], w, op->params);
+  if (g->wanted[1]) g->dx[1] = trm_conv_weight_gradient(b, g->dy[0], y, &w->type, op->params);
+}
+
+static void differentiate_weight_gradient(trm_builder *b, const trm_op *op, const trm_gradient *g) {
+  trm_tensor *x = g->x[0], *y = g->x[1];
+  if (g->wanted[0]) g->dx[0] = trm_conv_input_gradient(b, y, g->dy[0], &x->type, op->params);
+  if (g->wanted[1]) g->dx[1] = trm_conv(b, x, g->dy[0], op->params);
+}
+
+const trm_op_def trm_conv_def = {"Conv", .evaluate = evaluate_conv, .print = print_conv,
+                                 .gradient = differentiate_conv};
 const trm_op_def trm_conv_input_gradient_def = {
-    "ConvInputGradient", .evaluate = evaluate_input_gradient, .print = print_conv};
+    "ConvInputGradient", .evaluate = evaluate_input_gradient, .print = print_conv,
+    .gradient = differentiate_input_gradient};
 const trm_op_def trm_conv_weight_gradient_def = {
-    "ConvWeightGradient", .evaluate = evaluate_weight_gradient, .print = print_conv};
+    "ConvWeightGradient", .evaluate = evaluate_weight_gradient, .print = print_conv,
+    .gradient = differentiate_weight_gradient};
 
 static bool is_modest(int64_t value) { return value > INT32_MIN && value < INT32_MAX; }
 

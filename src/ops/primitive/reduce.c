@@ -2,7 +2,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "ops/primitive/primitives.h"
+#include "ops/primitive/gradients.h"
 
 trm_lines trm_lines_along(const trm_type *type, int64_t axis) {
   trm_lines lines = {1, type->dims[axis], 1};
@@ -33,7 +33,24 @@ static void print_reduce(trm_text *text, const trm_op *op) {
              trm_function_of((trm_fn)((const trm_reduce_params *)op->params)->fn)->name);
 }
 
-const trm_op_def trm_reduce_def = {"Reduce", .evaluate = evaluate_reduce, .print = print_reduce};
+static trm_tensor *read_reduced(trm_builder *b, const trm_merge *merge, trm_tensor *x) {
+  return trm_broadcast(b, x, &merge->updates->type);
+}
+
+static trm_tensor *write_reduced(trm_builder *b, const trm_merge *merge, trm_tensor *base,
+                                 trm_tensor *updates, trm_fn fn) {
+  (void)base;
+  return trm_reduce(b, fn, updates, (unsigned)((const trm_reduce_params *)merge->op->params)->axes);
+}
+
+static void differentiate_reduce(trm_builder *b, const trm_op *op, const trm_gradient *g) {
+  trm_fn fn = (trm_fn)((const trm_reduce_params *)op->params)->fn;
+  trm_merge merge = {op, fn, NULL, g->x[0], NULL, read_reduced, write_reduced};
+  trm_differentiate_merge(b, &merge, g, NULL, &g->dx[0]);
+}
+
+const trm_op_def trm_reduce_def = {"Reduce", .evaluate = evaluate_reduce, .print = print_reduce,
+                                   .gradient = differentiate_reduce};
 
 trm_tensor *trm_reduce(trm_builder *b, trm_fn fn, trm_tensor *x, unsigned axes) {
   trm_require_defined(fn, x);
@@ -99,7 +116,41 @@ static void evaluate_scan(const trm_op *op, const trm_buffers *io) {
   }
 }
 
-const trm_op_def trm_scan_def = {"Scan", .evaluate = evaluate_scan, .print = trm_print_axis_params};
+static trm_tensor *sums_to_end(trm_builder *b, trm_tensor *x, int axis) {
+  int64_t length = x->type.dims[axis];
+  trm_tensor *sums = trm_scan(b, TRM_ADD, trm_slice(b, x, axis, length - 1, length, -1), axis);
+  return trm_slice(b, sums, axis, length - 1, length, -1);
+}
+
+/* Before a line's first zero, divide the element out; at it, leave it out; after it, nothing. */
+static trm_tensor *product_scan_gradient(trm_builder *b, const trm_gradient *g, int axis) {
+  trm_tensor *x = g->x[0], *one = trm_like(b, x, 1), *is_zero = trm_with(b, TRM_EQ, x, 0);
+  trm_tensor *zeros = trm_scan(b, TRM_ADD, trm_cast(b, is_zero, TRM_INT32), axis);
+  trm_tensor *is_first = trm_binary(b, TRM_AND, is_zero, trm_with(b, TRM_EQ, zeros, 1));
+  trm_tensor *without = trm_scan(b, TRM_MUL, trm_select(b, is_first, one, x), axis);
+  trm_tensor *divided = trm_div(b, sums_to_end(b, trm_mul(b, g->dy[0], g->y[0]), axis),
+                                trm_select(b, is_zero, one, x));
+  return trm_select(b, is_first, sums_to_end(b, trm_mul(b, g->dy[0], without), axis), divided);
+}
+
+static void differentiate_scan(trm_builder *b, const trm_op *op, const trm_gradient *g) {
+  const trm_axis_params *params = op->params;
+  int axis = (int)params->axis;
+  if (params->fn == TRM_ADD) {
+    g->dx[0] = sums_to_end(b, g->dy[0], axis);
+  } else if (params->fn == TRM_MUL) {
+    g->dx[0] = product_scan_gradient(b, g, axis);
+  } else {
+    trm_type type = trm_type_of(TRM_INT64, g->x[0]->type.rank, g->x[0]->type.dims);
+    trm_tensor *records = trm_select(b, trm_binary(b, TRM_EQ, g->x[0], g->y[0]),
+                                     trm_iota_along(b, &type, axis), trm_number(b, TRM_INT64, 0));
+    g->dx[0] = trm_scatter(b, trm_full(b, &g->x[0]->type, 0),
+                           trm_scan(b, TRM_MAXIMUM, records, axis), g->dy[0], axis, TRM_ADD);
+  }
+}
+
+const trm_op_def trm_scan_def = {"Scan", .evaluate = evaluate_scan, .print = trm_print_axis_params,
+                                 .gradient = differentiate_scan};
 
 trm_tensor *trm_scan(trm_builder *b, trm_fn fn, trm_tensor *x, int axis) {
   trm_require_defined(fn, x);

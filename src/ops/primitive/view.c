@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "ops/primitive/primitives.h"
+#include "ops/primitive/gradients.h"
 
 static void evaluate_view(const trm_op *op, const trm_buffers *io) {
   const trm_view *view = op->params;
@@ -14,7 +14,12 @@ static void evaluate_view(const trm_op *op, const trm_buffers *io) {
 
 static void print_view(trm_text *text, const trm_op *op) { trm_view_print(text, op->params); }
 
-const trm_op_def trm_view_def = {"View", .evaluate = evaluate_view, .print = print_view};
+static void differentiate_view(trm_builder *b, const trm_op *op, const trm_gradient *g) {
+  g->dx[0] = trm_spread(b, g->dy[0], op->params, &g->x[0]->type);
+}
+
+const trm_op_def trm_view_def = {"View", .evaluate = evaluate_view, .print = print_view,
+                                 .gradient = differentiate_view};
 
 trm_tensor *trm_view_base(trm_tensor *x, trm_view *out_view) {
   if (!trm_made_by(x, &trm_view_def)) {
@@ -207,8 +212,13 @@ static void evaluate_copy(const trm_op *op, const trm_buffers *io) {
   memcpy(io->out[0], io->in[0], trm_type_bytes(&op->outputs.at[0]->type));
 }
 
+static void differentiate_copy(trm_builder *b, const trm_op *op, const trm_gradient *g) {
+  (void)b, (void)op;
+  g->dx[0] = g->dy[0];
+}
+
 const trm_op_def trm_materialise_def = {"Materialise", .flags = TRM_OP_OPAQUE,
-                                        .evaluate = evaluate_copy};
+                                        .evaluate = evaluate_copy, .gradient = differentiate_copy};
 
 trm_tensor *trm_materialise(trm_builder *b, trm_tensor *x) {
   return trm_emit_primitive(b, &trm_materialise_def, TRM_LIST(x), NULL, 0, &x->type);
