@@ -241,13 +241,19 @@ def _set(owner: object, name: str, value: object) -> Iterator[None]:
         setattr(owner, name, before)
 
 
+def _compiling() -> contextlib.AbstractContextManager[object]:
+    """Makes `torch.compiler.is_compiling()` true. Older PyTorch keeps it in a plain flag."""
+    session = getattr(torch.compiler, "_compile_session_context", None)
+    return session() if session else _set(torch.compiler, "_is_compiling_flag", True)
+
+
 @contextlib.contextmanager
 def intercepting(tracer: Tracer) -> Iterator[None]:
     with (
         _one_at_a_time,
         # These two keep libraries from checks that branch on data.
         _set(torch.distributions.Distribution, "_validate_args", False),
-        _set(torch.compiler, "_is_compiling_flag", True),
+        _compiling(),
         activated(tracer),
         torch.inference_mode(False),
         torch.set_grad_enabled(tracer.training),
