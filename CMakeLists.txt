@@ -36,6 +36,7 @@ include(cmake/generate.cmake)
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c)
 tremula_list_families(src/ops op_families.inc)
 
+tremula_embed(report.inc src/runtime/report.html)
 tremula_embed(prelude.inc src/base/bits.h src/backend/cpu/prelude.h)
 set_source_files_properties(
   src/backend/cpu/tiles/portable.c PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)

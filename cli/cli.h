@@ -24,6 +24,7 @@ typedef struct cli_arguments {
 int cli_run(const cli_arguments *arguments);
 int cli_bench(const cli_arguments *arguments);
 int cli_inspect(const cli_arguments *arguments);
+int cli_profile(const cli_arguments *arguments);
 
 /* A model on its way to running. All of it lives until the command ends. */
 typedef struct cli_job {

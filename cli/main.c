@@ -5,7 +5,7 @@
 
 #include "cli.h"
 
-enum { RUN = 1 << 0, BENCH = 1 << 1, INSPECT = 1 << 2, ALL = ~0 };
+enum { RUN = 1 << 0, BENCH = 1 << 1, INSPECT = 1 << 2, PROFILE = 1 << 3, ALL = ~0 };
 
 typedef struct {
   const char *name;
@@ -18,6 +18,7 @@ static const command commands[] = {
     {"run", RUN, cli_run, "Run a model on .npy files, and print or save its outputs."},
     {"bench", BENCH, cli_bench, "Time a model. An input that has no file is made up."},
     {"inspect", INSPECT, cli_inspect, "List a model's inputs, outputs, ops and unsupported ops."},
+    {"profile", PROFILE, cli_profile, "Write an HTML report of where time and memory go."},
 };
 
 typedef struct {
@@ -35,9 +36,10 @@ static const option options[] = {
     {"input", 'i', ALL, LIST, FIELD(inputs), "[NAME=]FILE", "a .npy file for an input"},
     {"output", 'o', RUN, LIST, FIELD(outputs), "[NAME=]FILE", "save an output as a .npy file"},
     {"output-dir", 0, RUN, VALUE, FIELD(output_dir), "DIR", "save every output as DIR/NAME.npy"},
+    {"output-dir", 0, PROFILE, VALUE, FIELD(output_dir), "DIR", "save the report here (default .)"},
     {"shape", 0, ALL & ~RUN, LIST, FIELD(shapes), "NAME=2,3", "the shape of an input"},
     {"dim", 0, ALL & ~RUN, LIST, FIELD(dims), "NAME=SIZE", "the size of a symbolic dimension"},
-    {"runs", 0, BENCH, VALUE, FIELD(runs), "N", "time this many runs"},
+    {"runs", 0, BENCH | PROFILE, VALUE, FIELD(runs), "N", "time this many runs"},
     {"seconds", 0, BENCH, VALUE, FIELD(seconds), "S", "time runs for this long (default 2)"},
     {"graph", 0, INSPECT, FLAG, FIELD(graph), "", "print the imported graph instead"},
     {"passes", 0, INSPECT, FLAG, FIELD(passes), "", "print the program after each pass instead"},

@@ -20,10 +20,18 @@ typedef struct trm_session_options {
   bool refuse_ambiguous_writes;
   /* Names of passes to leave out, between commas. "reuse" stops results overwriting operands. */
   const char *disabled_passes;
+  /* The kernel cache. The default is TREMULA_CACHE_DIR, or a folder in the user's cache. */
+  const char *cache_dir;
+  /* Time every kernel, and save a report in this folder. The default is TREMULA_PROFILE. */
+  const char *profile_dir;
   /* Called while compiling, each only if set. */
   void (*on_progress)(void *context, int percent);
   void (*on_program)(void *context, const char *pass, const char *text);
   trm_text_fn *on_source;
+  /* Called about 20 times a second in a long run. True ends the run with TRM_CANCELLED: at once if
+   * it has written no variable yet, and otherwise between two iterations of its outermost loop.
+   * An inner loop gets one second to end. A run that ends first succeeds. */
+  bool (*should_stop)(void *context);
   void *context;
 } trm_session_options;
 
@@ -68,6 +76,11 @@ typedef struct trm_binding {
 
 /* Runs the main graph once, with one binding per stream. */
 TRM_API trm_status trm_session_run(trm_session *session, const trm_binding *bindings, int count);
+
+/* Brings the profile's files up to date, as runs 1, 2, 4, 8... and trm_session_free also do.
+ * `on_path`, if set, gets their path without its ending, which is .html or .trace.json. */
+TRM_API trm_status trm_session_save_profile(trm_session *session, trm_text_fn *on_path,
+                                            void *context);
 
 enum { TRM_ALL_REPLICAS = -1 };
 

@@ -1,6 +1,7 @@
 """A compiled module, for the front ends. `tremula/session.h` documents the calls."""
 
 import functools
+import os
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -37,6 +38,8 @@ class Session:
         check_floating_point: bool = False,
         refuse_ambiguous_writes: bool = False,
         disabled_passes: Iterable[str] = (),
+        cache_dir: str | os.PathLike[str] | None = None,
+        profile_dir: str | os.PathLike[str] | None = None,
         on_progress: Callable[[int], object] | None = None,
         on_program: Callable[[str, str], object] | None = None,
         on_source: Callable[[str], object] | None = None,
@@ -48,6 +51,8 @@ class Session:
             check_floating_point,
             refuse_ambiguous_writes,
             ",".join(disabled_passes),
+            os.fsencode(cache_dir or ""),
+            os.fsencode(profile_dir or ""),
             on_progress,
             on_program,
             on_source,

@@ -13,9 +13,11 @@ typedef struct {
   int busy;     /* The last use of the values that it has held so far. */
   int written;
   int slot;         /* If not zero, a base that points at it or at memory that the host lends. */
+  bool is_variable; /* A variable itself, and not its shadow. */
   bool is_fixed;    /* Never written by a run. */
   int reservations; /* As a variable, or as what a body hands on: only that value may take it. */
   int claimed;      /* The last If or Repeat to gather a result in it. */
+  const trm_tensor *first;
 } buffer;
 
 typedef struct {
@@ -56,6 +58,7 @@ static void hold(buffer *held, int until) {
 
 static void put(planner *p, const trm_tensor *x, place at) {
   p->places[x->id] = at;
+  if (!at.in->first) at.in->first = x;
   hold(at.in, p->live.last_use[x->id]);
 }
 
@@ -72,7 +75,11 @@ static trm_launch *launch(planner *p, trm_launch_kind kind, const trm_op *op, in
   trm_plan *plan = p->plan;
   trm_ref *refs = TRM_NEW(p->program->arena, trm_ref, ref_count);
   TRM_PUSH(p->program->arena, plan->launches,
-           (trm_launch){.kind = kind, .ref_count = ref_count, .op = op, .refs = refs});
+           (trm_launch){.kind = kind,
+                        .ref_count = ref_count,
+                        .op = op,
+                        .refs = refs,
+                        .position = op ? p->live.position[op->id] : 0});
   plan->most_refs = TRM_MAX(plan->most_refs, ref_count);
   return &plan->launches.at[plan->launches.count - 1];
 }
@@ -85,6 +92,8 @@ static void refer(planner *p, trm_launch *user, int index, place at) {
 static void copy(planner *p, place from, buffer *to, int position) {
   trm_launch *added = launch(p, TRM_LAUNCH_COPY, NULL, 2);
   added->amount = (int64_t)to->span.bytes;
+  added->position = position;
+  added->writes_variable = to->is_variable;
   refer(p, added, 0, from);
   refer(p, added, 1, (place){to, 0});
   hold(to, position);
@@ -132,8 +141,8 @@ static bool can_write(planner *p, const trm_op *op, int output, const buffer *ta
   if (target->busy > position || target->written == position) return false;
   for (int i = 0; i < op->inputs.count; i++) {
     if (place_of(p, op->inputs.at[i]).in != target) continue;
-    if (!p->reuses || bytes_of(op->inputs.at[i]) != target->span.bytes ||
-        !op->def->may_overwrite || !op->def->may_overwrite(op, output, i))
+    if (!p->reuses || bytes_of(op->inputs.at[i]) != target->span.bytes || !op->def->may_overwrite ||
+        !op->def->may_overwrite(op, output, i))
       return false;
   }
   return true;
@@ -167,6 +176,7 @@ static void plan_plain(planner *p, const trm_op *op) {
   for (int i = 0; i < op->outputs.count; i++) {
     buffer *target = choose(p, op, i);
     target->written = position;
+    added->writes_variable |= target->is_variable;
     put(p, op->outputs.at[i], (place){target, 0});
     refer(p, added, op->inputs.count + i, (place){target, 0});
     if (!borrows) continue;
@@ -239,9 +249,12 @@ static void plan_repeat(planner *p, const trm_op *op) {
     start->slot = p->plan->counter_count++;
   }
   int test = here(p);
-  if (is_counted) launch(p, TRM_LAUNCH_COUNT_DOWN, op, 0)->slot = counter;
-  else refer(p, launch(p, TRM_LAUNCH_JUMP_UNLESS, op, 1), 0, (place){targets[0], 0});
+  if (is_counted)
+    launch(p, TRM_LAUNCH_COUNT_DOWN, op, 0)->slot = counter;
+  else
+    refer(p, launch(p, TRM_LAUNCH_JUMP_UNLESS, op, 1), 0, (place){targets[0], 0});
   plan_body(p, body, targets);
+  if (is_counted && op->graph->id == TRM_MAIN_GRAPH) launch(p, TRM_LAUNCH_MEET, op, 0);
   launch(p, TRM_LAUNCH_JUMP, op, 0)->target = test;
   p->plan->launches.at[test].target = here(p);
   finish_region(p, op, targets, p->live.end[body->id]);
@@ -250,9 +263,12 @@ static void plan_repeat(planner *p, const trm_op *op) {
 static void plan_ops(planner *p, const trm_graph *graph, int first, int end) {
   for (int i = first; i < end; i++) {
     const trm_op *op = graph->ops.at[i];
-    if (op->def == TRM_IF_DEF) plan_if(p, op);
-    else if (op->def == TRM_REPEAT_DEF) plan_repeat(p, op);
-    else plan_plain(p, op);
+    if (op->def == TRM_IF_DEF)
+      plan_if(p, op);
+    else if (op->def == TRM_REPEAT_DEF)
+      plan_repeat(p, op);
+    else
+      plan_plain(p, op);
   }
 }
 
@@ -269,6 +285,7 @@ static buffer **plan_variables(planner *p, const trm_graph *main) {
   for (int i = 0; i < main->inputs.count; i++) {
     const trm_tensor *x = main->inputs.at[i];
     targets[i] = variable_buffer(p, x, TRM_BASE_VARIABLES + i);
+    targets[i]->is_variable = true;
     put(p, x, (place){targets[i], 0});
     if (x != main->outputs.at[i] && p->live.may_stop) {
       trm_shadow shadow = {p->plan->base_count++, i};
@@ -287,7 +304,8 @@ static void plan_preparation(planner *p, const trm_graph *main, int count) {
   TRM_VEC(trm_span *) kept = {0};
   for (int i = 0; count && i < p->buffers.count; i++) {
     buffer *each = p->buffers.at[i];
-    if (each->home.base != TRM_BASE_WORK || each->busy <= p->live.position[main->ops.at[count - 1]->id])
+    if (each->home.base != TRM_BASE_WORK ||
+        each->busy <= p->live.position[main->ops.at[count - 1]->id])
       continue;
     each->home.base = TRM_BASE_PREPARED;
     each->is_fixed = true;
@@ -324,9 +342,12 @@ static void lend_outputs(planner *p, const trm_graph *main, int first_launch) {
 
 static void resolve(planner *p) {
   TRM_VEC(trm_span *) spans = {0};
-  for (int i = 0; i < p->buffers.count; i++)
-    if (p->buffers.at[i]->home.base == TRM_BASE_WORK)
-      TRM_PUSH(trm_scratch(), spans, &p->buffers.at[i]->span);
+  for (int i = 0; i < p->buffers.count; i++) {
+    buffer *each = p->buffers.at[i];
+    if (each->home.base != TRM_BASE_WORK) continue;
+    TRM_PUSH(trm_scratch(), spans, &each->span);
+    TRM_PUSH(p->program->arena, p->plan->working, (trm_planned){each->span, each->first});
+  }
   p->plan->working_bytes = trm_assign_offsets(spans.at, spans.count);
   for (int i = 0; i < p->refs.count; i++) {
     unresolved each = p->refs.at[i];

@@ -23,11 +23,13 @@ typedef enum trm_launch_kind {
   TRM_LAUNCH_JUMP_UNLESS, /* To `target`, if the bool at the ref is false. */
   TRM_LAUNCH_START_COUNT, /* Sets counter `slot` to `amount`. */
   TRM_LAUNCH_COUNT_DOWN,  /* To `target` if counter `slot` is zero; else lowers it. */
+  TRM_LAUNCH_MEET, /* Replicas wait for each other after an iteration of an outermost loop. */
 } trm_launch_kind;
 
 typedef struct trm_launch {
   trm_launch_kind kind;
-  int slot, target, ref_count;
+  int slot, target, ref_count, position;
+  bool writes_variable;
   int64_t amount;
   const trm_op *op;
   trm_ref *refs;
@@ -38,22 +40,28 @@ typedef struct trm_shadow {
   int base, variable;
 } trm_shadow;
 
-typedef struct trm_plan {
-  TRM_VEC(trm_launch) launches;
-  int prepare_count; /* The first launches, which run only after the host writes a variable. */
-  int base_count, counter_count, most_refs;
-  TRM_VEC(trm_shadow) shadows;
-  size_t working_bytes, prepared_bytes;
-} trm_plan;
-
-/* In the program's arena. */
-void trm_make_plan(const trm_program *program, trm_plan *plan);
-
 /* Memory that is needed from one position to another, both included. */
 typedef struct trm_span {
   size_t bytes, offset;
   int start, end;
 } trm_span;
+
+typedef struct trm_planned {
+  trm_span span;
+  const trm_tensor *first; /* The first value in it, or NULL. */
+} trm_planned;
+
+typedef struct trm_plan {
+  TRM_VEC(trm_launch) launches;
+  int prepare_count; /* The first launches, which run only after the host writes a variable. */
+  int base_count, counter_count, most_refs;
+  TRM_VEC(trm_shadow) shadows;
+  TRM_VEC(trm_planned) working;
+  size_t working_bytes, prepared_bytes;
+} trm_plan;
+
+/* In the program's arena. */
+void trm_make_plan(const trm_program *program, trm_plan *plan);
 
 /* Gives each an offset, so that two which are needed at once never overlap. Returns the total. */
 size_t trm_assign_offsets(trm_span **spans, int count);

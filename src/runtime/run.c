@@ -1,7 +1,7 @@
 /* Going through the launch list. Replicas take turns: each runs until it meets a collective. */
 #include <string.h>
 
-#include "runtime/session.h"
+#include "runtime/profile.h"
 
 static void point_at_host(trm_replica *replica, const trm_launch *launch) {
   void *memory = trm_host_memory(replica, launch->op);
@@ -10,21 +10,27 @@ static void point_at_host(trm_replica *replica, const trm_launch *launch) {
   if (launch->kind == TRM_LAUNCH_LOAD) trm_transfer(&replica->host, launch->op, memory);
 }
 
-/* Gives the collective that the replica waits at, or NULL once it reaches `end`. */
+/* Gives the launch that the replica waits at, or NULL once it reaches `end`. */
 static const trm_launch *advance(trm_replica *replica, int end) {
-  const trm_launch *launches = replica->session->plan.launches.at;
+  trm_session *session = replica->session;
+  const trm_launch *launches = session->plan.launches.at;
   void **arguments = replica->arguments;
   while (replica->next < end) {
     const trm_launch *launch = &launches[replica->next++];
     const trm_op *op = launch->op;
     for (int i = 0; i < launch->ref_count; i++)
       arguments[i] = (void *)(replica->bases[launch->refs[i].base] + launch->refs[i].offset);
+    if (session->options.should_stop)
+      trm_poll(session, launch->kind == TRM_LAUNCH_JUMP && launch->target < replica->next);
+    session->interrupt.has_written |= launch->writes_variable;
+    int64_t start = session->profile ? trm_nanoseconds() : 0;
     switch (launch->kind) {
     case TRM_LAUNCH_EVALUATE:
       op->def->evaluate(op, &(trm_buffers){(const void *const *)arguments,
                                            arguments + op->inputs.count, &replica->host});
       break;
-    case TRM_LAUNCH_COLLECTIVE: return launch;
+    case TRM_LAUNCH_COLLECTIVE:
+    case TRM_LAUNCH_MEET: return launch;
     case TRM_LAUNCH_COPY: memcpy(arguments[1], arguments[0], (size_t)launch->amount); break;
     case TRM_LAUNCH_LOAD:
     case TRM_LAUNCH_LEND:
@@ -39,6 +45,8 @@ static const trm_launch *advance(trm_replica *replica, int end) {
       if (!replica->counters[launch->slot]--) replica->next = launch->target;
       break;
     }
+    if (start && (launch->kind == TRM_LAUNCH_EVALUATE || launch->kind == TRM_LAUNCH_COPY))
+      trm_record_launch(session->profile, (int)(launch - launches), replica->index, start);
   }
   return NULL;
 }
@@ -50,11 +58,20 @@ static void run_launches(trm_session *session, int first, int end) {
     for (int i = 1; i < session->replica_count; i++) {
       const trm_launch *other = advance(&session->replicas[i], end);
       if (other == waiting) continue;
-      trm_context_push(&(trm_context){trm_describe_source, (other ? other : waiting)->op->source, NULL});
+      trm_context_push(&(trm_context){
+          trm_describe_source,
+          (other && other->kind == TRM_LAUNCH_COLLECTIVE ? other : waiting)->op->source, NULL});
       trm_raise(TRM_INVALID, "only one of replicas 0 and %d reached this collective", i);
     }
     if (!waiting) return;
+    if (waiting->kind == TRM_LAUNCH_MEET) {
+      session->interrupt.has_written = false;
+      continue;
+    }
+    int64_t start = session->profile ? trm_nanoseconds() : 0;
     trm_run_collective(session, waiting->op);
+    if (start)
+      trm_record_launch(session->profile, (int)(waiting - session->plan.launches.at), 0, start);
   }
 }
 
@@ -72,9 +89,11 @@ trm_status trm_session_run(trm_session *session, const trm_binding *bindings, in
   const trm_plan *plan = &session->plan;
   trm_session_take_turn(session);
   trm_bind_streams(session, bindings, count);
+  trm_start_polling(session);
   if (!session->is_prepared) run_launches(session, 0, plan->prepare_count);
   session->is_prepared = true;
   run_launches(session, plan->prepare_count, plan->launches.count);
   for (int i = 0; i < session->replica_count; i++) swap_shadows(plan, session->replicas[i].bases);
+  if (session->profile) trm_record_run(session);
   return TRM_LEAVE();
 }

@@ -8,6 +8,7 @@
 #include "base/bits.h"
 #include "base/pages.h"
 #include "base/pool.h"
+#include "runtime/profile.h"
 #include "transform/ambiguity.h"
 
 enum { MAX_REPLICAS = 4096 };
@@ -108,6 +109,7 @@ static trm_status start(trm_session *session, trm_module *module) {
     TRM_PUSH(&session->arena, session->variables, module->variables.at[i]->id);
   session->replicas = TRM_NEW(&session->arena, trm_replica, session->replica_count);
   for (int i = 0; i < session->replica_count; i++) make_replica(session, i, module);
+  trm_start_profile(session);
   trm_report_progress(&session->program, 100);
   return TRM_LEAVE();
 }
@@ -129,6 +131,7 @@ trm_status trm_session_create(trm_module *module, const trm_session_options *opt
 
 void trm_session_free(trm_session *session) {
   if (!session) return;
+  trm_save_unsaved_profile(session);
   trm_arena arena = session->arena; /* The session lives in its own arena. */
   trm_arena_free(&arena);
 }

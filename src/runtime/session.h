@@ -19,6 +19,13 @@ typedef struct trm_replica {
   uint64_t draws;
 } trm_replica;
 
+typedef struct trm_interrupt {
+  int64_t polled_at;
+  bool is_asked, has_written; /* A variable, in this iteration of the outermost loop. */
+} trm_interrupt;
+
+typedef struct trm_profile trm_profile;
+
 struct trm_session {
   trm_arena arena;
   pthread_mutex_t turn;
@@ -31,11 +38,17 @@ struct trm_session {
   int replica_count;
   bool is_prepared;
   uint64_t seed;
+  trm_interrupt interrupt;
+  trm_profile *profile;        /* Or NULL. */
   const trm_binding *bindings; /* Of the current run. */
 };
 
 /* Waits for the session's turn, which lasts until the nearest TRM_ENTER ends. */
 void trm_session_take_turn(trm_session *session);
+
+/* With the option `should_stop`: at the start of a run, and between launches. */
+void trm_start_polling(trm_session *session);
+void trm_poll(trm_session *session, bool is_in_loop);
 
 /* Checks the bindings, and starts every stream at its first transfer. */
 void trm_bind_streams(trm_session *session, const trm_binding *bindings, int count);

@@ -43,15 +43,36 @@ static void on_source(void *context, const char *text) {
   observe(((observers *)context)->on_source, "(s)", text);
 }
 
+/* What a signal's handler raised in this thread's run. It waits here while stream callbacks run. */
+static _Thread_local struct { PyObject *type, *value, *traceback; } interruption;
+
+static bool should_stop(void *context) {
+  PyGILState_STATE lock = PyGILState_Ensure();
+  bool stops = PyErr_CheckSignals();
+  if (stops) PyErr_Fetch(&interruption.type, &interruption.value, &interruption.traceback);
+  PyGILState_Release(lock);
+  return stops;
+}
+
+static bool raise_interruption(void) {
+  if (!interruption.type) return false;
+  PyErr_Restore(interruption.type, interruption.value, interruption.traceback);
+  interruption.type = NULL;
+  return true;
+}
+
 static PyObject *session_create(PyObject *self, PyObject *args) {
   trm_module *module;
   observers watching;
-  trm_session_options options = {.context = &watching};
+  trm_session_options options = {.should_stop = should_stop, .context = &watching};
   int checks, refuses;
-  if (!PyArg_ParseTuple(args, "O&zippzOOO", bind_to_module, &module, &options.device,
+  if (!PyArg_ParseTuple(args, "O&zippzyyOOO", bind_to_module, &module, &options.device,
                         &options.replicas, &checks, &refuses, &options.disabled_passes,
-                        &watching.on_progress, &watching.on_program, &watching.on_source))
+                        &options.cache_dir, &options.profile_dir, &watching.on_progress,
+                        &watching.on_program, &watching.on_source))
     return NULL;
+  if (!*options.cache_dir) options.cache_dir = NULL;
+  if (!*options.profile_dir) options.profile_dir = NULL;
   options.check_floating_point = checks;
   options.refuse_ambiguous_writes = refuses;
   if (watching.on_progress != Py_None) options.on_progress = on_progress;
@@ -128,7 +149,8 @@ static PyObject *run(PyObject *self, PyObject *const *args, Py_ssize_t arg_count
     PyThreadState *thread = PyEval_SaveThread();
     trm_status status = trm_session_run(session, bindings, count);
     PyEval_RestoreThread(thread);
-    failed = bind_failed(status);
+    failed = raise_interruption();
+    failed |= bind_failed(status);
   }
   for (int i = 0; i < bound; i++) PyBuffer_Release(&held[i]);
   PyMem_Free(held);

@@ -60,13 +60,15 @@ void trm_generate_code(trm_program *program) {
     for (int i = file; i < all.count; i += count)
       trm_append(&text, "\nTRM_KERNEL(kernel%d) %s", i, all.at[i]->body);
     sources[file] = text.chars;
-    if (program->options->on_source) program->options->on_source(program->options->context, text.chars);
+    if (program->options->on_source)
+      program->options->on_source(program->options->context, text.chars);
   }
-  trm_load_sources(program->arena, sources, count, handles);
+  trm_load_sources(program->arena, program->options->cache_dir, sources, count, handles);
   for (int i = 0; i < all.count; i++) {
     void *code = dlsym(handles[i % count], trm_format(trm_scratch(), "kernel%d", i));
     TRM_ASSERT(code);
-    for (int j = 0; j < all.at[i]->users.count; j++) all.at[i]->users.at[j]->code = (trm_code_fn *)code;
+    for (int j = 0; j < all.at[i]->users.count; j++)
+      all.at[i]->users.at[j]->code = (trm_code_fn *)code;
   }
   trm_report_progress(program, 90);
 }

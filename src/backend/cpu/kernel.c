@@ -108,3 +108,21 @@ void trm_define_kernel(trm_kernel *kernel, unsigned flags) {
 trm_kernel *trm_kernel_of(const trm_op *op) {
   return op->def->evaluate == evaluate ? (trm_kernel *)op->def : NULL;
 }
+
+void trm_describe_kernel(const trm_op *op, trm_work *work) {
+  const trm_kernel *kernel = trm_kernel_of(op);
+  if (!kernel) return;
+  *work = (trm_work){work->name, kernel->sources.at, kernel->sources.count,
+                     kernel->head ? kernel->head->flops : 0};
+  for (int i = 0; i < kernel->head_inputs; i++)
+    work->bytes += (int64_t)trm_type_bytes(&op->inputs.at[i]->type);
+  for (int i = 0; i < kernel->steps.count; i++) {
+    const trm_step *step = &kernel->steps.at[i];
+    if (step->kind == TRM_STEP_APPLY || step->kind == TRM_STEP_REDUCE)
+      work->flops += (double)kernel->count;
+    if (!trm_is_access(step)) continue;
+    int output = step->operand - op->inputs.count;
+    const trm_tensor *x = output < 0 ? op->inputs.at[step->operand] : op->outputs.at[output];
+    work->bytes += TRM_MIN(trm_elements(x), kernel->count) * (int64_t)trm_dtype_size(step->dtype);
+  }
+}

@@ -3,7 +3,7 @@
 #ifndef TRM_BACKEND_CPU_KERNEL_H
 #define TRM_BACKEND_CPU_KERNEL_H
 
-#include "compile/program.h"
+#include "backend/backend.h"
 
 enum { TRM_MAX_ARGUMENTS = 96, TRM_MAX_LOOPS = 48 };
 
@@ -46,7 +46,8 @@ typedef struct trm_head_call {
 } trm_head_call;
 
 /* A head is a precompiled routine that makes a float32 matrix tile by tile, so that generated code
- * can finish each tile while it is in the cache. The parameters of a trm_head_def start with this. */
+ * can finish each tile while it is in the cache. The parameters of a trm_head_def start with this.
+ */
 typedef struct trm_head {
   const char *name;
   int64_t columns, tasks, threads;
@@ -80,6 +81,9 @@ typedef struct trm_kernel {
 void trm_define_kernel(trm_kernel *kernel, unsigned flags);
 /* NULL if the op is no kernel. */
 trm_kernel *trm_kernel_of(const trm_op *op);
+
+/* A back end's `describe`. */
+void trm_describe_kernel(const trm_op *op, trm_work *work);
 
 static inline bool trm_is_access(const trm_step *step) {
   return step->kind == TRM_STEP_LOAD || step->kind == TRM_STEP_STORE;

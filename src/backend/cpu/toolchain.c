@@ -18,6 +18,7 @@
 
 #include "backend/cpu/isa.h"
 #include "base/error.h"
+#include "base/folders.h"
 #include "base/table.h"
 #include "base/text.h"
 
@@ -47,16 +48,13 @@ const char *trm_compiler_obstacle(void) {
 }
 
 /* NULL unless it exists or can be made, and no other user can put code in it. */
-static const char *cache_folder(void) {
+static const char *cache_folder(const char *chosen) {
   const char *home = setting("HOME", NULL), *caches = home ? FORMAT("%s/.cache", home) : NULL;
   caches = setting("XDG_CACHE_HOME", caches);
-  const char *chosen = setting("TREMULA_CACHE_DIR", caches ? FORMAT("%s/tremula", caches) : NULL);
+  if (!chosen) chosen = setting("TREMULA_CACHE_DIR", caches ? FORMAT("%s/tremula", caches) : NULL);
   if (!chosen) return NULL;
   char *folder = FORMAT("%s/kernels-1/", chosen);
-  for (char *slash = folder; (slash = strchr(slash + 1, '/')); *slash = '/') {
-    *slash = '\0';
-    mkdir(folder, 0700);
-  }
+  trm_make_folders(folder, 0700);
   struct stat status;
   return !stat(folder, &status) && (status.st_uid == geteuid() || !status.st_uid) &&
                  !(status.st_mode & (S_IWGRP | S_IWOTH))
@@ -123,7 +121,8 @@ static void remove_folder(void *path) { nftw(path, remove_path, 4, FTW_DEPTH | F
 static const char *make_work_folder(void) {
   char *path = FORMAT("%s/tremula-XXXXXX", setting("TMPDIR", "/tmp"));
   if (!mkdtemp(path))
-    trm_raise(TRM_SYSTEM, "cannot make a folder like '%s' to compile in: %s", path, strerror(errno));
+    trm_raise(TRM_SYSTEM, "cannot make a folder like '%s' to compile in: %s", path,
+              strerror(errno));
   trm_arena_defer(trm_scratch(), remove_folder, path);
   return path;
 }
@@ -156,7 +155,8 @@ static void start_compiler(unit *u, const char *command, const char *source, con
   posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, u->log, O_WRONLY | O_CREAT, 0600);
   int error = posix_spawnp(&u->compiler, words.at[0], &actions, NULL, (char **)words.at, environ);
   posix_spawn_file_actions_destroy(&actions);
-  if (error) trm_raise(TRM_SYSTEM, "cannot run the C compiler '%s': %s", words.at[0], strerror(error));
+  if (error)
+    trm_raise(TRM_SYSTEM, "cannot run the C compiler '%s': %s", words.at[0], strerror(error));
 }
 
 static void *finish_compiler(unit *u) {
@@ -165,19 +165,21 @@ static void *finish_compiler(unit *u) {
   if (handle) return handle;
   const char *why = succeeded ? dlerror() : "";
   trm_text log = read_file(u->log);
-  trm_raise(TRM_SYSTEM, "the C compiler '%s' did not build the kernels (set CC to gcc or clang): %s%.1500s",
+  trm_raise(TRM_SYSTEM,
+            "the C compiler '%s' did not build the kernels (set CC to gcc or clang): %s%.1500s",
             setting("CC", "cc"), why, trm_text_chars(&log));
 }
 
 static void unload(void *handle) { dlclose(handle); }
 
-void trm_load_sources(trm_arena *owner, const char *const *sources, int count, void **out_handles) {
-  const char *command =
-      FORMAT("%s -O2 %s -fopenmp-simd -ffp-contract=off -fno-trapping-math -fno-math-errno -fwrapv "
-             "-fno-strict-aliasing -fno-stack-protector -fno-asynchronous-unwind-tables -w -pipe "
-             "-fPIC -shared -nostdlib",
-             setting("CC", "cc"), trm_host_target()->flags);
-  const char *cache = cache_folder(), *work = NULL;
+void trm_load_sources(trm_arena *owner, const char *cache_dir, const char *const *sources,
+                      int count, void **out_handles) {
+  const char *command = FORMAT(
+      "%s -O2 %s -fopenmp-simd -ffp-contract=off -fno-trapping-math -fno-math-errno -fwrapv "
+      "-fno-strict-aliasing -fno-stack-protector -fno-asynchronous-unwind-tables -w -pipe "
+      "-fPIC -shared -nostdlib",
+      setting("CC", "cc"), trm_host_target()->flags);
+  const char *cache = cache_folder(cache_dir), *work = NULL;
   struct utsname host;
   uname(&host);
   unit *units = TRM_NEW(trm_scratch(), unit, count);

@@ -8,6 +8,7 @@
 const char *trm_compiler_obstacle(void);
 
 /* Compiles each source, all at once, and gives handles for dlsym that last as long as `owner`. */
-void trm_load_sources(trm_arena *owner, const char *const *sources, int count, void **out_handles);
+void trm_load_sources(trm_arena *owner, const char *cache_dir, const char *const *sources,
+                      int count, void **out_handles);
 
 #endif

@@ -1,0 +1,101 @@
+/* Timing launches, and saving the result. */
+#include "runtime/profile.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/folders.h"
+
+enum { MAX_EVENTS = 50000 };
+
+static const char page[] = {
+#include "report.inc"
+};
+
+void trm_start_profile(trm_session *session) {
+  static atomic_int sessions;
+  const char *folder = session->options.profile_dir;
+  if (!folder) folder = getenv("TREMULA_PROFILE");
+  if (!folder || !*folder) return;
+  trm_make_folders(folder, 0777);
+  trm_arena *arena = &session->arena;
+  char *whole = realpath(folder, TRM_NEW(trm_scratch(), char, PATH_MAX));
+  if (!whole || access(trm_format(trm_scratch(), "%s/.", whole), W_OK))
+    trm_raise(TRM_SYSTEM, "cannot save a profile in '%s': %s", folder, strerror(errno));
+  trm_profile *profile = TRM_NEW(arena, trm_profile, 1);
+  *profile = (trm_profile){trm_format(arena, "%s/tremula-%d-%d", whole, getpid(), ++sessions),
+                           TRM_NEW(arena, trm_tally, session->plan.launches.count),
+                           TRM_NEW(arena, trm_event, MAX_EVENTS)};
+  session->profile = profile;
+}
+
+int64_t trm_nanoseconds(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+void trm_record_launch(trm_profile *profile, int launch, int replica, int64_t start) {
+  int64_t nanoseconds = trm_nanoseconds() - start;
+  profile->tallies[launch].nanoseconds += nanoseconds;
+  profile->tallies[launch].calls++;
+  if (profile->event_count < MAX_EVENTS)
+    profile->events[profile->event_count++] = (trm_event){launch, replica, start, nanoseconds};
+}
+
+static void write_file(const char *stem, const char *extension, const trm_text *text) {
+  const char *path = trm_format(trm_scratch(), "%s%s", stem, extension);
+  FILE *file = fopen(path, "we");
+  bool is_written = file && fwrite(text->chars, 1, text->length, file) == text->length;
+  if (!file || fclose(file) || !is_written)
+    trm_raise(TRM_SYSTEM, "cannot write '%s': %s", path, strerror(errno));
+}
+
+static trm_status save(trm_session *session) {
+  TRM_ENTER();
+  static const char marker[] = "{/* the data */}";
+  const char *gap = strstr(page, marker);
+  trm_text html = {.arena = trm_scratch()}, trace = {.arena = trm_scratch()};
+  trm_append(&html, "%.*s", (int)(gap - page), page);
+  trm_print_report(&html, session);
+  trm_append(&html, "%s", gap + strlen(marker));
+  write_file(session->profile->stem, ".html", &html);
+  trm_print_trace(&trace, session);
+  write_file(session->profile->stem, ".trace.json", &trace);
+  session->profile->saved_runs = session->profile->runs;
+  return TRM_LEAVE();
+}
+
+/* The run itself succeeded, so a failure to save is only a warning. */
+void trm_save_unsaved_profile(trm_session *session) {
+  if (!session->profile || session->profile->saved_runs == session->profile->runs) return;
+  trm_status status = save(session);
+  if (status) fprintf(stderr, "tremula: warning: %s\n", trm_status_message(status));
+  trm_status_free(status);
+}
+
+void trm_record_run(trm_session *session) {
+  trm_profile *profile = session->profile;
+  profile->runs++;
+  if (!(profile->runs & (profile->runs - 1))) trm_save_unsaved_profile(session);
+  /* The first run also faults pages in and fills caches: once there is a second, it is left out. */
+  if (profile->runs != 1) return;
+  int prepared = session->plan.prepare_count;
+  memset(profile->tallies + prepared, 0,
+         (size_t)(session->plan.launches.count - prepared) * sizeof(trm_tally));
+}
+
+trm_status trm_session_save_profile(trm_session *session, trm_text_fn *on_path, void *context) {
+  TRM_ENTER();
+  trm_session_take_turn(session);
+  TRM_REQUIRE(session->profile, "the session has no profile: set profile_dir or TREMULA_PROFILE");
+  TRM_REQUIRE(session->profile->runs, "the session has not run yet");
+  if (session->profile->saved_runs != session->profile->runs) trm_propagate(save(session));
+  if (on_path) on_path(context, session->profile->stem);
+  return TRM_LEAVE();
+}

@@ -1,0 +1,39 @@
+/* Where a session's time and memory go. */
+#ifndef TRM_RUNTIME_PROFILE_H
+#define TRM_RUNTIME_PROFILE_H
+
+#include "runtime/session.h"
+
+typedef struct trm_tally {
+  int64_t nanoseconds, calls;
+} trm_tally;
+
+typedef struct trm_event {
+  int launch, replica;
+  int64_t start, nanoseconds;
+} trm_event;
+
+struct trm_profile {
+  const char *stem;   /* The files' path, without an extension. */
+  trm_tally *tallies; /* By launch. */
+  trm_event *events;  /* Of the first launches to run. */
+  int event_count;
+  int64_t runs, saved_runs;
+};
+
+/* Starts the session's profile, if the options or the environment ask for one. */
+void trm_start_profile(trm_session *session);
+int64_t trm_nanoseconds(void);
+/* Counts a launch that began at `start` and ends now. */
+void trm_record_launch(trm_profile *profile, int launch, int replica, int64_t start);
+/* Saves the files after runs 1, 2, 4, 8..., so that a process which is killed leaves them. */
+void trm_record_run(trm_session *session);
+
+/* Does nothing if the session has no profile. */
+void trm_save_unsaved_profile(trm_session *session);
+
+/* The page's data, and the events in the Trace Event Format. Both are JSON with no '<' in it. */
+void trm_print_report(trm_text *text, const trm_session *session);
+void trm_print_trace(trm_text *text, const trm_session *session);
+
+#endif
