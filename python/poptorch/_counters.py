@@ -17,7 +17,7 @@ class Counters:
     def _moments(self) -> tuple[list[float], list[float]]:
         """When each input was taken, and when each output was given."""
         run = self._executable
-        if not run or not run.runs or run.settings.syntheticDataMode:
+        if not run or not run.runs or run.synthetic:
             return [], []
         replicas, span = run.options.replication_factor, run.ended - run.started
         taken, given = (count // replicas for count in run.transfer_counts())

@@ -157,7 +157,8 @@ class Executable:
         self._rows = group_of_each(
             options.input_cgt, options.input_group_size, options.replication_factor
         )
-        self._adapts = bool(self.settings.syntheticDataMode) or options.input_group_size > 1
+        self.synthetic = int(self.settings.syntheticDataMode)
+        self._adapts = bool(self.synthetic) or options.input_group_size > 1
         self._made_up: dict[_Input, Tensor] = {}
 
     def _plan_outputs(self, anchors: list[Anchor]) -> None:
@@ -181,10 +182,10 @@ class Executable:
         self.pack = _packer(self.capture.structure, len(self.capture.outputs))
 
     def _adapt(self, x: Tensor, form: _Input) -> Tensor:
-        if self.settings.syntheticDataMode:
+        if self.synthetic:
             if form not in self._made_up:
                 made = self._made_up[form] = torch.zeros(form.shape, dtype=form.sent_as)
-                if int(self.settings.syntheticDataMode) > 1 and made.is_floating_point():
+                if self.synthetic > 1 and made.is_floating_point():
                     made.normal_(generator=torch.Generator().manual_seed(len(self._made_up)))
             x = self._made_up[form]
         x = x.to("cpu", form.sent_as)
