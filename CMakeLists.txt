@@ -25,10 +25,6 @@ if(TREMULA_SANITIZE)
   add_link_options(-fsanitize=${TREMULA_SANITIZE})
 endif()
 
-if(TREMULA_FUZZ)
-  add_compile_options(-fsanitize=fuzzer-no-link)
-endif()
-
 find_package(Threads REQUIRED)
 include(GNUInstallDirs)
 include(cmake/generate.cmake)
