@@ -16,6 +16,8 @@ typedef struct trm_session_options {
   int replicas;
   /* Stop with TRM_FLOATING_POINT at the first op that makes a NaN or an infinity. */
   bool check_floating_point;
+  /* Float16 and bfloat16 results round up or down at random, and so are right on average. */
+  bool stochastic_rounding;
   /* Refuse a write in place that has no order against another use of the same storage. */
   bool refuse_ambiguous_writes;
   /* Names of passes to leave out, between commas. "reuse" stops results overwriting operands. */

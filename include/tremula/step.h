@@ -156,8 +156,6 @@ typedef struct trm_step_options {
   int recomputed_count;
   const trm_tensor_id *checkpoints; /* Never recomputed. */
   int checkpoint_count;
-  /* Results narrower than float32 round up or down at random, and so are right on average. */
-  bool stochastic_rounding;
 } trm_step_options;
 
 typedef struct trm_step trm_step;

@@ -113,7 +113,6 @@ class Session:
             iterations=self.dataFlow.batchesPerStep(),
             accumulation=self.accumulationFactor,
             replicas=self._options.getGlobalReplicationFactor(),
-            stochastic_rounding=self._options.enableStochasticRounding,
             **training,
         )
 
@@ -165,6 +164,7 @@ class Session:
                 device=self._device.backend,
                 replicas=self.replicationFactor,
                 check_floating_point=self._options.enableFloatingPointChecks,
+                stochastic_rounding=self._options.enableStochasticRounding,
                 refuse_ambiguous_writes=self._options.enableInplaceAmbiguityChecking,
                 disabled_passes=() if self._reuses else ("reuse",),
             )

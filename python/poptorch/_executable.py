@@ -80,7 +80,6 @@ class Executable:
             accumulation=options.Training.gradient_accumulation,
             replicas=options.replication_factor * processes,
             optimizer=optimizer,
-            stochastic_rounding=self.settings.enableStochasticRounding,
             **(_settings.training_arguments(capture, options, self.settings) if optimizer else {}),
         )
         self.session = self._compile()
@@ -101,6 +100,7 @@ class Executable:
                 self.step.module,
                 replicas=self.options.replication_factor,
                 check_floating_point=self.settings.enableFloatingPointChecks,
+                stochastic_rounding=self.settings.enableStochasticRounding,
                 disabled_passes=_settings.disabled_passes(self.options),
                 on_progress=lambda percent: bar.update(percent - bar.n),
             )

@@ -93,6 +93,7 @@ class Session:
                 device=self._device.backend,
                 replicas=len(self._local),
                 check_floating_point=options.enableFloatingPointChecks,
+                stochastic_rounding=options.enableStochasticRounding,
                 refuse_ambiguous_writes=options.enableInplaceAmbiguityChecking,
             )
 

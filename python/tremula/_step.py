@@ -166,7 +166,6 @@ class Step:
         recompute: Recompute = Recompute.LISTED,
         recomputed: Iterable[Op] = (),
         checkpoints: Iterable[Tensor] = (),
-        stochastic_rounding: bool = False,
     ) -> None:
         scaling = automatic_loss_scaling
         handle, self._handle = _core.step_create(
@@ -178,7 +177,6 @@ class Step:
             reduction,
             scaling and (*scaling[:4], _ids(scaling.tracked)),
             (recompute, _ids(recomputed), _ids(checkpoints)),
-            stochastic_rounding,
         )
         self.module = Module(handle)
 

@@ -35,6 +35,8 @@ void trm_add_checks(trm_builder *b, unsigned flags, trm_tensors operands, trm_te
 
 /* Merges equal ops, folds small constants and known branches, and drops arithmetic that is idle. */
 void trm_simplify(trm_program *program);
+/* Makes casts to float16 and bfloat16 round up or down at random. */
+void trm_round_stochastically(trm_program *program);
 /* Drops what no effect and no variable needs. */
 void trm_prune(trm_program *program);
 /* By tensor id, in scratch memory: whether the value is the same in every run until the host writes

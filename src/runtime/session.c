@@ -92,6 +92,8 @@ static void compile(trm_session *session, trm_module *module) {
   trm_arena_rewind(trm_scratch(), mark);
   trm_report_progress(program, 10);
   trm_run_passes(program, shared);
+  if (session->options.stochastic_rounding)
+    trm_run_passes(program, (trm_pass[]){{"round", trm_round_stochastically, true}, {0}});
   trm_report_progress(program, 20);
   trm_run_passes(program, session->backend->passes);
   trm_make_plan(program, &session->plan);

@@ -20,10 +20,15 @@ def variable(module, data, name=""):
 class Run:
     """Calling it gives each anchor with axes for transfers and replicas."""
 
-    def __init__(self, module, anchors, check=False, **options):
+    def __init__(self, module, anchors, check=False, rounding=False, **options):
         self.step = Step(module, anchors, **options)
         replicas = options.get("replicas", 1)
-        self.session = Session(self.step.module, replicas=replicas, check_floating_point=check)
+        self.session = Session(
+            self.step.module,
+            replicas=replicas,
+            check_floating_point=check,
+            stochastic_rounding=rounding,
+        )
         batches = options.get("iterations", 1) * options.get("accumulation", 1)
         once = Returns.FINAL, Returns.SUM
         self.leading = {

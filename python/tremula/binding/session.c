@@ -65,15 +65,16 @@ static PyObject *session_create(PyObject *self, PyObject *args) {
   trm_module *module;
   observers watching;
   trm_session_options options = {.should_stop = should_stop, .context = &watching};
-  int checks, refuses;
-  if (!PyArg_ParseTuple(args, "O&zippzyyOOO", bind_to_module, &module, &options.device,
-                        &options.replicas, &checks, &refuses, &options.disabled_passes,
+  int checks, rounds, refuses;
+  if (!PyArg_ParseTuple(args, "O&zipppzyyOOO", bind_to_module, &module, &options.device,
+                        &options.replicas, &checks, &rounds, &refuses, &options.disabled_passes,
                         &options.cache_dir, &options.profile_dir, &watching.on_progress,
                         &watching.on_program, &watching.on_source))
     return NULL;
   if (!*options.cache_dir) options.cache_dir = NULL;
   if (!*options.profile_dir) options.profile_dir = NULL;
   options.check_floating_point = checks;
+  options.stochastic_rounding = rounds;
   options.refuse_ambiguous_writes = refuses;
   if (watching.on_progress != Py_None) options.on_progress = on_progress;
   if (watching.on_program != Py_None) options.on_program = on_program;

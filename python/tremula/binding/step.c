@@ -90,13 +90,10 @@ static PyObject *create(PyObject *keeper, PyObject *args) {
   trm_optimizer optimizer;
   trm_loss_scaling scaling;
   PyObject *anchors, *packed_optimizer, *packed_scaling, *recomputed, *checkpoints;
-  int stochastic_rounding;
-  if (!PyArg_ParseTuple(args, "O&(iii)OOiiO(iOO)p", bind_to_module, &forward, &o.iterations,
+  if (!PyArg_ParseTuple(args, "O&(iii)OOiiO(iOO)", bind_to_module, &forward, &o.iterations,
                         &o.accumulation, &o.replicas, &anchors, &packed_optimizer, &o.loss,
-                        &o.reduction, &packed_scaling, &o.recompute, &recomputed, &checkpoints,
-                        &stochastic_rounding))
+                        &o.reduction, &packed_scaling, &o.recompute, &recomputed, &checkpoints))
     return NULL;
-  o.stochastic_rounding = stochastic_rounding;
   if (packed_optimizer != Py_None) o.optimizer = &optimizer;
   if (packed_scaling != Py_None) o.automatic_loss_scaling = &scaling;
   o.anchors = to_array(keeper, anchors, to_anchor, sizeof *o.anchors, &o.anchor_count);

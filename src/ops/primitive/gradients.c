@@ -78,10 +78,12 @@ static trm_tensor *count_of(trm_builder *b, const trm_merge *merge, trm_tensor *
                       trm_cast(b, in_updates, dtype), TRM_ADD);
 }
 
-/* Operands that tie share the gradient. */
+/* Operands that tie share the gradient. The result is found again, since recomputed operands may
+ * have been rounded another way; otherwise the compiler merges the two. */
 static void of_extreme(trm_builder *b, const trm_merge *merge, const trm_gradient *g,
                        trm_tensor **out_base, trm_tensor **out_updates) {
-  trm_tensor *y = g->y[0], *zero = trm_like(b, y, 0);
+  trm_tensor *y = merge->write(b, merge, merge->base, merge->updates, merge->fn);
+  trm_tensor *zero = trm_like(b, y, 0);
   trm_tensor *base_wins = merge->base ? trm_binary(b, TRM_EQ, merge->base, y) : NULL;
   trm_tensor *wins = trm_binary(b, TRM_EQ, merge->updates, merge->read(b, merge, y));
   trm_tensor *share = trm_div(b, g->dy[0], count_of(b, merge, base_wins, wins));
