@@ -56,6 +56,7 @@ target_link_libraries(tremula PRIVATE tremula_objects)
 target_include_directories(tremula INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                              $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 
+include(cmake/install.cmake)
 add_subdirectory(cli)
 if(TREMULA_PYTHON)
   add_subdirectory(python/tremula/binding)

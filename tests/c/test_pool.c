@@ -1,0 +1,43 @@
+/* The thread pool runs each task once, whoever calls it and however the thread count changes. */
+#include <pthread.h>
+#include <unistd.h>
+
+#include "base/pool.h"
+#include "check.h"
+
+enum { MOST_TASKS = 97, MOST_THREADS = 5, JOBS = 3000 };
+
+typedef struct {
+  int threads, runs[MOST_TASKS], by_thread[MOST_THREADS];
+} job;
+
+/* Plain memory, so that TSan sees a missing ordering. */
+static void count(const void *context, int64_t task, int thread) {
+  job *own = (job *)context;
+  CHECK(thread < own->threads);
+  own->runs[task]++;
+  own->by_thread[thread]++;
+}
+
+static void *submit(void *seed) {
+  unsigned state = (unsigned)(uintptr_t)seed;
+  for (int i = 0; i < JOBS; i++) {
+    job own = {.threads = 1 + rand_r(&state) % MOST_THREADS};
+    int tasks = rand_r(&state) % MOST_TASKS, total = 0;
+    trm_parallel(own.threads, tasks, count, &own);
+    for (int j = 0; j < MOST_TASKS; j++) CHECK(own.runs[j] == (j < tasks));
+    for (int j = 0; j < MOST_THREADS; j++) total += own.by_thread[j];
+    CHECK(total == tasks);
+    if (i % 1000 == 999) usleep(20000); /* The workers fall asleep. */
+  }
+  return NULL;
+}
+
+int main(void) {
+  submit(NULL);
+  pthread_t callers[3];
+  for (uintptr_t i = 0; i < 3; i++)
+    CHECK(!pthread_create(&callers[i], NULL, submit, (void *)(i + 1)));
+  for (int i = 0; i < 3; i++) pthread_join(callers[i], NULL);
+  return 0;
+}

@@ -1,0 +1,112 @@
+"""A broken kernel cache or compiler ends in a right result or a clear error."""
+
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+PROGRAM = """
+import numpy as np
+from harness import run
+from tremula._ir import Module
+
+module = Module()
+x = module.main.add_input((100,), np.float32)
+module.main.set_outputs(module.main.add_op("Mul", [x, x]).outputs)
+print(run(module, np.arange(100, dtype=np.float32))[0].sum())
+"""
+RIGHT = f"{float(sum(i * i for i in range(100)))}\n"
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    folder = tmp_path / "a 'cache' */\né"
+    monkeypatch.setenv("TREMULA_CACHE_DIR", str(folder))
+    monkeypatch.setenv("TREMULA_DEVICE", "cpu")
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]), prepend=os.pathsep)
+    return folder / "kernels-1"
+
+
+def start(**env):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen([sys.executable, "-c", PROGRAM], env=os.environ | env, **pipes)
+
+
+def run(**env):
+    return start(**env).communicate()
+
+
+def compiler(folder, script):
+    path = folder / "compiler"
+    path.write_text(f"#!/bin/sh\n{script}\n")
+    path.chmod(0o755)
+    return str(path)
+
+
+def test_a_second_process_compiles_nothing(cache, tmp_path):
+    log = tmp_path / "calls"
+    counting = compiler(tmp_path, f'echo >> {shlex.quote(str(log))}; exec cc "$@"')
+    assert [run(CC=counting) for _ in range(2)] == [(RIGHT, "")] * 2
+    assert log.read_text() == "\n"
+    assert cache.stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: b"",
+        lambda data: data[:3000],
+        lambda data: data[:4200] + bytes(99) + data[4299:],
+    ],
+)
+def test_a_damaged_entry_is_replaced(cache, damage):
+    run()
+    (entry,) = cache.iterdir()
+    whole = entry.read_bytes()
+    assert damage(whole) != whole
+    entry.write_bytes(damage(whole))
+    assert run() == (RIGHT, "")
+    assert len(entry.read_bytes()) == len(whole)
+
+
+@pytest.mark.parametrize("folder", ["/proc/tremula", "/dev/full"])
+def test_a_cache_that_cannot_be_made_is_done_without(cache, folder):
+    assert run(TREMULA_CACHE_DIR=folder) == (RIGHT, "")
+
+
+def test_an_entry_that_cannot_be_saved_leaves_nothing_behind(cache):
+    run()
+    (entry,) = cache.iterdir()
+    entry.unlink()
+    entry.mkdir()
+    assert run() == (RIGHT, "")
+    assert list(cache.iterdir()) == [entry]
+
+
+def test_a_cache_that_others_can_write_is_not_used(cache):
+    cache.mkdir(parents=True)
+    cache.chmod(0o777)
+    assert run() == (RIGHT, "")
+    assert not list(cache.iterdir())
+
+
+def test_processes_fill_it_at_once(cache):
+    assert [each.communicate() for each in [start() for _ in range(3)]] == [(RIGHT, "")] * 3
+    assert len(list(cache.iterdir())) == 1
+
+
+def test_with_no_compiler_the_reference_back_end_runs(cache):
+    out, errors = run(CC="no-such-compiler")
+    assert out == RIGHT
+    assert "no C compiler 'no-such-compiler'" in errors
+
+
+@pytest.mark.parametrize("script", ["echo No space left >&2; exit 1", "kill -9 $$", "true"])
+def test_a_failing_compiler_is_named(cache, tmp_path, script):
+    path = compiler(tmp_path, script)
+    _, errors = run(CC=path)
+    assert f"Error: the C compiler '{path}' did not build the kernels" in errors
+    assert ("No space left" in errors) == ("echo" in script)
