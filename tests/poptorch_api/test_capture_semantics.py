@@ -72,6 +72,20 @@ def test_writes_in_place(function):
     check_training(Function(lambda w: function(w * 1), x))
 
 
+def test_a_slice_of_fixed_length_can_move():
+    def function(x, n):
+        y = x * 2
+        y[n, n - 1 : n + 1] = x[0, :2]
+        return y, x[n : n + 2], x[..., n : n + 3 : 2], x[n - 1 : 1 + n, None, n : n + 2, 0]
+
+    model, x = compiled(function), torch.arange(80.0).view(4, 4, 5)
+    for n in tensor([1, 2]):
+        assert_same(model(x, n), function(x, n))
+    check_training(Function(function, x), tensor(1))
+    wrapping = compiled(lambda x, n: x[n : n + 2])
+    assert wrapping(torch.arange(3), tensor([2])).tolist() == [2, 0]
+
+
 def test_out_arguments():
     def function(x):
         y, z = torch.empty(0), x.clone()
@@ -171,7 +185,13 @@ def checkpointed(x, y):
     return [checkpoint(lambda a: (a * y).sin(), x, use_reentrant=r) for r in (True, False)]
 
 
-@pytest.mark.parametrize("function", [chained_functions, unseen_writes, hooked, checkpointed])
+def function_into_a_helper(x, y):
+    return poptorch.recomputationCheckpoint(swapped(x * 2, 3.0, y)[0])
+
+
+@pytest.mark.parametrize(
+    "function", [chained_functions, unseen_writes, hooked, checkpointed, function_into_a_helper]
+)
 def test_gradients_follow_autograd(function):
     torch.manual_seed(0)
     check_training(Function(function, torch.randn(2, 3), torch.randn(3)))
@@ -215,6 +235,7 @@ def test_values_made_of_constants_can_steer_the_model():
         (lambda x: x if x.sum() > 0 else -x, "poptorch.cond"),
         (lambda x: x[x > 0], "torch.where"),
         (lambda x: x.tolist(), "tolist"),
+        (lambda x: x[x.argmax() : x.argmin()], "length of this slice"),
         (lambda x: x * torch.rand(1).item(), "item"),
         (lambda x: torch.linalg.eigvalsh(x), "poptorch.CPU"),
         (lambda x: torch.special.i1(x), "not supported"),

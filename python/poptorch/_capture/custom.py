@@ -122,7 +122,7 @@ def custom_op(
     if (domain, name) in _registered:
         results = as_list(_registered[domain, name](*inputs, **attributes))
     elif domain in _BUILT_IN_DOMAINS and name in _ir.op_types() and active():
-        results = ops(len(example_outputs), name, *inputs, **attributes)
+        results = ops(len(example_outputs), name, *(x.clone() for x in inputs), **attributes)
     else:
         raise error(
             f"the custom op '{name}' of domain '{domain}' is not known, and a library built for "

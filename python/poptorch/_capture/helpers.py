@@ -50,7 +50,7 @@ def ipu_print_tensor(
         return tensor
     return op(
         "PrintTensor",
-        tensor,
+        tensor.clone(),
         title=title,
         print_gradient=print_gradient,
         summarise_threshold=summarise_threshold,
@@ -58,9 +58,9 @@ def ipu_print_tensor(
         max_line_width=max_line_width,
         digits=digits,
         float_format=float_format,
-        separator=separator,
-        open_bracket=open_bracket,
-        close_bracket=close_bracket,
+        separator=separator[:1],
+        open_bracket=open_bracket[:1],
+        close_bracket=close_bracket[:1],
     )
 
 
@@ -71,7 +71,7 @@ def recomputationCheckpoint(*tensors: Any) -> Any:
     if not all(isinstance(x, Tensor) for x in tensors):
         raise ValueError("recomputationCheckpoint takes tensors only")
     tracer = active()
-    kept = tuple(op("Checkpoint", x) if tracer and tracer.training else x for x in tensors)
+    kept = tuple(op("Checkpoint", x.clone()) if tracer and tracer.training else x for x in tensors)
     return kept[0] if len(kept) == 1 else kept
 
 

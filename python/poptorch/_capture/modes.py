@@ -17,6 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from poptorch._capture import gradients
 from poptorch._capture.rules import RULES
 from poptorch._capture.rules.table import assign
+from poptorch._capture.subscripts import subscript
 from poptorch._capture.tensors import Alias, Layout, StandIn, dense_strides
 from poptorch._capture.tracer import Tracer, activated, current, error
 from tremula import _ir
@@ -143,7 +144,8 @@ class _Ops(TorchDispatchMode):
             _unsupported(func)
         tracer.depth += 1
         try:
-            if tracer.ungraded and torch.is_grad_enabled():
+            # An autograd.Function detaches the results that it saves before it has returned.
+            if tracer.ungraded and torch.is_grad_enabled() and func is not aten.detach.default:
                 with self:
                     gradients.attach_functions(tracer)
             with self if calls_ops else contextlib.nullcontext():
@@ -182,30 +184,10 @@ def _refuse_backward(*args: Any, **kwargs: Any) -> None:
     raise error("a model cannot run autograd itself; return its loss, and use trainingModel")
 
 
-def _subscript(method: Handler, x: torch.Tensor, key: Any, *value: Any) -> Any:
-    """PyTorch would read the value of a scalar index; here it stays an index tensor."""
-    parts = key if isinstance(key, tuple) else (key,)
-    tensors = [part for part in parts if isinstance(part, torch.Tensor)]
-    if all(index.dim() or current().is_known(index) for index in tensors):
-        return method(x, key, *value)
-    if any(isinstance(part, list) for part in parts) or any(t.dtype == torch.bool for t in tensors):
-        return method(x, key, *value)
-    basic = tuple(slice(None) if isinstance(part, torch.Tensor) else part for part in parts)
-    indices: list[torch.Tensor | None] = []
-    for part in parts:
-        if part is ...:
-            indices += [None] * (x.dim() + 1 - sum(p is not None for p in parts))
-        elif not isinstance(part, int):
-            indices.append(part if isinstance(part, torch.Tensor) else None)
-    if value:
-        return aten.index_put_(x[basic], indices, torch.as_tensor(*value))
-    return aten.index(x[basic], indices)
-
-
 # Calls that do not reach the dispatcher as they are.
 _METHODS: dict[Any, Handler] = {
-    torch.Tensor.__getitem__: functools.partial(_subscript, torch.Tensor.__getitem__),
-    torch.Tensor.__setitem__: functools.partial(_subscript, torch.Tensor.__setitem__),
+    torch.Tensor.__getitem__: functools.partial(subscript, torch.Tensor.__getitem__),
+    torch.Tensor.__setitem__: functools.partial(subscript, torch.Tensor.__setitem__),
     torch.Tensor.tolist: lambda x: current().elements(x, "tolist()").tolist(),
     torch.Tensor.numpy: lambda x, force=False: current().elements(x, "numpy()"),
     torch.Tensor.__array__: lambda x, *a, **k: current().elements(x, "NumPy").__array__(*a, **k),
