@@ -29,6 +29,7 @@ class Storage:
     shard: _ir.Tensor | None = None
     shard_over: int | None = None  # Zero to work it out from the buffer; None if not sharded.
     replicas: Array | None = None  # One value for each replica, where all are retrieved.
+    in_sync: bool = True  # No run has come after the last copy to or from the device.
 
     @property
     def target(self) -> _ir.Tensor:
@@ -59,7 +60,7 @@ class Storage:
         return counts[0]
 
     def _teams(self) -> list[list[int]]:
-        """Sets of replicas that together hold one copy of the value, in the order of their parts."""
+        """Sets of replicas that together hold one copy of the value, in the order of its parts."""
         count, grouping = self._shard_count(), self.variable.replica_grouping
         if len(grouping.assignment) != self.variable.ir.replication_factor:
             raise ValueError(f"the number of replicas changed after {self.variable} was grouped")
@@ -93,6 +94,14 @@ class Storage:
         parts = self.parts()
         return {replica: parts[replica] for team in first.values() for replica in team}
 
+    def finish_download(self) -> None:
+        self.in_sync = True
+        if self.replicas is not None:
+            for first, *others in self._teams():
+                self.replicas[others] = self.replicas[first]
+        if isinstance(self.host, np.memmap):
+            self.host.flush()
+
     def by_replica(self) -> Array:
         if self.replicas is not None:
             return self.replicas
@@ -121,6 +130,8 @@ def upload(session: Session, storages: list[Storage], local: range) -> None:
                     entry, values = storage._entry(memory), part[replica].view(target.dtype)
                     entry[: values.size], entry[values.size :] = values, 0
             session.write_variable(target, memory, index)
+    for storage in storages:
+        storage.in_sync = True
 
 
 def download(session: Session, storages: list[Storage], local: range) -> None:
@@ -139,5 +150,4 @@ def download(session: Session, storages: list[Storage], local: range) -> None:
                 for storage, part in wanted:
                     part.view(target.dtype)[:] = storage._entry(memory)[: part.size]
     for storage in storages:
-        if isinstance(storage.host, np.memmap):
-            storage.host.flush()
+        storage.finish_download()

@@ -2,16 +2,34 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
+import popart._internal.ir as views
 from tremula._ir import Op, Origin, user_line
 
 if TYPE_CHECKING:
     from popxl.graph import Graph
     from popxl.ir import Ir
+
+Hook = Callable[[views.Op], Any]
+
+
+class Hooks(dict[int, Hook]):
+    """Functions to call with each new op, by handle."""
+
+    _handles = itertools.count(1)
+
+    def add(self, fn: Hook) -> int:
+        self[handle := next(self._handles)] = fn
+        return handle
+
+    def remove(self, handle: int) -> None:
+        if self.pop(handle, None) is None:
+            raise ValueError(f"there is no hook with handle {handle}")
 
 
 class Context(threading.local):
@@ -22,6 +40,7 @@ class Context(threading.local):
 
     def _reset(self) -> None:
         self._graphs: list[Graph] = []
+        self._hooks = Hooks()
         self.ipu_id = 0
         self.io_tile_set = False
         self.name_scopes: list[str] = []
@@ -50,6 +69,30 @@ class Context(threading.local):
     @property
     def main_graph(self) -> Graph:
         return self.ir.main_graph
+
+    def push_name_scope(self, name: str) -> None:
+        self.name_scopes = [*self.name_scopes, name]
+
+    def pop_name_scope(self) -> str:
+        *self.name_scopes, name = self.name_scopes
+        return name
+
+    def register_op_created_hook(self, fn: Hook) -> int:
+        """Calls `fn` with each op added to any graph, until the handle it returns is removed."""
+        return self._hooks.add(fn)
+
+    def remove_op_created_hook(self, handle: int) -> None:
+        self._hooks.remove(handle)
+
+    def _get_op_settings(self, name: str) -> NoReturn:
+        raise NotImplementedError(
+            f"'{name}' is a C++ custom op, which needs Poplar; write it with popxl.ops instead"
+        )
+
+    def _op_created(self, op: views.Op) -> None:
+        self._put_in_sequence(op.handle)
+        for hook in [*self._hooks.values(), *self.graph._hooks.values()]:
+            hook(op)
 
     def _origin(self) -> Origin:
         scope = "/".join(self.name_scopes) or None

@@ -67,12 +67,12 @@ def host_fp8_mse_scale(src: Any, dtype: dtypes.dtype | None = None) -> tuple[flo
     smallest = np.ldexp(float(limits.smallest_subnormal), -_SCALES)[:, None]
     largest = np.ldexp(float(limits.max), -_SCALES)[:, None]
     rounding = sizes * float(limits.eps) / 2
-    errors = np.where(
-        sizes < smallest, sizes, rounding + np.maximum(2 * sizes - largest, 0) * (sizes > largest)
-    )
-    mean = (errors**2 * counts).sum(axis=1) / max(values.size, 1)
-    best = _SCALES[mean == mean.min()]
-    return float(mean.min()), int(best[(len(best) - 1) // 2])
+    lost = np.where(sizes < smallest, sizes, np.where(sizes > largest, 2 * sizes - largest, 0))
+    # Rounding is the same at every scale, and would swamp the loss of the smallest values.
+    excess = (np.maximum(lost**2 - rounding**2, 0) * counts).sum(axis=1)
+    best = _SCALES[excess == excess.min()]
+    mean = (excess.min() + (rounding**2 * counts).sum()) / max(values.size, 1)
+    return float(mean), int(best[(len(best) - 1) // 2])
 
 
 def host_fp8_mse_scale_pb(src: Any, dtype: dtypes.dtype | None = None) -> int:

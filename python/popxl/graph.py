@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import popart._internal.ir as views
-from popxl.context import get_current_context
+from popxl.context import Hook, Hooks, get_current_context
 from popxl.tensor import Constant, Tensor, Variable
 from tremula import _ir
 
 if TYPE_CHECKING:
     from popxl.ir import Ir
-
-_hook_numbers = itertools.count(1)
 
 
 class Graph:
@@ -26,7 +22,7 @@ class Graph:
     _handle: _ir.Graph
     _by_ref_inputs: set[Tensor]
     _names: dict[str, int]  # Each tensor id that is taken, and how often it was asked for again.
-    _hooks: dict[int, Callable[[views.Op], Any]]
+    _hooks: Hooks
 
     def __init__(self) -> None:
         raise TypeError("make a graph with Ir.create_graph or Ir.create_empty_graph")
@@ -37,7 +33,7 @@ class Graph:
             graph = ir._graphs[handle.id] = object.__new__(cls)
             graph.ir, graph._handle = ir, handle
             graph.id = graph.name = ir._unique_graph_name(handle.name) if handle.id else ""
-            graph._by_ref_inputs, graph._names, graph._hooks = set(), {}, {}
+            graph._by_ref_inputs, graph._names, graph._hooks = set(), {}, Hooks()
         return ir._graphs[handle.id]
 
     @classmethod
@@ -92,15 +88,12 @@ class Graph:
         self._names[unique] = 0
         return unique
 
-    def register_op_created_hook(self, fn: Callable[[views.Op], Any]) -> int:
+    def register_op_created_hook(self, fn: Hook) -> int:
         """Calls `fn` with each op added to this graph, until the handle it returns is removed."""
-        handle = next(_hook_numbers)
-        self._hooks[handle] = fn
-        return handle
+        return self._hooks.add(fn)
 
     def remove_op_created_hook(self, handle: int) -> None:
-        if self._hooks.pop(handle, None) is None:
-            raise ValueError(f"{self} has no hook with handle {handle}")
+        self._hooks.remove(handle)
 
     def __contains__(self, value: Any) -> bool:
         if not isinstance(value, Tensor):

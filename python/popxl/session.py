@@ -77,6 +77,7 @@ class Session:
             device_desc = _make_device(device_desc, self._get_ipu_count())
         self._device = device_desc
         self._was_attached: list[bool] = []
+        self._was_written = False  # Some variable, since the last run.
         self._pb_session = self._compile(options)
         self._streams = [ir._streams[stream.name] for stream in self._pb_session.streams]
         if self.is_attached:
@@ -134,6 +135,7 @@ class Session:
     def _upload(self, storages: list[_storage.Storage]) -> None:
         with translated():
             _storage.upload(self._pb_session, storages, self._local)
+        self._was_written = True
         self._pb_session.in_sync |= storages is self._storages
 
     def weights_from_host(self) -> None:
@@ -249,7 +251,7 @@ class Session:
         if given.keys() != set(self._streams):
             raise ValueError(
                 f"missing streams: {[s for s in self._streams if s not in given]}; "
-                f"streams that the program does not use: {[s for s in given if s not in self._streams]}"
+                f"streams that are not in use: {[s for s in given if s not in self._streams]}"
             )
         bindings = tuple(
             self._output(s, given[s])
@@ -257,7 +259,10 @@ class Session:
             else self._input(s, given[s], downcast_inputs)
             for s in self._streams
         )
-        self._pb_session.in_sync = False
+        if self._pb_session.in_sync or self._was_written:
+            for storage in self._storages:
+                storage.in_sync = False
+        self._pb_session.in_sync = self._was_written = False
         with translated():
             self._pb_session.run(bindings)
 

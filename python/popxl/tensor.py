@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -71,6 +71,24 @@ def _operators(op: str) -> tuple[Callable[[Tensor, Any], Tensor], Callable[[Tens
 
 def _method(op: str) -> Callable[..., Tensor]:
     return lambda *args, **kwargs: getattr(popxl.ops, op)(*args, **kwargs)
+
+
+class LocationInfo(NamedTuple):
+    """Where a tensor's value lives."""
+
+    storage: Storage | None
+
+    def isRemote(self) -> bool:
+        return bool(self.storage and self.storage.buffer)
+
+    def isSharded(self) -> bool:
+        return bool(self.storage and self.storage.shard_over is not None)
+
+    def getRemoteBufferInfo(self) -> tuple[int, int]:
+        """The buffer's id, and the offset in it."""
+        if not (self.storage and self.storage.buffer):
+            raise ValueError("the tensor is not in a remote buffer")
+        return self.storage.buffer.remote_buffer_id, self.storage.offset
 
 
 class Tensor:
@@ -159,6 +177,16 @@ class Tensor:
         return "io" if self._known_place()[1] else "compute"
 
     @property
+    def location_info(self) -> LocationInfo:
+        return LocationInfo(getattr(self, "_storage", None))
+
+    @property
+    def in_sync_with_ipu(self) -> bool:
+        """False for a variable that a run may have changed since the host last read it."""
+        storage = self.location_info.storage
+        return storage is None or storage.in_sync
+
+    @property
     def T(self) -> Tensor:
         return self.transpose()
 
@@ -179,7 +207,12 @@ class Tensor:
         return self.flatten()[: min(self.shape) * step : step]
 
     def _ensure_tensor(self, value: Any, dtype: DType | None = None) -> Tensor:
-        return value if isinstance(value, Tensor) else constant(value, dtype or self.dtype)
+        if isinstance(value, Tensor):
+            return value
+        made = constant(value, dtype or self.dtype)
+        if not made.nelms:
+            raise ValueError(f"{value!r} has no elements; if that is meant, use popxl.constant")
+        return made
 
     __add__, __radd__ = _operators("add")
     __sub__, __rsub__ = _operators("sub")
@@ -216,7 +249,7 @@ class Tensor:
         return popxl.ops.squeeze(result, dropped) if dropped else result
 
     def __getitem__(self, key: Any) -> Tensor:
-        """Slices and integers slice. Integer tensors gather rows; boolean ones zero what is False."""
+        """Slices and integers slice. Integer tensors gather rows; boolean ones are masks."""
         parts = key if isinstance(key, tuple) else (key,)
         if all(isinstance(x, slice | numbers.Integral) and not isinstance(x, bool) for x in parts):
             return self._sliced(parts)
@@ -247,11 +280,18 @@ TensorLike: TypeAlias = Tensor | HostScalarTensor
 TensorByRef: TypeAlias = Annotated[Tensor, "by reference"]
 
 
-class Constant(Tensor):
+class _Stored(Tensor):
+    """A tensor that no op produces, so that it has no IPU of its own."""
+
+    def copy_to_ipu(self, dst: int, src: int | None = None) -> Tensor:
+        return popxl.ops.ipu_copy(self, dst, src)
+
+
+class Constant(_Stored):
     """A tensor whose value is fixed when it is made."""
 
 
-class Variable(Tensor):
+class Variable(_Stored):
     """A tensor that keeps its value from run to run, and that the host can read and write."""
 
     retrieval_mode: str
@@ -330,10 +370,21 @@ def variable(
 
 
 def remote_variable(
-    data: HostScalarTensor, remote_buffer: RemoteBuffer, offset: int = 0, *args: Any, **kwargs: Any
+    data: HostScalarTensor,
+    remote_buffer: RemoteBuffer,
+    offset: int = 0,
+    dtype: DType | None = None,
+    name: str | None = None,
+    downcast: bool = True,
+    replica_grouping: ReplicaGrouping | None = None,
+    retrieval_mode: RetrievalMode = None,
+    log2_scale: int | None = None,
+    nan_on_overflow: bool | None = None,
 ) -> Variable:
-    """A variable that lives in an entry of a remote buffer. The other arguments are `variable`'s."""
-    made = variable(data, *args, **kwargs)
+    """A variable that lives in an entry of a remote buffer."""
+    made = variable(
+        data, dtype, name, downcast, replica_grouping, retrieval_mode, log2_scale, nan_on_overflow
+    )
     made._storage.buffer, made._storage.offset = remote_buffer, offset
     return made
 
@@ -344,11 +395,21 @@ def _require_replicas() -> None:
 
 
 def remote_replica_sharded_variable(
-    data: HostScalarTensor, remote_buffer: RemoteBuffer, offset: int = 0, *args: Any, **kwargs: Any
+    data: HostScalarTensor,
+    remote_buffer: RemoteBuffer,
+    offset: int = 0,
+    dtype: DType | None = None,
+    name: str | None = None,
+    downcast: bool = True,
+    replica_grouping: ReplicaGrouping | None = None,
+    retrieval_mode: RetrievalMode = None,
+    log2_scale: int | None = None,
+    nan_on_overflow: bool | None = None,
 ) -> Variable:
     """A `remote_variable` of which each replica's buffer holds one flat shard."""
     _require_replicas()
-    made = remote_variable(data, remote_buffer, offset, *args, **kwargs)
+    settings = dtype, name, downcast, replica_grouping, retrieval_mode, log2_scale, nan_on_overflow
+    made = remote_variable(data, remote_buffer, offset, *settings)
     if remote_buffer.meta_shape and tuple(remote_buffer.meta_shape) != made.shape:
         made.ir._storages.remove(made._storage)
         raise ValueError(
@@ -388,16 +449,16 @@ def replica_sharded_variable(
     downcast: bool = True,
     replica_grouping: ReplicaGrouping | None = None,
     shard_over: int | None = None,
-    *args: Any,
-    **kwargs: Any,
+    retrieval_mode: RetrievalMode = None,
+    log2_scale: int | None = None,
+    nan_on_overflow: bool | None = None,
 ) -> tuple[Variable, Tensor]:
-    """A variable for the host to read and write, and each replica's flat shard of it for ops.
-
-    The other arguments are `variable`'s.
-    """
+    """A variable for the host to read and write, and each replica's flat shard of it for ops."""
     _require_replicas()
     count = _shard_count(replica_grouping, shard_over)
-    whole = variable(data, dtype, name, downcast, replica_grouping, *args, **kwargs)
+    whole = variable(
+        data, dtype, name, downcast, replica_grouping, retrieval_mode, log2_scale, nan_on_overflow
+    )
     graph = get_main_graph()
     handle = graph._handle.add_variable([-(-whole.nelms // count)], whole.dtype._core)
     shard = Tensor._new(graph, handle, f"{name or 't'}_rts")
@@ -413,7 +474,7 @@ def graph_input(
     by_ref: bool = False,
     meta_shape: Iterable[int] | None = None,
 ) -> Tensor:
-    """The next input of the current graph. With `by_ref`, changes to it reach the caller's tensor."""
+    """The next input of the current graph. With `by_ref`, changes to it reach the caller."""
     graph = get_current_graph()
     with translated():
         made: Tensor = Tensor._new(

@@ -345,10 +345,15 @@ static void resolve(planner *p) {
   for (int i = 0; i < p->buffers.count; i++) {
     buffer *each = p->buffers.at[i];
     if (each->home.base != TRM_BASE_WORK) continue;
+    if (p->program->checks_memory) each->span.bytes += TRM_GUARD_BYTES;
     TRM_PUSH(trm_scratch(), spans, &each->span);
-    TRM_PUSH(p->program->arena, p->plan->working, (trm_planned){each->span, each->first});
   }
   p->plan->working_bytes = trm_assign_offsets(spans.at, spans.count);
+  for (int i = 0; i < p->buffers.count; i++) {
+    const buffer *each = p->buffers.at[i];
+    if (each->home.base == TRM_BASE_WORK)
+      TRM_PUSH(p->program->arena, p->plan->working, (trm_planned){each->span, each->first});
+  }
   for (int i = 0; i < p->refs.count; i++) {
     unresolved each = p->refs.at[i];
     const buffer *in = each.at.in;

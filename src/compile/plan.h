@@ -46,6 +46,9 @@ typedef struct trm_span {
   int start, end;
 } trm_span;
 
+/* If the program checks memory, each working span ends in so many bytes that nothing may write. */
+enum { TRM_GUARD_BYTES = 64 };
+
 typedef struct trm_planned {
   trm_span span;
   const trm_tensor *first; /* The first value in it, or NULL. */

@@ -16,6 +16,7 @@ typedef struct trm_program {
   trm_arena *owner; /* Of `module`, if a pass may free it. */
   TRM_VEC(trm_stream_info) streams;
   int threads;
+  bool checks_memory; /* See runtime/guards.h. */
 } trm_program;
 
 typedef struct trm_pass {

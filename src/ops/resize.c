@@ -13,11 +13,13 @@ typedef struct {
   int axis, transformation;
   int64_t from, to; /* Sizes. */
   double scale, start, end;
+  bool is_single; /* Divides in float32, as PyTorch does, so that a scale's own rounding cancels. */
 } stretch;
 
 /* Where in the input the output's element `i` lies. */
 static double source_of(const stretch *s, int64_t i) {
-  double at = (double)i, last = (double)s->from - 1, centred = (at + 0.5) / s->scale - 0.5;
+  double at = (double)i, last = (double)s->from - 1, centred = (at + 0.5) / s->scale;
+  centred = (s->is_single ? (float)centred : centred) - 0.5;
   switch (s->transformation) {
   case SYMMETRIC: return centred + ((double)s->from - (double)s->to / s->scale) / 2;
   case PYTORCH_HALF_PIXEL: return s->to > 1 ? centred : 0;
@@ -171,7 +173,8 @@ static void expand_resize(trm_builder *b, const trm_op *op, trm_tensor **out) {
   if (mode != NEAREST) x = trm_is_float(dtype) ? trm_widen(b, x) : trm_cast(b, x, TRM_FLOAT64);
   /* The last axis is the dearest to gather along, so it goes first, while the tensor is small. */
   for (int i = count - 1; i >= 0; i--) {
-    const stretch *s = &all[i];
+    stretch *s = &all[i];
+    s->is_single = mode != NEAREST && x->type.dtype == TRM_FLOAT32;
     if (s->to == s->from && s->scale == 1 && s->start == 0 && s->end == 1) continue;
     if (!s->to)
       x = trm_slice(b, x, s->axis, 0, 0, 1);

@@ -1,6 +1,7 @@
 /* Going through the launch list. Replicas take turns: each runs until it meets a collective. */
 #include <string.h>
 
+#include "runtime/guards.h"
 #include "runtime/profile.h"
 
 static void point_at_host(trm_replica *replica, const trm_launch *launch) {
@@ -18,6 +19,7 @@ static const trm_launch *advance(trm_replica *replica, int end) {
   while (replica->next < end) {
     const trm_launch *launch = &launches[replica->next++];
     const trm_op *op = launch->op;
+    if (session->program.checks_memory) trm_move_guards(replica, launch);
     for (int i = 0; i < launch->ref_count; i++)
       arguments[i] = (void *)(replica->bases[launch->refs[i].base] + launch->refs[i].offset);
     if (session->options.should_stop)
@@ -90,9 +92,12 @@ trm_status trm_session_run(trm_session *session, const trm_binding *bindings, in
   trm_session_take_turn(session);
   trm_bind_streams(session, bindings, count);
   trm_start_polling(session);
+  int guarded = session->program.checks_memory ? session->replica_count : 0;
+  for (int i = 0; i < guarded; i++) trm_poison_working_memory(&session->replicas[i]);
   if (!session->is_prepared) run_launches(session, 0, plan->prepare_count);
   session->is_prepared = true;
   run_launches(session, plan->prepare_count, plan->launches.count);
+  for (int i = 0; i < guarded; i++) trm_move_guards(&session->replicas[i], NULL);
   for (int i = 0; i < session->replica_count; i++) swap_shadows(plan, session->replicas[i].bases);
   if (session->profile) trm_record_run(session);
   return TRM_LEAVE();

@@ -85,6 +85,8 @@ static void compile(trm_session *session, trm_module *module) {
   *program = (trm_program){.arena = &session->arena,
                            .options = &session->options,
                            .threads = session->backend->uses_threads ? trm_thread_count() : 1};
+  const char *check = getenv("TREMULA_CHECK_MEMORY");
+  program->checks_memory = check && *check && strcmp(check, "0") != 0;
   trm_report_progress(program, 0);
   if (session->options.refuse_ambiguous_writes) trm_refuse_ambiguous_writes(module);
   trm_arena mark = *trm_scratch();

@@ -17,6 +17,7 @@ typedef struct trm_replica {
   int64_t *transfers; /* By stream: how many this run has made. */
   int next;           /* Launch. */
   uint64_t draws;
+  const trm_launch *guarded; /* The last launch that the guards saw. */
 } trm_replica;
 
 typedef struct trm_interrupt {

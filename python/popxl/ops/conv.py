@@ -64,28 +64,47 @@ def conv_transpose(
     return emit("ConvTranspose", t, weight, group=groups, **attrs)
 
 
-def scaled_product(
-    op: Any, x: Tensor, y: Tensor, log2_scale: Tensor, /, *args: Any, **kwargs: Any
-) -> Tensor:
+def scaled_product(op: Any, x: Tensor, y: Tensor, log2_scale: Tensor, *args: Any) -> Tensor:
     """`op` of two 8-bit floats, summed in float32, times `2**log2_scale`, as float16."""
     require_float8(x, y)
     scale = checked_scale(log2_scale)
-    product = op(cast(x, dtypes.float32), cast(y, dtypes.float32), *args, **kwargs)
+    product = op(cast(x, dtypes.float32), cast(y, dtypes.float32), *args)
     return emit("Pow2ScaleThenCast", product, scale, to=dtypes.float16._core)
 
 
 def conv_pow2scaled(
-    t: Tensor, weight: Tensor, log2_scale: Tensor, *args: Any, **kwargs: Any
+    t: Tensor,
+    weight: Tensor,
+    log2_scale: Tensor,
+    stride: Sizes = (1, 1),
+    padding: Sizes = (0, 0, 0, 0),
+    dilation: Sizes = (1, 1),
+    groups: int = 1,
+    pad_type: PadType = "not_set",
+    available_memory_proportions: Sequence[float] | None = None,
+    enable_conv_dithering: Sequence[int] | None = None,
 ) -> Tensor:
     """`conv` of 8-bit floats, times `2**log2_scale`, as float16."""
-    return scaled_product(conv, t, weight, log2_scale, *args, **kwargs)
+    return scaled_product(conv, t, weight, log2_scale, stride, padding, dilation, groups, pad_type)
 
 
 def conv_transpose_pow2scaled(
-    t: Tensor, weight: Tensor, log2_scale: Tensor, *args: Any, **kwargs: Any
+    t: Tensor,
+    weight: Tensor,
+    log2_scale: Tensor,
+    stride: Sizes = (1, 1),
+    padding: Sizes = (0, 0, 0, 0),
+    dilation: Sizes = (1, 1),
+    groups: int = 1,
+    pad_type: PadType = "not_set",
+    output_padding: Sequence[int] = (),
+    output_shape: Sequence[int] = (),
+    available_memory_proportions: Sequence[float] | None = None,
+    enable_conv_dithering: Sequence[int] | None = None,
 ) -> Tensor:
     """`conv_transpose` of 8-bit floats, times `2**log2_scale`, as float16."""
-    return scaled_product(conv_transpose, t, weight, log2_scale, *args, **kwargs)
+    window = stride, padding, dilation, groups, pad_type, output_padding, output_shape
+    return scaled_product(conv_transpose, t, weight, log2_scale, *window)
 
 
 def _pool(op_type: str, t: Tensor, out_pads: Sizes, in_dilations: Sizes, **attrs: Any) -> Tensor:

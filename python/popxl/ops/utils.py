@@ -104,15 +104,13 @@ def add_op(
         op = graph._handle.add_op(
             op_type, operands, attrs, outputs=len(names), in_place=in_place, origin=origin
         )
-    context._put_in_sequence(op)
     outputs = [Tensor._new(graph, y, name) for y, name in zip(op.outputs, names, strict=True)]
     for x in [*tensors.values(), *outputs] if local else outputs:
         x._place = x._place or (origin.ipu, origin.tile_set)
     for y in outputs:
         shards = (x.meta_shape for x in tensors.values() if x.meta_shape and x.shape == y.shape)
         y.meta_shape = next(shards, ())
-    for hook in list(graph._hooks.values()):
-        hook(views.Op.of(graph.ir._pb_ir, op))
+    context._op_created(views.Op.of(graph.ir._pb_ir, op))
     return op, outputs
 
 

@@ -133,6 +133,6 @@ def adam_var_update(
     learning_rate: Factor | None = None,
     max_weight_norm: Factor | None = None,
 ) -> Tensor:
-    """`t - learning_rate * x`, scaled by LAMB's ratio. `r1` and `r2` are the squared norms of both."""
+    """`t - learning_rate * x`, times LAMB's ratio. `r1` and `r2` are their squared norms."""
     factors = factor(learning_rate), r1, r2, factor(max_weight_norm)
     return emit("AdamVarUpdate", t, x, *factors, in_place=True)
