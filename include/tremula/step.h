@@ -108,6 +108,10 @@ typedef enum trm_role {
   /* Automatic scaling's record since its last change: updates, elements, elements above the edge.
    */
   TRM_ROLE_LOSS_SCALE_COUNTS = 10,
+  /* These are float32 scalars of a weight's update, and can only be anchored. */
+  TRM_ROLE_STEP_SIZE = 11,    /* What plain SGD multiplies the loss-scaled gradient by. */
+  TRM_ROLE_DECAY_FACTOR = 12, /* What plain SGD multiplies the weight by. */
+  TRM_ROLE_SETTING = 16,      /* Plus a trm_hyperparameter: its value. */
 } trm_role;
 
 typedef enum trm_returns {

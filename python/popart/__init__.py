@@ -37,7 +37,6 @@ from popart._optimizers import (
 )
 from popart._options import SessionOptions
 from popart._patterns import Patterns
-from popart._session import InferenceSession, Session, TrainingSession
 from popart._settings import (
     AccumulateOuterFragmentSettings,
     AutodiffSettings,
@@ -45,12 +44,14 @@ from popart._settings import (
     BatchSerializationSettings,
     ExecutionPhaseSettings,
     ExperimentalSettings,
+    NumIOTiles,
     ReplicatedCollectivesSettings,
     TensorLocation,
     TensorLocationSettings,
 )
 from popart._stepio import IStepIO, IWeightsIO, PyStepIO, PyStepIOCallback, PyWeightsIO
-from popart._tensor_info import (
+from popart.session import InferenceSession, Session, TrainingSession
+from popart.tensorinfo import (
     DebugContext,
     DebugInfo,
     InputShapeInfo,
@@ -62,14 +63,14 @@ from popart._tensor_info import (
 from tremula import __version__ as _release
 
 if _typing.TYPE_CHECKING:
-    from popart._builder import Builder
+    from popart.builder import Builder
 
 __version__ = "3.4.0"
 defaultAiOnnxOpset, defaultAiOnnxMlOpset, defaultAiGraphcoreOpset = 10, 1, 1
 
 # These need the onnx package, which is slow to import and which running a model does not need.
 _ON_DEMAND = {
-    "Builder": "_builder",
+    "Builder": "builder",
     "GraphTransformer": "_transformer",
     "NumericsReport": "_transformer",
     "getSupportedOperations": "_support",
@@ -92,6 +93,8 @@ def packageHash() -> str:
 
 
 def __getattr__(name: str) -> _typing.Any:
+    if name == "builder":
+        return _importlib.import_module("popart.builder")
     if name not in _ON_DEMAND:
         raise AttributeError(f"module 'popart' has no attribute '{name}'")
     return getattr(_importlib.import_module(f"popart.{_ON_DEMAND[name]}"), name)
@@ -101,4 +104,4 @@ def __dir__() -> list[str]:
     return [*globals(), *_ON_DEMAND]
 
 
-__all__ = [name for name in __dir__() if not name.startswith("_")]
+__all__ = [x for x in __dir__() if not x.startswith("_") and x not in ("session", "tensorinfo")]

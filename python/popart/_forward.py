@@ -9,7 +9,7 @@ from popart._groups import VariableSettings
 from popart._names import GROUPS_KEY
 from popart._options import SessionOptions
 from popart._source import ModelSource
-from popart._tensor_info import NUMPY_TYPES, InputShapeInfo
+from popart.tensorinfo import NUMPY_TYPES, InputShapeInfo
 from tremula import _onnx
 from tremula._ir import Kind, Module, Tensor
 

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 
 from popart._errors import popart_exception
 
@@ -11,9 +12,9 @@ log = logging.getLogger("popart")
 
 class Logger:
     def __init__(self, name: str = "all") -> None:
-        self._logger = log if name == "all" else log.getChild(name)
-        self.debug, self.info, self.warn = log.debug, log.info, log.warning
-        self.error, self.critical = log.error, log.critical
+        self._logger = own = log if name in ("all", "popart") else log.getChild(name)
+        self.debug, self.info, self.warn = own.debug, own.info, own.warning
+        self.error, self.critical = own.error, own.critical
 
     def setLevel(self, level: str) -> None:
         number = _LEVELS.get({"ERROR": "ERR", "WARNING": "WARN"}.get(level, level))
@@ -21,7 +22,12 @@ class Logger:
             raise popart_exception(f"{level!r} is not a log level; use one of {', '.join(_LEVELS)}")
         self._logger.setLevel(number)
         if not log.hasHandlers():
-            handler = logging.StreamHandler()
+            place = os.environ.get("POPART_LOG_DEST") or "stderr"
+            handler: logging.Handler = (
+                logging.StreamHandler(getattr(sys, place))
+                if place in ("stdout", "stderr")
+                else logging.FileHandler(place)
+            )
             handler.setFormatter(logging.Formatter("%(name)s %(levelname)s: %(message)s"))
             log.addHandler(handler)
 

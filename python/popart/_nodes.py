@@ -10,7 +10,7 @@ import onnx
 from onnx import AttributeProto, helper, numpy_helper
 
 from popart._errors import popart_exception
-from popart._tensor_info import NUMPY_TYPES, TensorInfo, data_type
+from popart.tensorinfo import NUMPY_TYPES, TensorInfo, data_type
 from tremula import Error, _onnx
 from tremula._ir import Module, Tensor
 from tremula._types import dense

@@ -15,7 +15,7 @@ from popart._groups import CommGroup
 from popart._nodes import attribute, element_type
 
 if TYPE_CHECKING:
-    from popart._builder import Builder
+    from popart.builder import Builder
 
 _NEEDED: Any = ...
 _DEBUG_NAMES = ("debugContext", "debugPrefix", "debugName", "debug_context", "name")

@@ -14,7 +14,7 @@ from popart._enums import (
     WeightDecayMode,
 )
 from popart._errors import popart_exception
-from popart._tensor_info import NUMPY_TYPES
+from popart.tensorinfo import NUMPY_TYPES
 from tremula import _step
 from tremula._ir import Tensor
 from tremula._step import Method

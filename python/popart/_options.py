@@ -1,6 +1,8 @@
 """SessionOptions, and what each option does here. docs/options.md is generated from this."""
 
+import json
 import operator
+import os
 import typing
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,6 +18,7 @@ class SessionOptions(s.Settings):
         "defaultPrefetchBufferingDepth": "defaultBufferingDepth",
         "prefetchBufferingDepthMap": "bufferingDepthMap",
         "serializedPoprithmsAnnealGraphsDir": "serializedPoprithmsShiftGraphsDir",
+        "updatableBuffers": "updatableNamedBuffers",
     }
 
     _enableRngStateManagement: bool = False
@@ -160,17 +163,20 @@ IMPLEMENTED = {
     "accumulationFactor": "Micro-batches for each weight update.",
     "autoRecomputation": "Recomputes activations in the backward pass, to save memory.",
     "automaticLossScalingSettings": "Adjusts the loss scale while training.",
+    "cachePath": "The kernel cache's folder, if `enableEngineCaching` is on.",
     "compileEngine": "When off, `prepareDevice` compiles nothing and the session cannot run.",
     "constantWeights": "When off, an inference session's weights can be rewritten.",
     "createImplicitPipeliningFwdOnlyProgram": "Lets a training session run its forward pass alone.",
     "disableOptimizerStateTensorStreams": "Leaves optimizer state out of checkpoints.",
-    "enableDistributedReplicatedGraphs": "Spreads replicas over processes.",
+    "enableDistributedReplicatedGraphs": "Runs only if this process holds all the replicas.",
+    "enableEngineCaching": "Turns `cachePath` on. Kernels are cached either way.",
     "enableFloatingPointChecks": "Stops at the first op that makes a NaN or an infinity.",
     "enableGradientAccumulation": "Turns `accumulationFactor` on.",
     "enableInplaceAmbiguityChecking": "Refuses in-place writes that have no order.",
     "enablePipelining": "Stages are checked, then run one after another.",
     "enableReplicatedGraphs": "Turns `replicatedGraphCount` on.",
     "enableStochasticRounding": "Rounds float16 and bfloat16 results up or down at random.",
+    "engineOptions": "Only `autoReport.*`, which saves a [profile](profiling.md).",
     "globalReplicaOffset": "The first replica of this process.",
     "globalReplicationFactor": "Replicas in all processes.",
     "groupNormStridedChannelGrouping": "Puts channel c in group c modulo the group count.",
@@ -189,6 +195,7 @@ REFUSED = {
     "exportPoplarComputationGraph": _NO_POPLAR_GRAPH,
     "exportPoplarVertexGraph": _NO_POPLAR_GRAPH,
 }
+_REPORTS = ("all", "outputExecutionProfile", "outputGraphProfile")
 _AT_LEAST_ONE = (
     "accumulationFactor",
     "automaticLossScalingSettings.updatePeriod",
@@ -211,6 +218,27 @@ def check(options: SessionOptions) -> None:
         )
     if options.accumulationAndReplicationReductionType == e.ReductionType.NoReduction:
         raise popart_exception("accumulationAndReplicationReductionType must be Sum or Mean")
+
+
+def _profile_folder(options: SessionOptions) -> str | None:
+    try:
+        given = options.engineOptions | json.loads(os.environ.get("POPLAR_ENGINE_OPTIONS") or "{}")
+    except (TypeError, ValueError):
+        raise popart_exception("POPLAR_ENGINE_OPTIONS must hold a JSON object") from None
+    is_on = any(str(given.get(f"autoReport.{key}")).lower() == "true" for key in _REPORTS)
+    return str(given.get("autoReport.directory") or ".") if is_on else None
+
+
+def for_compiler(options: SessionOptions) -> dict[str, Any]:
+    """The arguments of the core's session that these options decide."""
+    cache = options.cachePath if options.enableEngineCaching else None
+    return {
+        "check_floating_point": options.enableFloatingPointChecks,
+        "stochastic_rounding": options.enableStochasticRounding,
+        "refuse_ambiguous_writes": options.enableInplaceAmbiguityChecking,
+        "cache_dir": cache or os.environ.get("POPART_CACHE_DIR"),
+        "profile_dir": _profile_folder(options),
+    }
 
 
 def set_path(options: SessionOptions, path: str, value: Any) -> None:

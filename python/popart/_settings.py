@@ -28,6 +28,10 @@ def _converted(kind: Any, value: Any) -> Any:
     raise TypeError(f"{value!r} is not of type {kind.__name__}")
 
 
+class NumIOTiles(int):
+    """A number of tiles, for the option `numIOTiles`."""
+
+
 class Settings:
     """A dataclass that refuses unknown names and values of the wrong type when they are set."""
 

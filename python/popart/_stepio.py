@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import warnings
 from collections import deque
@@ -35,26 +36,27 @@ class Port:
     def __str__(self) -> str:
         return f"{'anchor' if self.is_output else 'input'} '{self.name}'"
 
-    @property
+    @functools.cached_property
     def whole_shape(self) -> Shape:
         return (*(size for size in self.leading if size != 1), *self.shape)
 
-    def typed(self, array: Array) -> Array:
-        """The array, or for an input a copy of the right type where PopART allows one."""
+    def require_type(self, array: Array) -> None:
+        """An input may also have the other byte order, or 64-bit integers for 32-bit ones."""
         if array.dtype == self.dtype:
-            return array
+            return
         given = array.dtype.newbyteorder("=")
         narrows = given.itemsize == 8 and given.kind in "iu" and self.dtype == f"{given.kind}4"
         if self.is_output or not (narrows or given == self.dtype):
             raise popart_exception(f"{self} is {self.dtype}, but its array is {array.dtype}")
         if narrows and not self.has_warned:
             self.has_warned = True
-            warnings.warn(f"{self} is {self.dtype}; its {given} data is narrowed", stacklevel=5)
-        return array.astype(self.dtype)
+            warnings.warn(f"{self} is {self.dtype}; its {given} data is narrowed", stacklevel=6)
 
     def require_shape(self, array: Array, shape: Shape) -> None:
         """Any shape of the right size will do, unless it is plainly the transposed one."""
         own, rank = array.shape, len(self.shape)
+        if own == shape:
+            return
         last = own[max(len(own) - rank, 0) :]
         long_axes = [[size for size in sizes if size != 1] for sizes in (last, self.shape)]
         is_transposed = long_axes[0] != long_axes[1] and sorted(last) == sorted(self.shape)
@@ -72,12 +74,16 @@ def contiguous(name: str, data: ArrayLike, is_written: bool) -> Array:
     array = np.asarray(data)
     if not array.flags.c_contiguous:
         raise popart_exception(
-            f"the array for '{name}' has gaps or is not in row-major order; "
+            f"the array for '{name}' is not contiguous in row-major order; "
             "pass it through numpy.ascontiguousarray"
         )
     if is_written and (not array.flags.writeable or isinstance(data, list | np.generic)):
         raise popart_exception(f"the array for '{name}' cannot be written to")
     return array
+
+
+def _transfer(port: Port, host: Array, device: Array) -> None:
+    np.copyto(*((host, device) if port.is_output else (device, host)))
 
 
 def _in_order(port: Port, exchange: Callable[[Array], None]) -> Binding:
@@ -106,11 +112,8 @@ class IStepIO:
         # Bindings that stay valid, under a token of each session that has checked them.
         self._bound: dict[object, tuple[Binding, ...]] = {}
 
-    def _binding(self, port: Port) -> Binding:
-        raise NotImplementedError
-
     def _bind(self, ports: Sequence[Port], token: object) -> tuple[Binding, ...]:
-        return tuple(map(self._binding, ports))
+        raise NotImplementedError
 
 
 class PyStepIO(IStepIO):
@@ -124,14 +127,17 @@ class PyStepIO(IStepIO):
             for name, data in arrays.items()
         }
         self._checks_sizes = True
+        # The same, where a run first copies inputs: pairs of the bound array and the user's.
+        self._staged: dict[object, tuple[tuple[Binding, ...], list[tuple[Array, Array]]]] = {}
         self._offsets: dict[tuple[str, bool], int] = {}
 
     def enableRuntimeAsserts(self, enable: bool) -> None:
         """When off, an array may hold any number of tensors, which runs use in rotation."""
         self._checks_sizes = enable
         self._bound.clear()
+        self._staged.clear()
 
-    def _binding(self, port: Port) -> Binding:
+    def _binding(self, port: Port, copies: list[tuple[Array, Array]]) -> Binding:
         key = port.name, port.is_output
         if key not in self._arrays and port.is_needed:
             given = [name for name, is_output in self._arrays if is_output == port.is_output]
@@ -141,27 +147,38 @@ class PyStepIO(IStepIO):
             )
         if not port.is_needed:
             return port.zeros()
-        array, size = port.typed(self._arrays[key]), math.prod(port.shape)
+        array, size = self._arrays[key], math.prod(port.shape)
+        port.require_type(array)
         if self._checks_sizes or not size or not array.size or array.size % size:
             port.require_shape(array, port.whole_shape)
-        if array.size == math.prod(port.whole_shape) and not port.is_broadcast:
-            return array
+        if array.size == math.prod(port.whole_shape):
+            if array.dtype == port.dtype and not port.is_broadcast:
+                return array
+            count, sharing = math.prod(port.leading), port.replicas if port.is_broadcast else 1
+            staged = np.empty((count, sharing, size), port.dtype)
+            copies.append((staged, array.reshape(count, 1, size)))
+            return staged
 
         def exchange(data: Array) -> None:
             start = self._offsets.get(key, 0)
             part = array.reshape(-1)[start : start + size]
-            np.copyto(*((part, data) if port.is_output else (data, part)))
+            _transfer(port, part, data)
             self._offsets[key] = (start + size) % array.size
 
         return _in_order(port, exchange)
 
     def _bind(self, ports: Sequence[Port], token: object) -> tuple[Binding, ...]:
-        bindings = super()._bind(ports, token)
-        if all(
-            not port.is_needed or binding is self._arrays[port.name, port.is_output]
-            for port, binding in zip(ports, bindings, strict=True)
-        ):
-            self._bound[token] = bindings
+        if token not in self._staged:
+            copies: list[tuple[Array, Array]] = []
+            bindings = tuple(map(self._binding, ports, [copies] * len(ports)))
+            # A function holds queues, which a run that fails may leave half full.
+            if not any(map(callable, bindings)):
+                self._staged[token] = bindings, copies
+                self._bound |= {} if copies else {token: bindings}
+        else:
+            bindings, copies = self._staged[token]
+        for staged, given in copies:
+            staged[...] = given
         return bindings
 
 
@@ -184,13 +201,15 @@ class PyStepIOCallback(IStepIO):
             given = self._output(port.name) if port.is_output else self._input(port.name, False)
             if given is None:
                 raise popart_exception(f"the callback gave no array for {port}")
-            array = port.typed(contiguous(port.name, given, port.is_output))
+            port.require_type(array := contiguous(port.name, given, port.is_output))
             port.require_shape(array, port.shape)
-            flat = array.reshape(-1)
-            np.copyto(*((flat, data) if port.is_output else (data, flat)))
+            _transfer(port, array.reshape(-1), data)
             (self._output_complete if port.is_output else self._input_complete)(port.name)
 
         return _in_order(port, exchange) if port.is_needed else port.zeros()
+
+    def _bind(self, ports: Sequence[Port], token: object) -> tuple[Binding, ...]:
+        return tuple(map(self._binding, ports))
 
 
 def synthetic(port: Port, mode: SyntheticDataMode) -> Array:

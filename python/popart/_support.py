@@ -7,7 +7,7 @@ import onnx
 from onnx import helper
 
 from popart._opsets import GRAPHCORE_OPS, schemas
-from popart._tensor_info import OperatorIdentifier
+from popart.tensorinfo import OperatorIdentifier
 from tremula import _onnx
 from tremula._ir import op_types
 

@@ -52,7 +52,9 @@ class Weight:
         return np.broadcast_to(data, (len(self.groups), *self.variable.shape))
 
     def set(self, data: Array) -> None:
-        self.host = np.array(data, order="C").reshape(len(self.groups), *self.variable.shape)
+        self.host = np.array(data, self.variable.dtype, order="C").reshape(
+            len(self.groups), *self.variable.shape
+        )
         self.per_replica = None
 
     def returned(self) -> Array:
@@ -154,7 +156,11 @@ class Weights:
             data = (
                 self.weights[name].returned() if name in self.weights else self.source.array(name)
             )
-            if out.dtype != data.dtype or out.size != data.size or not out.flags.writeable:
+            if (
+                out.dtype.newbyteorder("=") != data.dtype
+                or out.size != data.size
+                or not out.flags.writeable
+            ):
                 raise popart_exception(
                     f"'{name}' needs a writable array of {data.size} {data.dtype} elements, "
                     f"not {out.dtype} {list(out.shape)}"
@@ -170,7 +176,7 @@ class Weights:
                 )
             weight = self.weights[name]
             shape = weight.shape if data.size == math.prod(weight.shape) else data.shape
-            _require_fit(name, data.dtype, shape, weight, "the PyWeightsIO")
+            _require_fit(name, data.dtype.newbyteorder("="), shape, weight, "the PyWeightsIO")
         for name, data in io._arrays.items():
             self.weights[name].set(data)
 

@@ -52,6 +52,10 @@ class Role(enum.IntEnum):
     LOSS_SCALE = 8
     LOSS_SCALE_FACTOR = 9
     LOSS_SCALE_COUNTS = 10
+    STEP_SIZE = 11
+    DECAY_FACTOR = 12
+    LEARNING_RATE, WEIGHT_DECAY = 16, 17
+    BETA1, BETA2, EPSILON, MAX_WEIGHT_NORM = range(22, 26)
 
 
 class Returns(enum.IntEnum):

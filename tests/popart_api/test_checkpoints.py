@@ -6,10 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import popart
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx import numpy_helper
+
+import popart
 from popart_models import floats, inference, options, run, scaled, training, weight, with_dropout
 
 X = floats(2, 3, seed=1)
@@ -143,8 +144,8 @@ def test_external_weights_follow_their_new_location(tmp_path):
 
 
 def test_a_model_too_large_for_one_file_spills_beside_it(tmp_path, monkeypatch):
-    monkeypatch.setattr("popart._files._LARGEST_MESSAGE", 4000)
     session = started(width=400)
+    monkeypatch.setattr("popart._files._LARGEST_MESSAGE", 4000)
     for _ in range(2):
         run(session, x=X)
         session.modelToHost(tmp_path / "model.onnx")

@@ -51,7 +51,7 @@ def test_int64_is_narrowed_at_each_run_with_one_warning():
         session.run(stepio)
         x += 10
         session.run(stepio)
-    assert len(caught) == 1
+    assert [warning.filename for warning in caught] == [__file__]
     assert_array_equal(anchors[y], [-11, -12])
 
 
@@ -62,7 +62,7 @@ def test_int64_is_narrowed_at_each_run_with_one_warning():
         ({"x": np.zeros((2, 3))}, "input 'x' is float32, but its array is float64"),
         ({"x": floats(4, 3)}, r"input 'x' needs shape \[2, 3\], not \[4, 3\]"),
         ({"x": floats(3, 2)}, r"input 'x' needs shape \[2, 3\], not \[3, 2\]"),
-        ({"x": floats(3, 2).T}, "'x' has gaps or is not in row-major order"),
+        ({"x": floats(3, 2).T}, "'x' is not contiguous"),
     ],
 )
 def test_a_wrong_feed_is_named(inputs, text):
@@ -71,10 +71,26 @@ def test_a_wrong_feed_is_named(inputs, text):
         run(inference(builder, [y]), **inputs)
 
 
-@pytest.mark.parametrize("x", [W.ravel(), W.astype(">f4"), np.frombuffer(W.tobytes(), np.float32)])
-def test_flat_big_endian_and_read_only_feeds(x):
+@pytest.mark.parametrize(
+    "x", [W.ravel(), W.astype(">f4"), np.frombuffer(b"." + W.tobytes(), np.float32, offset=1)]
+)
+def test_flat_big_endian_and_read_only_unaligned_feeds(x, device):
     builder, y, _ = scaled(W)
     assert_array_equal(run(inference(builder, [y]), x=x)[y], W * W)
+
+
+@pytest.mark.parametrize(
+    "w", [np.asfortranarray(W), W.astype(">f4"), W.repeat(2, 1)[:, ::2], W[::-1].copy()[::-1]]
+)
+def test_the_builder_takes_arrays_of_any_layout(w):
+    builder, y, _ = scaled(w)
+    y = builder.aiOnnx.add([y, builder.aiOnnx.constant(w)])
+    assert_allclose(run(inference(builder, [y]), x=W)[y], W * W + W, rtol=1e-6)
+
+
+def test_a_read_only_anchor_is_refused():
+    with pytest.raises(popart.popart_exception, match="'y' cannot be written"):
+        popart.PyStepIO({}, {"y": np.frombuffer(bytes(4), np.float32)})
 
 
 def test_an_input_that_no_anchor_needs_can_be_left_out():
@@ -126,7 +142,7 @@ def test_a_broadcast_input_has_no_replica_axis():
 
 def test_weights_are_constants_unless_the_options_say_otherwise():
     builder, y, _ = scaled(W)
-    new = popart.PyWeightsIO({"w": 3 * W})
+    new = popart.PyWeightsIO({"w": (3 * W).astype(">f4")})
     with pytest.raises(popart.popart_exception, match="'w' is compiled in"):
         inference(builder, [y]).writeWeights(new)
     session = inference(builder, [y], userOptions=options(constantWeights=False))

@@ -8,6 +8,7 @@ import pytest
 
 import popart
 from popart import _options
+from popart_models import floats, inference, replicated, run, scaled
 
 PAGE = Path(__file__).parents[2] / "docs/options.md"
 HEADER = "| Option | Default | Class | Notes |\n| --- | --- | --- | --- |\n"
@@ -59,6 +60,22 @@ def test_a_session_refuses_by_name(name, value):
     options = popart.SessionOptions(**{name: value})
     with pytest.raises(popart.popart_exception, match=name):
         popart.InferenceSession(model, popart.DataFlow(1, []), device, userOptions=options)
+
+
+def test_kernels_and_the_profile_go_where_the_options_say(tmp_path, monkeypatch):
+    monkeypatch.setenv("TREMULA_DEVICE", "cpu")
+    monkeypatch.setenv("POPLAR_ENGINE_OPTIONS", '{"autoReport.all": "true"}')
+    options = popart.SessionOptions(enableEngineCaching=True, cachePath=str(tmp_path / "cache"))
+    options.engineOptions["autoReport.directory"] = str(tmp_path / "profile")
+    builder, y, _ = scaled(floats(3))
+    run(inference(builder, [y], userOptions=options), x=floats(3))
+    assert list(tmp_path.glob("cache/**/*.so")) and list(tmp_path.glob("profile/*.html"))
+
+
+def test_replicas_in_other_processes_are_refused():
+    options = replicated(2, enableDistributedReplicatedGraphs=True, globalReplicationFactor=4)
+    with pytest.raises(popart.popart_exception, match="enableDistributedReplicatedGraphs"):
+        inference(scaled(floats(3))[0], [], userOptions=options)
 
 
 def test_in_place_decides_whether_results_reuse_their_operands():

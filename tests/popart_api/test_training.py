@@ -1,7 +1,8 @@
 import numpy as np
-import popart
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+
+import popart
 from popart_models import floats, options, replicated, run, scaled, training, weight, with_dropout
 
 W, X = floats(3), floats(3, seed=1)
@@ -100,6 +101,34 @@ def test_an_optimizer_that_needs_another_program_is_refused(new, text):
 def test_bad_settings_are_named(values):
     with pytest.raises(popart.popart_exception, match=next(iter(values))):
         popart.SGD(values)
+
+
+def test_anchors_of_the_optimizers_settings_follow_its_updates():
+    def optimizer(rate):
+        values = {"defaultLearningRate": (rate, False), "defaultWeightDecay": (0.25, True)}
+        return popart.SGD(values | {"defaultDampening": (0.5, True), "lossScaling": (8, True)})
+
+    builder, _, loss = scaled(W)
+    prefixes = "ScaledLearningRate0", "WeightDecayScaleFactor0", "LearningRate"
+    names = [getattr(popart, f"reservedDefault{x}Prefix")() + "FLOAT" for x in prefixes]
+    session = training(builder, names, loss, optimizer(1), steps=2)
+    session.updateOptimizerFromHost(optimizer(2))
+    result = run(session, x=floats(2, 3))
+    assert_array_equal([result[name] for name in names], [[0.125] * 2, [0.75] * 2, [2, 2]])
+    with pytest.raises(popart.popart_exception, match="only for SGD"):
+        training(builder, names, loss, popart.Adam({}))
+
+
+def test_a_seed_can_be_set_before_compiling():
+    builder, loss = with_dropout(64)
+    late, x = training(builder, [loss], loss, sgd(0)), floats(2, 3)
+    late.setRandomSeed(5)
+    device = popart.DeviceManager().createCpuDevice()
+    early = popart.TrainingSession(builder.getModelProto(), late.dataFlow, loss, sgd(0), device)
+    early.setRandomSeed(5)
+    early.prepareDevice()
+    early.weightsFromHost()
+    assert run(early, x=x) == run(late, x=x)
 
 
 def test_clipping_by_norm():

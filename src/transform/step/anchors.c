@@ -6,6 +6,8 @@
 
 static bool is_state(const trm_anchor *anchor) { return anchor->role > TRM_ROLE_GRADIENT; }
 
+static bool is_setting(const trm_anchor *anchor) { return (int)anchor->role >= TRM_ROLES; }
+
 static int slot_of(const trm_stepper *s, const trm_anchor *anchor) {
   trm_tensor_id owner =
       anchor->role < TRM_ROLE_LOSS_SCALE ? trm_forward_tensor(s, anchor->tensor)->id : TRM_NONE;
@@ -15,9 +17,12 @@ static int slot_of(const trm_stepper *s, const trm_anchor *anchor) {
   return slot;
 }
 
+static bool is_role(unsigned role) {
+  return role <= TRM_ROLE_DECAY_FACTOR || role - TRM_ROLE_SETTING <= TRM_ALPHA;
+}
+
 static void check(const trm_stepper *s, const trm_anchor *anchor, trm_table *names) {
-  TRM_REQUIRE(anchor->name && (unsigned)anchor->role < TRM_ROLES &&
-                  (unsigned)anchor->returns <= TRM_RETURN_SUM,
+  TRM_REQUIRE(anchor->name && is_role(anchor->role) && (unsigned)anchor->returns <= TRM_RETURN_SUM,
               "an anchor needs a name, a role and a way to return");
   void **seen = trm_table_slot(names, anchor->name, strlen(anchor->name));
   TRM_REQUIRE(!*seen, "two anchors are named '%s'", anchor->name);
@@ -35,6 +40,7 @@ static bool has_loops(const trm_stepper *s) {
 }
 
 static trm_type type_of(const trm_stepper *s, const trm_anchor *anchor) {
+  if (is_setting(anchor)) return (trm_type){TRM_FLOAT32};
   return (is_state(anchor) ? s->slots.at[slot_of(s, anchor)]
                            : trm_forward_tensor(s, anchor->tensor))
       ->type;
@@ -107,6 +113,10 @@ void trm_record_state_anchors(trm_stepper *s, bool updated) {
   for (int i = 0; i < s->options.anchor_count; i++) {
     const trm_anchor *anchor = &s->options.anchors[i];
     if (!is_state(anchor)) continue;
+    if (is_setting(anchor)) {
+      if (!updated) record(s, i, trm_anchored_setting(s, anchor), NULL);
+      continue;
+    }
     trm_tensor *value = s->slots.at[slot_of(s, anchor)];
     if (anchor->role == TRM_ROLE_ACCUMULATOR || anchor->role == TRM_ROLE_LOSS_SCALE) {
       if (!updated) record(s, i, value, NULL);

@@ -57,5 +57,7 @@ void trm_end_anchors(trm_stepper *s);
 /* Checks the optimizer, and adds its variables. */
 void trm_begin_training(trm_stepper *s);
 void trm_add_training_round(trm_stepper *s);
+/* For the roles from TRM_ROLE_STEP_SIZE on. */
+trm_tensor *trm_anchored_setting(trm_stepper *s, const trm_anchor *anchor);
 
 #endif

@@ -28,6 +28,26 @@ static trm_tensor *unscaling(trm_stepper *s, const trm_weight *weight) {
                  trm_cast(&s->b, *trm_own_slot(s, TRM_ROLE_LOSS_SCALE), TRM_FLOAT64));
 }
 
+trm_tensor *trm_anchored_setting(trm_stepper *s, const trm_anchor *anchor) {
+  trm_builder *b = &s->b;
+  int number = s->trainer->weight_of[trm_forward_tensor(s, anchor->tensor)->id];
+  TRM_REQUIRE(number, "anchor '%s' is a setting of a tensor that is not trained", anchor->name);
+  const trm_weight *weight = &s->trainer->weights.at[number - 1];
+  if (anchor->role >= TRM_ROLE_SETTING)
+    return trm_cast(b, trm_setting(s, weight, anchor->role - TRM_ROLE_SETTING), TRM_FLOAT32);
+  TRM_REQUIRE(
+      s->options.optimizer->method == TRM_SGD && trm_is_always_zero(s, weight, TRM_MOMENTUM),
+      "anchor '%s' exists only for SGD without momentum", anchor->name);
+  trm_tensor *one = trm_number(b, TRM_FLOAT64, 1);
+  trm_tensor *rate = trm_mul(b, trm_setting(s, weight, TRM_LEARNING_RATE),
+                             trm_sub(b, one, trm_setting(s, weight, TRM_DAMPENING)));
+  trm_tensor *value =
+      anchor->role == TRM_ROLE_STEP_SIZE
+          ? trm_mul(b, rate, unscaling(s, weight))
+          : trm_sub(b, one, trm_mul(b, rate, trm_setting(s, weight, TRM_WEIGHT_DECAY)));
+  return trm_cast(b, value, TRM_FLOAT32);
+}
+
 /* `clip` and `condition` may be NULL. */
 static void update(trm_stepper *s, const trm_weight *weight, trm_tensor *clip,
                    trm_tensor *condition) {

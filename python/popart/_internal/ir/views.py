@@ -10,7 +10,7 @@ from typing import Any
 
 import popart
 from popart._errors import popart_exception, translated
-from popart._tensor_info import NUMPY_TYPES
+from popart.tensorinfo import NUMPY_TYPES
 from tremula import _ir
 
 ExecutionContext = enum.Enum(

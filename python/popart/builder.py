@@ -22,7 +22,7 @@ from popart._names import BROADCAST_KEY, FILE, GROUPS_KEY, LINE, RECOMPUTE
 from popart._nodes import DEFAULT_OPSET, Document, attribute, value_info
 from popart._opsets import AiGraphcore, AiOnnx
 from popart._source import ModelSource, Source
-from popart._tensor_info import DebugContext, TensorInfo
+from popart.tensorinfo import DebugContext, TensorInfo
 from tremula._ir import user_line
 from tremula._types import dense
 

@@ -15,17 +15,19 @@ from popart import _enums as e
 from popart import _options
 from popart._dataflow import DataFlow
 from popart._devices import DeviceInfo
+from popart._errors import OutOfMemoryException as OutOfMemoryException
 from popart._errors import popart_exception, popart_runtime_error, translate, translated
 from popart._forward import Forward
 from popart._groups import VariableSettings
+from popart._logging import log
 from popart._names import BROADCAST_KEY, PREFIXES, RECOMPUTE
 from popart._optimizers import SGD, Optimizer
 from popart._options import SessionOptions
 from popart._patterns import Patterns
 from popart._source import ModelSource, Path, Source, weight_files
 from popart._stepio import IStepIO, Port, PyWeightsIO, synthetic
-from popart._tensor_info import InputShapeInfo, TensorInfo
 from popart._weights import Weight, Weights, group_indices
+from popart.tensorinfo import InputShapeInfo, TensorInfo
 from tremula import Error, _step
 from tremula._ir import Tensor
 from tremula._session import Session as Compiled
@@ -45,6 +47,17 @@ _STATE |= {"Step": Role.STEP_COUNT, "Accum": Role.ACCUMULATOR}
 _ROLES = _STATE | {"Accl": Role.STATE1, "Gradient": Role.GRADIENT, "UpdatedVar": Role.UPDATED}
 _ROLES |= {"Restored": Role.VALUE}
 _LOSS_SCALES = ("finalLossScale", "lossScaling_FLOAT", "lossScaling_FLOAT16")
+_SETTINGS = {
+    "ScaledLearningRate0": Role.STEP_SIZE,
+    "WeightDecayScaleFactor0": Role.DECAY_FACTOR,
+    "LearningRate": Role.LEARNING_RATE,
+    "WeightDecay": Role.WEIGHT_DECAY,
+    "AdamBeta1": Role.BETA1,
+    "AdamBeta2": Role.BETA2,
+    "AdamEps": Role.EPSILON,
+    "MaxWeightNorm": Role.MAX_WEIGHT_NORM,
+}
+_ROLES |= {f"Specific{key}": role for key, role in _SETTINGS.items()}
 _SCALING_STATE = {
     "lossScaleUpdateFactor": Role.LOSS_SCALE_FACTOR,
     "lossScaleStatistics": Role.LOSS_SCALE_COUNTS,
@@ -80,7 +93,7 @@ class Session:
         self.accumulationFactor = options.getAccumulationFactor()
         self._reuses = patterns is None or patterns.InPlace
         self._compiled: Compiled | None = None
-        self._token = object()
+        self._token, self._first_seed = object(), secrets.randbits(63)
         self._needs_weights = self._has_run = False
         with translated():
             source, shapes = ModelSource(fnModel), inputShapeInfo or InputShapeInfo()
@@ -141,8 +154,9 @@ class Session:
         if name in self._weights.weights:
             variable = self._weights.weights[name].variable
             return variable.dtype, variable.shape
-        tensor, _ = self._role(name)
-        return (tensor.dtype, tensor.shape) if tensor else (np.dtype(np.float32), ())
+        tensor, role = self._role(name)
+        is_scalar = role >= Role.STEP_COUNT
+        return (tensor.dtype, tensor.shape) if tensor and not is_scalar else (np.dtype("f4"), ())
 
     def getInfo(self, id: str) -> TensorInfo:
         return TensorInfo(*self._type(id))
@@ -157,17 +171,18 @@ class Session:
         ports = (self._port(name, True, *self._type(name)) for name in self.dataFlow.anchors())
         return {port.name: np.zeros(port.whole_shape, port.dtype) for port in ports}
 
-    def _compile(self, step: _step.Step) -> Compiled:
+    def _compile(self, step: _step.Step, **changes: Any) -> Compiled:
         with translated():
             return Compiled(
                 step.module,
                 device=self._device.backend,
                 replicas=self.replicationFactor,
-                check_floating_point=self._options.enableFloatingPointChecks,
-                stochastic_rounding=self._options.enableStochasticRounding,
-                refuse_ambiguous_writes=self._options.enableInplaceAmbiguityChecking,
                 disabled_passes=() if self._reuses else ("reuse",),
+                **_options.for_compiler(self._options) | changes,
             )
+
+    def checkInplacingAmbiguity(self) -> None:
+        self._compile(self._step, refuse_ambiguous_writes=True, profile_dir=None)
 
     def _ports_of(self, compiled: Compiled) -> list[Port]:
         return [self._port(x.name, x.is_output, x.dtype, x.shape) for x in compiled.streams]
@@ -181,8 +196,14 @@ class Session:
             )
         if self._compiled or not self._options.compileEngine:
             return
+        if (total := self._options.getGlobalReplicationFactor()) != self.replicationFactor:
+            raise popart_exception(
+                f"enableDistributedReplicatedGraphs asks for {total} replicas, of which "
+                f"{self.replicationFactor} are in this process; one process must hold them all"
+            )
         compiled = self._compile(self._step)
-        compiled.random_state = secrets.randbits(63), 0
+        log.info("compiled for %s: %d launches", compiled.device, compiled.launch_count)
+        compiled.random_state = self._first_seed, 0
         self._weights.upload(compiled, only_changed=True)
         self._ports = self._ports_of(compiled)
         inputs = [port for port in self._ports if not port.is_output]
@@ -241,6 +262,8 @@ class Session:
         if not self._needs_weights:
             self._weights.download(compiled)
 
+    copyDeviceWeightsToHost = weightsToHost
+
     def readWeights(self, weightsIo: PyWeightsIO) -> None:
         self._weights.read(weightsIo)
 
@@ -249,8 +272,8 @@ class Session:
 
     def modelToHost(self, fn: Path) -> None:
         self.weightsToHost()
-        random_state = self._weights.random_state or self._ready("modelToHost").random_state
-        self._weights.save(fn, random_state, not self._options.disableOptimizerStateTensorStreams)
+        with_state = not self._options.disableOptimizerStateTensorStreams
+        self._weights.save(fn, self._random_state(), with_state)
 
     def resetHostWeights(
         self,
@@ -276,11 +299,17 @@ class Session:
         weight_files.add(new)
 
     def setRandomSeed(self, seedValue: int) -> None:
-        self._ready("setRandomSeed").random_state = int(seedValue) % 2**64, 0
+        self._first_seed, self._weights.random_state = int(seedValue) % 2**64, None
+        if self._compiled:
+            self._compiled.random_state = self._first_seed, 0
+
+    def _random_state(self) -> tuple[int, int]:
+        own = self._compiled.random_state if self._compiled else (self._first_seed, 0)
+        return self._weights.random_state or own
 
     def getRandomSeed(self) -> int:
         """The seed from which the numbers that come next would also come."""
-        seed, draws = self._ready("getRandomSeed").random_state
+        seed, draws = self._random_state()
         return (seed + draws * _SEED_STEP) % 2**64
 
     def getRNGState(self) -> list[int]:
@@ -376,6 +405,10 @@ class TrainingSession(Session):
             for key, role in _ROLES.items():
                 if name.startswith(PREFIXES[key]):
                     return self._forward.tensor(name.removeprefix(PREFIXES[key]), "anchor"), role
+            plain = [x for x in self._forward.trained if x not in self._optimizer._specific]
+            for key, role in _SETTINGS.items():
+                if plain and name.startswith(PREFIXES[f"Default{key}"]):
+                    return self._forward.trained[plain[0]], role
         is_updated = self.accumulationFactor == 1 and name in self._forward.trained
         return self._forward.tensor(name, "anchor"), Role.UPDATED if is_updated else Role.VALUE
 
@@ -451,6 +484,11 @@ class TrainingSession(Session):
             compiled = self._ready("updateOptimizerFromHost")
             self._step.set_optimizer(compiled, self._for_core(optimizer))
 
+    def broadcastWeights(self, rootRank: int = 0) -> None:
+        """There is one process, and it has its own weights already."""
+        if rootRank != 0:
+            raise popart_exception(f"there is no process of rank {rootRank}: this is the only one")
+
     def _run_program(self, name: str, stepio: IStepIO) -> None:
         is_there = self._options.createImplicitPipeliningFwdOnlyProgram
         if name != "implicitPipeliningFwdOnly" or not is_there:
@@ -474,4 +512,4 @@ class TrainingSession(Session):
                 data = trainer.read_variable(self._step.variable(tensor), replica)
                 compiled.write_variable(step.variable(tensor), data, replica)
         with translated():
-            return compiled.run(tuple(map(stepio._binding, self._ports_of(compiled))))
+            return compiled.run(stepio._bind(self._ports_of(compiled), (self._token, name)))
