@@ -91,7 +91,7 @@ def test_out_arguments():
         y, z = torch.empty(0), x.clone()
         torch.add(x, 1, out=y)
         torch.mul(y[0], 2, out=z[1])
-        return y, z
+        return y, z, torch.cumsum(x * 0.75, 0, out=x.int())
 
     check_inference(function, torch.ones(2, 2))
 
@@ -239,7 +239,7 @@ def test_values_made_of_constants_can_steer_the_model():
         (lambda x: x * torch.rand(1).item(), "item"),
         (lambda x: torch.linalg.eigvalsh(x), "poptorch.CPU"),
         (lambda x: torch.special.i1(x), "not supported"),
-        (lambda x: x @ torch.ones(3, 3), "MatMul"),
+        (lambda x: x @ torch.ones(3, 3), "matmul.*3x3"),
     ],
 )
 def test_errors_give_the_line_and_what_to_do(function, advice):
@@ -247,6 +247,21 @@ def test_errors_give_the_line_and_what_to_do(function, advice):
         compiled(function)(torch.ones(2, 2))
     assert f"{__file__}:{function.__code__.co_firstlineno}" in str(caught.value)
     assert torch.ones(1).item() == 1
+
+
+@pytest.mark.parametrize(
+    ("function", "kind"),
+    [
+        (lambda x: x + torch.ones(3), RuntimeError),
+        (lambda x: x.sum(2), IndexError),
+        (lambda x: x.softmax(-3), IndexError),
+        (lambda x: x.view(3), RuntimeError),
+    ],
+)
+def test_a_mistake_raises_pytorchs_class_too(function, kind):
+    with pytest.raises(kind) as caught:
+        compiled(function)(torch.ones(2, 2))
+    assert isinstance(caught.value, poptorch.Error)
 
 
 def test_a_tensor_kept_from_compilation_says_so():

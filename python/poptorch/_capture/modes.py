@@ -15,11 +15,12 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from poptorch._capture import gradients
+from poptorch._capture.diagnosis import refusal
 from poptorch._capture.rules import RULES
 from poptorch._capture.rules.table import assign
 from poptorch._capture.subscripts import subscript
 from poptorch._capture.tensors import Alias, Layout, StandIn, dense_strides
-from poptorch._capture.tracer import Tracer, activated, current, error
+from poptorch._capture.tracer import BadOperands, Tracer, activated, current, error
 from tremula import _ir
 
 aten = torch.ops.aten
@@ -34,6 +35,8 @@ _FORWARDING = frozenset(
 _MAX_DEPTH = 40
 _one_at_a_time = threading.RLock()  # A capture sets flags that all threads share.
 _RESHAPES = frozenset({"view", "_unsafe_view", "_reshape_alias"})
+# With `out=`, these compute in its type.
+_ACCUMULATING = frozenset({"sum", "nansum", "prod", "mean", "cumsum", "cumprod"})
 _LOSSES = frozenset(
     {"cross_entropy", "kl_div", "binary_cross_entropy", "binary_cross_entropy_with_logits"}
     | {name for name in dir(torch.nn.functional) if name.endswith("_loss")}
@@ -84,6 +87,8 @@ def _in_place(pure: Handler, x: torch.Tensor, *args: Any, **kwargs: Any) -> torc
 
 def _into(pure: Handler, names: list[str], *args: Any, **kwargs: Any) -> Any:
     targets = [kwargs.pop(name) for name in names]
+    if pure.__name__ in _ACCUMULATING and not kwargs.get("dtype"):
+        kwargs["dtype"] = targets[0].dtype
     results = pure(*args, **kwargs)
     for x, y in zip(targets, results if len(names) > 1 else [results], strict=True):
         assign(x, y) if x.shape == y.shape else _become(x, current().copy(y, x.dtype))
@@ -150,6 +155,12 @@ class _Ops(TorchDispatchMode):
                     gradients.attach_functions(tracer)
             with self if calls_ops else contextlib.nullcontext():
                 return handler(*args, **(kwargs or {}))
+        except (BadOperands, RuntimeError, LookupError, ValueError, TypeError):
+            if tracer.depth == 1:
+                with suspended():
+                    if failure := refusal(func, args, kwargs or {}):
+                        raise failure from None
+            raise
         finally:
             tracer.line = outer
             tracer.depth -= 1

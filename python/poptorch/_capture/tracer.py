@@ -56,6 +56,10 @@ class ShapeDependsOnData(Error, DynamicOutputShapeException):
     __init__ = Exception.__init__
 
 
+class BadOperands(Error):
+    """An op does not take these operands; the mistake may be one that PyTorch refuses too."""
+
+
 def error(message: str, kind: type[Error] = Error) -> Error:
     """An error that starts with the user's line."""
     file, line = _ir.user_line()
@@ -96,8 +100,9 @@ class Tracer:
         try:
             op = self.scope.graph.add_op(op_type, inputs, attrs, outputs=outputs, origin=origin)
         except tremula.Error as failure:
-            located = f"{file}:{line}" in str(failure)
-            raise (Error if located else error)(str(failure)) from None
+            if f"{file}:{line}" in str(failure):
+                raise BadOperands(str(failure)) from None
+            raise error(str(failure), BadOperands) from None
         self.op_count += 1
         return op.outputs
 

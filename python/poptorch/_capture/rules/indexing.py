@@ -19,7 +19,7 @@ from poptorch._capture.rules.table import (
     op,
     rule,
 )
-from poptorch._capture.tracer import ShapeDependsOnData, current, error
+from poptorch._capture.tracer import ShapeDependsOnData, current
 
 Indices = Sequence[Tensor | None]
 _COMBINE = {"sum": "add", "mean": "add", "prod": "mul", "multiply": "mul"}
@@ -228,7 +228,7 @@ def _linearise(x: Tensor, indices: Indices) -> tuple[Tensor, Tensor, int, list[i
     chosen = {axis: index for axis, index in enumerate(given) if index is not None}
     axes, rest = list(chosen), [axis for axis in range(x.dim()) if axis not in chosen]
     if len(given) > x.dim():
-        raise error(f"too many indices for a tensor of shape {tuple(x.shape)}")
+        raise IndexError(f"too many indices for a tensor of shape {tuple(x.shape)}")
     first = axes[0] if axes[-1] - axes[0] < len(axes) else 0
     order = [*rest[:first], *axes, *rest[first:]]
     linear = chosen[axes[0]]

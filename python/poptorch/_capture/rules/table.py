@@ -107,7 +107,7 @@ def wide(dtype: torch.dtype) -> torch.dtype:
 def axis_of(dim: int, x: Tensor, extra: int = 0) -> int:
     rank = max(x.dim() + extra, 1)
     if not -rank <= dim < rank:
-        raise error(f"dimension {dim} is out of range for a tensor of shape {tuple(x.shape)}")
+        raise IndexError(f"dimension {dim} is out of range for shape {tuple(x.shape)}")
     return dim % rank
 
 
