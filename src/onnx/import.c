@@ -95,9 +95,9 @@ static void apply_rules(trm_node *n, const trm_onnx_node *node) {
   int64_t opset = n->scope->opset;
   if (!*node->domain) {
     TRM_REQUIRE(opset, "the model names no ONNX opset; is it truncated?");
-    if (opset < TRM_ONNX_OLDEST_OPSET || opset > TRM_ONNX_NEWEST_OPSET)
-      trm_raise(TRM_UNSUPPORTED, "opset %" PRId64 " is not supported, only %d to %d", opset,
-                TRM_ONNX_OLDEST_OPSET, TRM_ONNX_NEWEST_OPSET);
+    if (opset < 1 || opset > TRM_ONNX_NEWEST_OPSET)
+      trm_raise(TRM_UNSUPPORTED, "opset %" PRId64 " is not supported, only 1 to %d", opset,
+                TRM_ONNX_NEWEST_OPSET);
   }
   for (const trm_rule *rule = trm_rules_of(node->domain); rule->types && !n->is_done; rule++)
     apply(rule, n);

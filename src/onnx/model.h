@@ -10,7 +10,6 @@
 
 /* docs/onnx.md states these limits. */
 enum {
-  TRM_ONNX_OLDEST_OPSET = 6,
   TRM_ONNX_NEWEST_OPSET = 29,
   TRM_ONNX_MAX_DEPTH = 32,      /* Of subgraphs and function calls together. */
   TRM_ONNX_MAX_NODES = 500000,  /* With functions inlined and loops unrolled. */

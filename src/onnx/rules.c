@@ -181,12 +181,26 @@ static void hamming_window(trm_node *n) {
   trm_give_attr(n, (trm_attr)TRM_FLOAT("beta", 21.0 / 46));
 }
 
+static void concat_axis(trm_node *n) { trm_give_attr(n, (trm_attr)TRM_INT("axis", 1)); }
+
+static void selu_constants(trm_node *n) {
+  trm_give_attr(n, (trm_attr)TRM_FLOAT("alpha", 1.6732));
+  trm_give_attr(n, (trm_attr)TRM_FLOAT("gamma", 1.0507));
+}
+
 const trm_rule trm_onnx_rules[] = {
     {"Constant", .adapt = constant, .stands_alone = true},
     {"ConstantOfShape", .adapt = constant_of_shape, .stands_alone = true},
     {"If", .adapt = trm_import_if},
     {"Loop", .adapt = trm_import_loop, .stands_alone = true},
     {"Scan", .adapt = trm_import_scan, .stands_alone = true},
+    {"Concat", 4, .adapt = concat_axis},
+    {"Reshape", 5, .drop = "consumed_inputs", .to_inputs = "shape"},
+    {"Selu", 6, .adapt = selu_constants},
+    {"Abs Add BatchNormalization Ceil Clip Div Dropout Elu Exp Floor HardSigmoid "
+     "InstanceNormalization LeakyRelu Log Max Mean Min Mul Neg PRelu Reciprocal Relu Selu Sigmoid "
+     "Sqrt Sub Sum Tanh",
+     6, .drop = "consumed_inputs"},
     {"Add Sub Mul Div Pow And Or Xor Equal Greater Less", 7, .adapt = broadcast_at_axis},
     {"Gemm", 7, .drop = "broadcast"},
     {"PRelu", 7, .adapt = slope_per_channel},

@@ -60,9 +60,8 @@ static samples samples_of(trm_builder *b, const trm_op *op, trm_tensor **inputs)
 /* Log-softmax of some of the scores `x`, so that picking one needs no pass over the others. */
 static trm_tensor *log_probabilities(trm_builder *b, const samples *s, trm_tensor *x) {
   trm_tensor *top = trm_reduce(b, TRM_MAXIMUM, s->x, 1U << s->axis);
-  trm_tensor *powers = trm_unary(b, TRM_EXP, trm_sub(b, s->x, top));
-  trm_tensor *sum = trm_reduce(b, TRM_ADD, powers, 1U << s->axis);
-  return trm_sub(b, trm_sub(b, x, top), trm_unary(b, TRM_LOG, sum));
+  trm_tensor *normaliser = trm_log_normaliser(b, trm_sub(b, s->x, top), 1U << s->axis);
+  return trm_sub(b, trm_sub(b, x, top), normaliser);
 }
 
 /* The probability of each label, kept from zero so that its reciprocal fits the input's type. */

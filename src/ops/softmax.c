@@ -4,7 +4,23 @@
 #include "ops/neural/common.h"
 
 /* SafeSoftmax gives zeros, where Softmax gives NaN, for a row that is all minus infinity. */
-enum { PLAIN, SAFE, LOGARITHMIC };
+enum { PLAIN, SAFE };
+
+/* The maxima are counted apart, since their ones would round away the terms that decide a
+ * log-probability near zero. */
+trm_tensor *trm_log_normaliser(trm_builder *b, trm_tensor *x, unsigned axes) {
+  trm_tensor *is_top = trm_cast_like(b, trm_with(b, TRM_EQ, x, 0), x);
+  trm_tensor *rest = trm_reduce(b, TRM_ADD, trm_sub(b, trm_unary(b, TRM_EXP, x), is_top), axes);
+  trm_tensor *ties = trm_with(b, TRM_SUB, trm_reduce(b, TRM_ADD, is_top, axes), 1);
+  return trm_unary(b, TRM_LOG1P, trm_add(b, rest, ties));
+}
+
+static void expand_log_softmax(trm_builder *b, const trm_op *op, trm_tensor **out) {
+  trm_tensor *x = op->inputs.at[0];
+  unsigned axes = 1U << trm_axis_of(op, x, -1);
+  x = trm_sub(b, x, trm_reduce(b, TRM_MAXIMUM, x, axes));
+  out[0] = trm_sub(b, x, trm_log_normaliser(b, x, axes));
+}
 
 static void expand_softmax(trm_builder *b, const trm_op *op, trm_tensor **out) {
   trm_tensor *x = op->inputs.at[0];
@@ -12,11 +28,10 @@ static void expand_softmax(trm_builder *b, const trm_op *op, trm_tensor **out) {
   trm_tensor *top = trm_reduce(b, TRM_MAXIMUM, x, axes);
   if (op->def->variant == SAFE)
     top = trm_only_where(b, trm_with(b, TRM_NE, top, -INFINITY), top, 0);
-  trm_tensor *shifted = trm_sub(b, x, top), *powers = trm_unary(b, TRM_EXP, shifted);
+  trm_tensor *powers = trm_unary(b, TRM_EXP, trm_sub(b, x, top));
   trm_tensor *sum = trm_reduce(b, TRM_ADD, powers, axes);
   if (op->def->variant == SAFE) sum = trm_with(b, TRM_MAXIMUM, sum, 1);
-  out[0] = op->def->variant == LOGARITHMIC ? trm_sub(b, shifted, trm_unary(b, TRM_LOG, sum))
-                                           : trm_mul(b, powers, trm_inverse(b, sum));
+  out[0] = trm_mul(b, powers, trm_inverse(b, sum));
 }
 
 static void differentiate_softmax(trm_builder *b, const trm_op *op, const trm_gradient *g) {
@@ -42,8 +57,7 @@ static void expand_hardmax(trm_builder *b, const trm_op *op, trm_tensor **out) {
 const trm_op_def trm_softmax_ops[] = {
     {"Softmax", 1, 1, "axis", TRM_OP_WIDENS, expand_softmax, differentiate_softmax, PLAIN},
     {"SafeSoftmax", 1, 1, "axis", TRM_OP_WIDENS, expand_softmax, differentiate_softmax, SAFE},
-    {"LogSoftmax", 1, 1, "axis", TRM_OP_WIDENS, expand_softmax, differentiate_log_softmax,
-     LOGARITHMIC},
+    {"LogSoftmax", 1, 1, "axis", TRM_OP_WIDENS, expand_log_softmax, differentiate_log_softmax},
     {"Hardmax", 1, 1, "axis", TRM_OP_STOPS_GRADIENT, expand_hardmax},
     {0},
 };

@@ -87,6 +87,19 @@ def test_opset_6(body, expected):
     assert_close(run(on_x(6, CHANNELS + body), X)[0], expected)
 
 
+@pytest.mark.parametrize(
+    "body, expected",
+    [
+        ("y = Neg<consumed_inputs=[0]>(x)", -X),
+        ("y = Reshape<shape=[0,-1]>(x)", X.reshape(2, -1)),
+        ("y = Concat(x, x)", np.concatenate([X, X], 1)),
+        ("y = Selu(x)", 1.0507 * np.where(X < 0, 1.6732 * np.expm1(X), X)),
+    ],
+)
+def test_opset_1(body, expected):
+    assert_close(run(on_x(1, f"{{ {body} }}"), X)[0], expected)
+
+
 def test_batch_norm_with_statistics_for_each_position():
     x, p = random(4, 2, 3), random(2, 3, low=0.5)
     text = """g (float[4,2,3] x, float[2,3] p) => (float[4,2,3] y) {
@@ -108,7 +121,7 @@ def test_graphcore_gelu_is_the_tanh_approximation():
     assert_close(run(on_x(10, "{ y = ai.graphcore.Gelu(x) }"), X)[0], expected)
 
 
-@pytest.mark.parametrize("opset", [5, 1000])
+@pytest.mark.parametrize("opset", [30, 1000])
 def test_opset_out_of_range_is_refused(opset):
     with pytest.raises(Error, match=f"opset {opset} is not supported"):
         run(on_x(opset, "{ y = Relu(x) }"), X)

@@ -64,6 +64,13 @@ CASES = [
     *(case for reduction in REDUCTIONS for case in losses(reduction)),
     Case("SoftmaxCrossEntropyLoss", [SCORES, LABELS], outputs=2),
     Case(
+        "SoftmaxCrossEntropyLoss",
+        [np.float32([[0, -18]]), np.int64([0])],
+        {},
+        lambda *_: np.float32(np.log1p(np.exp(-18))),
+        atol=0,
+    ),
+    Case(
         "Nll",
         [SCORES, np.ones((3, 4), np.int32)],
         {"ignoreIndex": 1, "inputIsLogProbability": 1},

@@ -79,6 +79,13 @@ CASES = [
         for op in ("Softmax", "LogSoftmax", "Hardmax")
         for axis in (1, -1)
     ),
+    Case(
+        "LogSoftmax",
+        [np.float32([[0, -18], [4, 4]])],
+        {},
+        lambda x: -np.logaddexp(0, x[:, ::-1].astype(float) - x).astype(np.float32),
+        atol=0,
+    ),
     Case("Softmax", [np.float32([[1000, 1001, -1000]])], no_gradient="a step is lost in rounding"),
     Case(
         "SafeSoftmax",

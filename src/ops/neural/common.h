@@ -45,6 +45,9 @@ trm_tensor *trm_pad_axis(trm_builder *b, trm_tensor *x, int axis, int64_t before
 /* A constant of `type`, rounded from `values`. */
 trm_tensor *trm_table_of(trm_builder *b, const trm_type *type, const double *values);
 
+/* log(sum(exp(x))) over `axes`, for an `x` whose maximum there is zero. */
+trm_tensor *trm_log_normaliser(trm_builder *b, trm_tensor *x, unsigned axes);
+
 /* Sets the gradient of input `i`, if wanted, from one with as many elements. */
 void trm_set_gradient(trm_builder *b, const trm_gradient *g, int i, trm_tensor *dx);
 
