@@ -1,7 +1,8 @@
 /* Reading ONNX models, and importing them into graphs.
  *
  * One thread at a time may use a model or a scope. Large weights are not copied: a module keeps
- * alive what it needs of a model, whose files must not be written to meanwhile. */
+ * alive what it needs of a model, whose files must not be written to meanwhile. A session, once
+ * made, no longer reads them. */
 #ifndef TREMULA_ONNX_H
 #define TREMULA_ONNX_H
 

@@ -72,8 +72,10 @@ static _Noreturn void report(const trm_op *op, const trm_buffers *io, const char
   if (!(flags & TRM_OP_COMPARES)) trm_append(&text, ", which is %g", element(op, io, 1, at));
   for (int i = FIRST_OPERAND; i < op->inputs.count; i++) {
     trm_append(&text, "%s", i == FIRST_OPERAND ? "; operands: " : ", ");
-    if (flags & TRM_OP_ELEMENTWISE) trm_append(&text, "%g", operand_at(op, io, i, at));
-    else describe_range(&text, op, io, i);
+    if (flags & TRM_OP_ELEMENTWISE)
+      trm_append(&text, "%g", operand_at(op, io, i, at));
+    else
+      describe_range(&text, op, io, i);
   }
   trm_context_push(&(trm_context){trm_describe_source, op->source, NULL});
   trm_raise(TRM_FLOATING_POINT, "%s", trm_text_chars(&text));
@@ -100,6 +102,19 @@ static void evaluate_trap(const trm_op *op, const trm_buffers *io) {
 static const trm_op_def trap_def = {"Trap", .flags = TRM_OP_EFFECT | TRM_OP_MAY_STOP,
                                     .evaluate = evaluate_trap};
 
+static bool only_selects(int64_t fn) {
+  return fn == TRM_SET || fn == TRM_SELECT || fn == TRM_NEG || fn == TRM_ABS || fn == TRM_MAXIMUM ||
+         fn == TRM_MINIMUM;
+}
+
+bool trm_may_fault(const trm_op *op) {
+  const trm_op_def *def = op->def;
+  if (!op->outputs.count || !trm_is_float(op->outputs.at[0]->type.dtype)) return false;
+  if (def == &trm_map_def) return !only_selects(trm_fn_of(op));
+  if (def == &trm_reduce_def) return !only_selects(((const trm_reduce_params *)op->params)->fn);
+  return def != &trm_view_def && def != &trm_pad_def && def != &trm_gather_def;
+}
+
 /* x - x is 0 for a finite x and NaN otherwise, so one sum tells. */
 static trm_tensor *is_suspicious(trm_builder *b, trm_tensor *x) {
   x = trm_widen(b, x);
@@ -110,7 +125,8 @@ static trm_tensor *is_suspicious(trm_builder *b, trm_tensor *x) {
 void trm_add_checks(trm_builder *b, unsigned flags, trm_tensors operands, trm_tensors results) {
   trm_tensors inputs = trm_tensors_new(FIRST_OPERAND);
   for (int i = 0; i < operands.count; i++)
-    if (trm_elements(operands.at[i]) && (flags & TRM_OP_ELEMENTWISE || trm_is_float(operands.at[i]->type.dtype)))
+    if (trm_elements(operands.at[i]) &&
+        (flags & TRM_OP_ELEMENTWISE || trm_is_float(operands.at[i]->type.dtype)))
       TRM_PUSH(trm_scratch(), inputs, operands.at[i]);
   for (int i = 0; i < results.count; i++) {
     trm_tensors tested = flags & TRM_OP_COMPARES ? operands : (trm_tensors){results.at + i, 1, 0};

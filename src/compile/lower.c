@@ -91,8 +91,9 @@ static bool only_moves(const trm_op *op) {
          op->def == &trm_materialise_def || op->def == &trm_host_load_def;
 }
 
-/* Neighbours with one source are the steps of one user-level op, which is checked as a whole. */
-static void check_ops(lowering *l, trm_op *const *ops, int count) {
+/* Neighbours with one source are the steps of one user-level op, which is checked as a whole. Its
+ * primitives start at `first_step`. */
+static void check_ops(lowering *l, trm_op *const *ops, int count, int first_step) {
   trm_tensors operands = {0}, results = {0};
   unsigned flags = 0;
   int computing = 0;
@@ -111,7 +112,10 @@ static void check_ops(lowering *l, trm_op *const *ops, int count) {
         TRM_PUSH(trm_scratch(), results, value_of(l, op->outputs.at[j]));
   }
   if (count > 1) flags &= TRM_OP_POLE_AT_ZERO | TRM_OP_POLE_AT_ONE;
-  if (computing) trm_add_checks(&l->b, flags, operands, results);
+  bool may_fault = flags & TRM_OP_COMPARES;
+  for (int i = first_step; i < l->b.graph->ops.count; i++)
+    may_fault |= trm_may_fault(l->b.graph->ops.at[i]);
+  if (computing && may_fault) trm_add_checks(&l->b, flags, operands, results);
 }
 
 /* The first `parameters` inputs stay inputs; the rest are read from the enclosing graph. */
@@ -131,11 +135,12 @@ static void lower_graph(lowering *l, const trm_graph *source, trm_graph *graph, 
         l->last_reader[source->ops.at[i]->inputs.at[j]->id] = source->ops.at[i]->id;
   for (int i = 0; i < source->outputs.count; i++)
     l->last_reader[source->outputs.at[i]->id] = INT32_MAX;
-  for (int first = 0, i = 0; i < source->ops.count; i++) {
+  for (int first = 0, steps = 0, i = 0; i < source->ops.count; i++) {
     trm_op *const *ops = source->ops.at;
+    if (i == first) steps = graph->ops.count;
     lower_op(l, ops[i]);
     if (i + 1 < source->ops.count && ops[i + 1]->source == ops[i]->source) continue;
-    if (l->program->options->check_floating_point) check_ops(l, ops + first, i + 1 - first);
+    if (l->program->options->check_floating_point) check_ops(l, ops + first, i + 1 - first, steps);
     first = i + 1;
   }
   for (int i = 0; i < source->outputs.count; i++)

@@ -2,6 +2,8 @@
  * at this op and is read there through the index map of the write. */
 #include "compile/plan.h"
 
+#include "base/mapped.h"
+#include "base/pages.h"
 #include "compile/liveness.h"
 
 /* Smaller outputs are copied: it costs less than checking that the host's memory is safe to use. */
@@ -18,6 +20,7 @@ typedef struct {
   int reservations; /* As a variable, or as what a body hands on: only that value may take it. */
   int claimed;      /* The last If or Repeat to gather a result in it. */
   const trm_tensor *first;
+  bool is_read_by_runs;
 } buffer;
 
 typedef struct {
@@ -40,6 +43,7 @@ typedef struct {
   buffer **wishes; /* Likewise: where the value must end up. */
   TRM_VEC(buffer *) buffers;
   TRM_VEC(unresolved) refs;
+  bool is_preparing;
 } planner;
 
 static size_t bytes_of(const trm_tensor *x) { return trm_type_bytes(&x->type); }
@@ -85,6 +89,8 @@ static trm_launch *launch(planner *p, trm_launch_kind kind, const trm_op *op, in
 }
 
 static void refer(planner *p, trm_launch *user, int index, place at) {
+  at.in->is_read_by_runs |= !p->is_preparing;
+  p->plan->prepares_from_variables |= p->is_preparing && at.in->is_variable;
   bool skips_slot = user->kind == TRM_LAUNCH_LOAD || user->kind == TRM_LAUNCH_LEND;
   TRM_PUSH(trm_scratch(), p->refs, (unresolved){&user->refs[index], at, skips_slot});
 }
@@ -299,7 +305,9 @@ static buffer **plan_variables(planner *p, const trm_graph *main) {
 
 /* What outlives the preparing ops keeps its memory for good. */
 static void plan_preparation(planner *p, const trm_graph *main, int count) {
+  p->is_preparing = true;
   plan_ops(p, main, 0, count);
+  p->is_preparing = false;
   p->plan->prepare_count = here(p);
   TRM_VEC(trm_span *) kept = {0};
   for (int i = 0; count && i < p->buffers.count; i++) {
@@ -337,6 +345,19 @@ static void lend_outputs(planner *p, const trm_graph *main, int first_launch) {
       continue;
     lend->slot = held->slot = p->plan->base_count++;
     refer(p, lend, 0, (place){held, 0});
+  }
+}
+
+/* Copies the constants that lie in a mapped file and are needed once the session is made. */
+static void detach_constants(planner *p) {
+  for (int i = 0; i < p->buffers.count; i++) {
+    buffer *each = p->buffers.at[i];
+    const void *data = (const void *)each->home.offset;
+    bool is_needed = each->is_read_by_runs || p->plan->prepares_from_variables;
+    if (each->home.base != TRM_BASE_ZERO || !is_needed || !trm_is_mapped(data)) continue;
+    void *own = trm_alloc_pages(p->program->arena, each->span.bytes);
+    trm_copy_releasing(own, data, each->span.bytes);
+    each->home.offset = (uintptr_t)own;
   }
 }
 
@@ -381,5 +402,6 @@ void trm_make_plan(const trm_program *program, trm_plan *plan) {
   plan_ops(&p, main, preparing, main->ops.count);
   move_all(&p, main->outputs, targets, p.live.end[main->id]);
   lend_outputs(&p, main, plan->prepare_count);
+  detach_constants(&p);
   resolve(&p);
 }

@@ -56,7 +56,8 @@ typedef struct trm_planned {
 
 typedef struct trm_plan {
   TRM_VEC(trm_launch) launches;
-  int prepare_count; /* The first launches, which run only after the host writes a variable. */
+  int prepare_count;            /* The first launches, which run once. */
+  bool prepares_from_variables; /* They run again after the host writes a variable. */
   int base_count, counter_count, most_refs;
   TRM_VEC(trm_shadow) shadows;
   TRM_VEC(trm_planned) working;

@@ -31,6 +31,8 @@ static inline trm_graph *trm_program_main(const trm_program *program) {
 
 /* Makes the first Program, and lists its streams. */
 void trm_lower(trm_program *program, trm_module *source);
+/* Whether a primitive can make a NaN or an infinity that its operands do not hold. */
+bool trm_may_fault(const trm_op *op);
 /* Adds the floating-point checks of one user-level op. */
 void trm_add_checks(trm_builder *b, unsigned flags, trm_tensors operands, trm_tensors results);
 

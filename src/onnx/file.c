@@ -4,16 +4,11 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/mapped.h"
 #include "onnx/model.h"
-
-static void unmap(void *resource) {
-  const trm_span *file = resource;
-  munmap((void *)file->at, file->size);
-}
 
 static void close_file(void *descriptor) { close(*(int *)descriptor); }
 
@@ -31,11 +26,8 @@ static trm_span *map_file(trm_arena *arena, const char *path) {
   if (fstat(*descriptor, &facts)) fail();
   TRM_REQUIRE(S_ISREG(facts.st_mode), "is not a regular file");
   *file = (trm_span){(const uint8_t *)"", (size_t)facts.st_size};
-  if (file->size) {
-    file->at = mmap(NULL, file->size, PROT_READ, MAP_PRIVATE, *descriptor, 0);
-    if (file->at == MAP_FAILED) fail();
-    trm_arena_defer(arena, unmap, file);
-  }
+  if (file->size) file->at = trm_map_file(arena, *descriptor, file->size);
+  if (!file->at) fail();
   trm_arena_rewind(trm_scratch(), mark);
   return file;
 }
@@ -64,7 +56,9 @@ static bool lies_under(const char *path, const char *folder) {
   return !strncmp(path, folder, length) && (length == 1 || path[length] == '/');
 }
 
-static bool climbs(const char *location) { return strstr(trm_format(trm_scratch(), "/%s/", location), "/../"); }
+static bool climbs(const char *location) {
+  return strstr(trm_format(trm_scratch(), "/%s/", location), "/../");
+}
 
 /* A link may lead elsewhere in the folder, or to a file that lies beside the model's real one:
  * download caches keep both as links into one store. */

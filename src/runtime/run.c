@@ -1,6 +1,7 @@
 /* Going through the launch list. Replicas take turns: each runs until it meets a collective. */
 #include <string.h>
 
+#include "base/mapped.h"
 #include "runtime/guards.h"
 #include "runtime/profile.h"
 
@@ -9,6 +10,11 @@ static void point_at_host(trm_replica *replica, const trm_launch *launch) {
   if (!memory) memory = replica->arguments[0];
   replica->bases[launch->slot] = (uintptr_t)memory;
   if (launch->kind == TRM_LAUNCH_LOAD) trm_transfer(&replica->host, launch->op, memory);
+}
+
+static void release_inputs(const trm_op *op, void *const *arguments) {
+  for (int i = 0; i < op->inputs.count; i++)
+    trm_release_mapped(arguments[i], trm_type_bytes(&op->inputs.at[i]->type));
 }
 
 /* Gives the launch that the replica waits at, or NULL once it reaches `end`. */
@@ -30,6 +36,7 @@ static const trm_launch *advance(trm_replica *replica, int end) {
     case TRM_LAUNCH_EVALUATE:
       op->def->evaluate(op, &(trm_buffers){(const void *const *)arguments,
                                            arguments + op->inputs.count, &replica->host});
+      if (op->prepares) release_inputs(op, arguments);
       break;
     case TRM_LAUNCH_COLLECTIVE:
     case TRM_LAUNCH_MEET: return launch;
@@ -77,6 +84,19 @@ static void run_launches(trm_session *session, int first, int end) {
   }
 }
 
+static void run_part(trm_session *session, int first, int end) {
+  int guarded = session->program.checks_memory ? session->replica_count : 0;
+  trm_start_polling(session);
+  for (int i = 0; i < guarded; i++) trm_poison_working_memory(&session->replicas[i]);
+  run_launches(session, first, end);
+  for (int i = 0; i < guarded; i++) trm_move_guards(&session->replicas[i], NULL);
+}
+
+void trm_prepare(trm_session *session) {
+  run_part(session, 0, session->plan.prepare_count);
+  session->is_prepared = true;
+}
+
 static void swap_shadows(const trm_plan *plan, uintptr_t *bases) {
   for (int i = 0; i < plan->shadows.count; i++) {
     trm_shadow shadow = plan->shadows.at[i];
@@ -91,13 +111,8 @@ trm_status trm_session_run(trm_session *session, const trm_binding *bindings, in
   const trm_plan *plan = &session->plan;
   trm_session_take_turn(session);
   trm_bind_streams(session, bindings, count);
-  trm_start_polling(session);
-  int guarded = session->program.checks_memory ? session->replica_count : 0;
-  for (int i = 0; i < guarded; i++) trm_poison_working_memory(&session->replicas[i]);
-  if (!session->is_prepared) run_launches(session, 0, plan->prepare_count);
-  session->is_prepared = true;
-  run_launches(session, plan->prepare_count, plan->launches.count);
-  for (int i = 0; i < guarded; i++) trm_move_guards(&session->replicas[i], NULL);
+  if (!session->is_prepared) trm_prepare(session);
+  run_part(session, plan->prepare_count, plan->launches.count);
   for (int i = 0; i < session->replica_count; i++) swap_shadows(plan, session->replicas[i].bases);
   if (session->profile) trm_record_run(session);
   return TRM_LEAVE();

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/bits.h"
+#include "base/mapped.h"
 #include "base/pages.h"
 #include "base/pool.h"
 #include "runtime/profile.h"
@@ -70,7 +71,7 @@ static void make_replica(trm_session *session, int index, const trm_module *sour
   for (int i = 0; i < source->variables.count; i++) {
     const trm_tensor *x = source->variables.at[i];
     void *storage = trm_alloc_pages(arena, trm_type_bytes(&x->type));
-    if (x->data) memcpy(storage, x->data, trm_type_bytes(&x->type));
+    if (x->data) trm_copy_releasing(storage, x->data, trm_type_bytes(&x->type));
     bases[TRM_BASE_VARIABLES + i] = (uintptr_t)storage;
   }
   for (int i = 0; i < plan->shadows.count; i++) {
@@ -114,6 +115,7 @@ static trm_status start(trm_session *session, trm_module *module) {
   session->replicas = TRM_NEW(&session->arena, trm_replica, session->replica_count);
   for (int i = 0; i < session->replica_count; i++) make_replica(session, i, module);
   trm_start_profile(session);
+  if (!session->plan.prepares_from_variables) trm_prepare(session);
   trm_report_progress(&session->program, 100);
   return TRM_LEAVE();
 }
@@ -182,7 +184,7 @@ trm_status trm_session_write_variable(trm_session *session, trm_tensor_id variab
     void *storage = storage_of(session, variable, all ? i : replica, bytes);
     if (bytes) memcpy(storage, data, bytes);
   }
-  session->is_prepared = false;
+  session->is_prepared &= !session->plan.prepares_from_variables;
   return TRM_LEAVE();
 }
 

@@ -47,6 +47,9 @@ struct trm_session {
 /* Waits for the session's turn, which lasts until the nearest TRM_ENTER ends. */
 void trm_session_take_turn(trm_session *session);
 
+/* Runs the preparing launches. */
+void trm_prepare(trm_session *session);
+
 /* With the option `should_stop`: at the start of a run, and between launches. */
 void trm_start_polling(trm_session *session);
 void trm_poll(trm_session *session, bool is_in_loop);

@@ -83,6 +83,7 @@ static PyObject *session_create(PyObject *self, PyObject *args) {
   PyThreadState *thread = PyEval_SaveThread();
   trm_status status = trm_session_create(module, &options, &session);
   PyEval_RestoreThread(thread);
+  raise_interruption();
   if (bind_failed(status)) return NULL;
   PyObject *capsule = PyErr_Occurred() ? NULL : PyCapsule_New(session, capsule_name, free_session);
   if (!capsule) trm_session_free(session);
