@@ -40,11 +40,18 @@ static void import_inline(trm_node *n, const trm_onnx_graph *body, trm_tensors i
   trm_finish_node(n, trm_import_body(n->import, trm_scope_below(n, n->b->graph), body, inputs));
 }
 
+/* ONNX gives a branch no inputs. PopART lists there the outer tensors that it reads. */
+static const trm_onnx_graph *take_branch(trm_node *n, const char *name) {
+  trm_onnx_graph *body = trm_copy(trm_scratch(), trm_take_graph(n, name), sizeof *body);
+  body->inputs.count = 0;
+  return body;
+}
+
 /* When shapes decide the condition, the other branch is often not even valid for them. */
 void trm_import_if(trm_node *n) {
   trm_tensor *condition = trm_operand(n, 0);
-  const trm_onnx_graph *then_body = trm_take_graph(n, "then_branch");
-  const trm_onnx_graph *else_body = trm_take_graph(n, "else_branch");
+  const trm_onnx_graph *then_body = take_branch(n, "then_branch");
+  const trm_onnx_graph *else_body = take_branch(n, "else_branch");
   if (trm_is_known(condition) && condition->type.dtype == TRM_BOOL &&
       trm_elements(condition) == 1) {
     import_inline(n, trm_load(TRM_BOOL, condition->data, 0).i ? then_body : else_body,

@@ -131,6 +131,20 @@ def test_a_seed_can_be_set_before_compiling():
     assert run(early, x=x) == run(late, x=x)
 
 
+@pytest.mark.parametrize("condition", [False, True])
+def test_the_gradient_follows_the_branch_taken(condition):
+    builder, y, _ = scaled(W)
+    product, plain = builder.createSubgraphBuilder(), builder.createSubgraphBuilder()
+    product.addInputTensorFromParentGraph(y)
+    product.addOutputTensor(product.aiOnnx.neg([y]))
+    plain.addInputTensorFromParentGraph("w")
+    plain.addOutputTensor("w")
+    (z,) = builder.aiOnnx.logical_if([builder.addInputTensor("BOOL", [], "c")], 1, plain, product)
+    loss = builder.aiGraphcore.identityloss([z], popart.ReductionType.Sum)
+    result = run(training(builder, [GRADIENT + "w"], loss, sgd(1)), x=X, c=np.array(condition))
+    assert_allclose(result[GRADIENT + "w"], -X if condition else 1)
+
+
 def test_clipping_by_norm():
     builder, _, loss = scaled(W)
     clipping = [popart.ClipNormSettings.clipAllWeights(0.25)]
