@@ -2,12 +2,13 @@
 
 import contextlib
 import itertools
+import math
 import os
+from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
 
-from harness import step
 from random_graphs.generate import generate
 from random_graphs.model import Oracle, build, is_float, subgraph
 from tremula import Error
@@ -15,7 +16,15 @@ from tremula._ir import Module
 from tremula._session import Session
 from tremula._step import differentiate
 
-RUNS = 2
+GUARD_BYTES = 64
+ALWAYS_RUN = {"lower", "legalise", "generate"}
+
+
+class Setup(NamedTuple):
+    device: str
+    threads: int = 1
+    may_stop: bool = False  # A program that can stop plans its variables differently.
+    disabled: tuple = ()
 
 
 def add_gradients(module, case, inputs):
@@ -33,54 +42,69 @@ def add_gradients(module, case, inputs):
     ]
 
 
-def assemble(cases):
-    """One module for all the cases, its feeds, and each case's output count and variables."""
-    module, feeds, outputs, ends = Module(), [], [], []
-    for case in cases:
-        inputs = [
-            module.main.add_variable(x.shape, x.dtype, data=x)
-            if index in case.variables
-            else module.main.add_input(x.shape, x.dtype)
-            for index, x in enumerate(case.feeds)
-        ]
-        feeds += [x for index, x in enumerate(case.feeds) if index not in case.variables]
-        feeds += case.cotangents or []
-        is_plain = case.cotangents is None
-        results = (
-            build(module.main, case.block, inputs)
-            if is_plain
-            else add_gradients(module, case, inputs)
-        )
-        outputs += results
-        ends.append((len(results), [inputs[index] for index in sorted(case.variables)]))
-    module.main.set_outputs(outputs)
-    return module, feeds, ends
+def add_case(module, case):
+    """Gives the inputs of the case, and its outputs."""
+    inputs = [
+        module.main.add_variable(x.shape, x.dtype, data=x)
+        if index in case.variables
+        else module.main.add_input(x.shape, x.dtype)
+        for index, x in enumerate(case.feeds[0])
+    ]
+    if case.cotangents is None:
+        return inputs, build(module.main, case.block, inputs)
+    return inputs, add_gradients(module, case, inputs)
 
 
-def execute(cases, device, disabled=(), passes=None):
-    """For each case: the outputs of each run, then its variables. Adds to the list `passes`."""
-    module, feeds, ends = assemble(cases)
-    note = None if passes is None else lambda name, _: passes.append(name)
-    with mock.patch.dict(os.environ, TREMULA_DEVICE=device, TREMULA_CHECK_MEMORY="1"):
-        session = Session(module, disabled_passes=disabled, on_program=note)
-    copies = [x.copy() for x in feeds]
-    runs = [iter(step(session, *copies)) for _ in range(RUNS)]
+def run_between_guards(session, feeds):
+    """Gives the outputs. Raises if the run wrote to an input, or beside an output."""
+    streams = [stream for stream in session.streams if stream.is_output]
+    sizes = [math.prod(stream.shape) * stream.dtype.itemsize for stream in streams]
+    padded = [np.full(size + 2 * GUARD_BYTES, 0xFF, np.uint8) for size in sizes]
+    outputs = [x[GUARD_BYTES:-GUARD_BYTES] for x in padded]
+    copies = [np.array(x, order="C") for x in feeds]
+    session.run((*copies, *outputs))
     if any(x.tobytes() != copy.tobytes() for x, copy in zip(feeds, copies, strict=True)):
         raise Error("the run changed one of its inputs")
-    return [
-        [next(run) for run in runs for _ in range(count)] + [*map(session.read_variable, variables)]
-        for count, variables in ends
-    ]
+    if any(min(x[:GUARD_BYTES].min(), x[-GUARD_BYTES:].min()) != 0xFF for x in padded):
+        raise Error("the run wrote beside one of its outputs")
+    return [y.view(s.dtype).reshape(s.shape) for y, s in zip(outputs, streams, strict=True)]
+
+
+def execute(cases, setup, passes=None):
+    """For each case: the outputs of each run, then its variables. Adds to the list `passes`."""
+    module, results = Module(), [[] for _ in cases]
+    ends = [add_case(module, case) for case in cases]
+    module.main.set_outputs([y for _, outputs in ends for y in outputs])
+    stop = [np.array(False)] * setup.may_stop
+    for _ in stop:
+        module.main.add_op("Abort", [module.main.add_input((), np.bool_)], outputs=0)
+    note = None if passes is None else lambda name, _: passes.append(name)
+    settings = {"TREMULA_DEVICE": setup.device, "TREMULA_NUM_THREADS": str(setup.threads)}
+    with mock.patch.dict(os.environ, settings, TREMULA_CHECK_MEMORY="1"):
+        session = Session(module, disabled_passes=setup.disabled, on_program=note)
+    for run in range(len(cases[0].feeds)):
+        feeds = []
+        for case, (inputs, _) in zip(cases, ends, strict=True):
+            feeds += [x for index, x in enumerate(case.feeds[run]) if index not in case.variables]
+            feeds += case.cotangents or []
+            for index in case.rewritten:
+                session.write_variable(inputs[index], case.feeds[run][index])
+        arrays = iter(run_between_guards(session, feeds + stop))
+        for result, (_, outputs) in zip(results, ends, strict=True):
+            result += itertools.islice(arrays, len(outputs))
+    for case, result, (inputs, _) in zip(cases, results, ends, strict=True):
+        if case.cotangents is None:
+            result += [session.read_variable(inputs[index]) for index in sorted(case.variables)]
+    return results
 
 
 def predict(case, noise=None):
-    feeds, results = list(case.feeds), []
-    for _ in range(RUNS):
+    finals, results, kept = case.feeds[0], [], case.variables - case.rewritten
+    for feeds in case.feeds:
+        feeds = [finals[index] if index in kept else x for index, x in enumerate(feeds)]
         outputs, finals = Oracle(noise).run(case.block, feeds)
         results += outputs
-        for index in case.variables:
-            feeds[index] = finals[index]
-    return results + [feeds[index] for index in sorted(case.variables)]
+    return results + [finals[index] for index in sorted(case.variables)]
 
 
 def strays(actual, predictions):
@@ -114,18 +138,31 @@ def value_fault(case, results, predictions):
     return fault
 
 
-def gradient_fault(case, results, _):
-    """Compares each gradient, along one direction, with finite differences in float64."""
+def gradient_fault(case, results, earlier):
+    """Compares with finite differences in float64, along one direction for each gradient.
+
+    Later results must also match, element by element, the first ones, which `earlier` keeps.
+    """
+    if not earlier:
+        earlier += results
+    for index, (actual, first) in enumerate(zip(results, earlier, strict=True)):
+        size = max(abs(x).max(initial=1) for x in earlier)
+        is_far = ~(abs(actual - first) <= (1e-3 if first.dtype == np.float32 else 1e-9) * size)
+        if size < 1e4 and (is_far & np.isfinite(first)).any():
+            at = tuple(np.argwhere(is_far)[0].tolist())
+            return f"gradient {index}{list(at)} is {actual[at]}, but was {first[at]} before"
+    if earlier[0] is not results[0]:
+        return None
     rng = np.random.default_rng(case.seed)
 
     def terms(index, offset):
-        feeds = [x + offset if i == index else x for i, x in enumerate(case.feeds)]
+        feeds = [x + offset if i == index else x for i, x in enumerate(case.feeds[-1])]
         outputs, _ = Oracle(wide=True).run(case.block, feeds)
         return np.concatenate(
             [(y * dy).ravel() for y, dy in zip(outputs, case.cotangents, strict=True)]
         )
 
-    for index, gradient in enumerate(results[-len(case.feeds) :]):
+    for index, gradient in enumerate(results[-len(case.block.inputs) :]):
         direction = rng.uniform(0.5, 1, gradient.shape) * rng.choice([-1, 1], gradient.shape)
         centre = terms(index, 0 * direction)
         slopes = [
@@ -143,14 +180,14 @@ def gradient_fault(case, results, _):
 
 
 @np.errstate(all="ignore")
-def faults(cases, device, disabled=(), passes=None, predictions=None):
+def faults(cases, setup, passes=None, predictions=None):
     """Gives a message, or None, for each case."""
     try:
-        results = execute(cases, device, disabled, passes)
+        results = execute(cases, setup, passes)
     except Error as error:
         if len(cases) == 1:
             return [str(error)]
-        alone = [faults([case], device, disabled)[0] for case in cases]
+        alone = [faults([case], setup)[0] for case in cases]
         return alone if any(alone) else [str(error)] * len(cases)
     known = {} if predictions is None else predictions
     return [
@@ -159,6 +196,12 @@ def faults(cases, device, disabled=(), passes=None, predictions=None):
         )
         for case, result in zip(cases, results, strict=True)
     ]
+
+
+def faults_alone(case, setup):
+    known = {}
+    setups = dict.fromkeys([Setup("reference"), setup])
+    return next(filter(None, (faults([case], each, None, known)[0] for each in setups)), None)
 
 
 def removals(block):
@@ -171,7 +214,7 @@ def removals(block):
             yield from removals(body)
 
 
-def shrink(case, device, disabled):
+def shrink(case, setup):
     """Drops outputs and ops for as long as the case still fails."""
     while True:
         outputs = case.block.outputs if case.cotangents is None else []
@@ -179,42 +222,46 @@ def shrink(case, device, disabled):
             ((outputs, i) for i in range(len(outputs))), removals(case.block)
         ):
             item = items.pop(index)
-            if faults([case], device, disabled)[0]:
+            if faults_alone(case, setup):
                 break
             items.insert(index, item)
         else:
             return
 
 
-def describe(case, device, disabled, fault, shrinks):
-    where = f"seed {case.seed} on {device}" + "".join(f" without {name}" for name in disabled)
-    if not faults([case], device, disabled)[0]:
+def describe(case, setup, fault, shrinks):
+    where = f"seed {case.seed} with {setup}"
+    if not faults_alone(case, setup):
         where += ", only beside the other graphs of its batch"
     elif shrinks:
-        shrink(case, device, disabled)
-        fault = faults([case], device, disabled)[0]
+        shrink(case, setup)
+        fault = faults_alone(case, setup)
     module = Module()
     with contextlib.suppress(Error):  # Then the graph ends at the op that was refused.
         subgraph(module, case.block)
     return f"{where}: {fault}\ninputs {sorted(case.variables)} are variables\n{module}"
 
 
-def check(seeds, devices=("reference", "cpu"), all_passes=False, shrinks=False):
+def check(seeds, on_cpu=True, all_passes=False, shrinks=False):
     """Compiles the seeds' graphs as one program, and gives a report of each failure.
 
-    Each device runs with all its passes, then without one: each in turn, or one at random.
+    A back end runs with all its passes, and again without each in turn. That takes the CPU back end
+    long, so unless `all_passes` is set it leaves out one pass at random, for one batch in three.
     """
     cases, predictions, reports = [generate(seed) for seed in seeds], {}, {}
-    for device in devices:
-        passes = ["reuse"]
-        found = {(): faults(cases, device, (), passes, predictions)}
-        passes = sorted(set(passes) - {"lower"})
-        for name in passes if all_passes else [np.random.default_rng(seeds[0]).choice(passes)]:
-            found[(str(name),)] = faults(cases, device, [str(name)], None, predictions)
-        for disabled, messages in found.items():
-            for case, fault in zip(cases, messages, strict=True):
-                if fault and case.seed not in reports:
-                    reports[case.seed] = describe(
-                        generate(case.seed), device, disabled, fault, shrinks
-                    )
+    rng = np.random.default_rng(seeds[0])
+
+    def attempt(setup, passes=None):
+        for case, fault in zip(cases, faults(cases, setup, passes, predictions), strict=True):
+            if fault and case.seed not in reports:
+                reports[case.seed] = describe(generate(case.seed), setup, fault, shrinks)
+
+    for device in ["reference", "cpu"][: 1 + on_cpu]:
+        setup, passes = Setup(device, int(rng.choice([1, 1, 2, 3])), rng.random() < 0.3), ["reuse"]
+        attempt(setup, passes)
+        passes = sorted(set(passes) - ALWAYS_RUN)
+        if device == "cpu" and not all_passes:
+            passes = [str(rng.choice(passes))] * (rng.random() < 1 / 3)
+        for name in passes:
+            attempt(setup._replace(disabled=(name,)))
     return list(reports.values())

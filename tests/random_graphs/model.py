@@ -51,8 +51,9 @@ class Case:
 
     seed: int
     block: Block
-    feeds: list
+    feeds: list  # For each run, an array for each input.
     variables: set  # Positions of the inputs that persist between runs.
+    rewritten: set  # Those of the variables that the host sets before each run.
     cotangents: list | None = None
 
 
