@@ -8,6 +8,8 @@ from popart._enums import DeviceConnectionType, DeviceSelectionCriterion, Device
 from popart._errors import popart_exception
 
 _TILES = 1472
+# As a Pod16 numbers its devices: first the single IPUs, then the pairs, and so on.
+_FIRST_IDS = {1: 0, 2: 16, 4: 24, 8: 28, 16: 30}
 _ALWAYS, _FULL = DeviceConnectionType.Always, SyncPattern.Full
 
 
@@ -18,7 +20,7 @@ class DeviceInfo:
     tilesPerIPU: int = _TILES
     connectionType: DeviceConnectionType = _ALWAYS
     ipuVersion: str = "ipu21"
-    id: int = 0
+    id: int = -1
     isAttached: bool = False
     numWorkerContexts = 6
     version = "tremula"
@@ -26,6 +28,7 @@ class DeviceInfo:
     def __post_init__(self) -> None:
         if self.numIpus < 1:
             raise popart_exception(f"a device needs at least one IPU, not {self.numIpus}")
+        self.id = _FIRST_IDS.get(self.numIpus, 0) if self.id < 0 else self.id
         self.isAttached = self.connectionType == _ALWAYS
 
     @property
@@ -85,7 +88,8 @@ class DeviceManager:
     def acquireDeviceById(
         self, id: int, pattern: SyncPattern = _FULL, connectionType: DeviceConnectionType = _ALWAYS
     ) -> DeviceInfo:
-        return DeviceInfo(DeviceType.Ipu, connectionType=connectionType, id=id)
+        count = max((size for size, first in _FIRST_IDS.items() if first <= id), default=0)
+        return DeviceInfo(DeviceType.Ipu, count, connectionType=connectionType, id=id)
 
     tryAcquireAvailableDevice = acquireAvailableDevice
     tryAcquireDeviceById = acquireDeviceById

@@ -5,6 +5,7 @@ import glob
 import os
 import pathlib
 import secrets
+import shutil
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
@@ -23,8 +24,15 @@ def replacing(filename: Path) -> Iterator[BinaryIO]:
     target = os.path.realpath(filename)
     partial = os.path.join(os.path.dirname(target), f".{secrets.token_hex(8)}.partial")
     try:
+        if os.path.exists(filename) and not os.path.isfile(filename):
+            # A pipe or a device must stay what it is.
+            with open(filename, "wb") as file:
+                yield file
+            return
         os.makedirs(os.path.dirname(target), exist_ok=True)
         with open(partial, "xb") as file:
+            if os.path.exists(target):
+                shutil.copymode(target, partial)
             yield file
             file.flush()
             os.fsync(file.fileno())

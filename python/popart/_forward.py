@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Iterable
+from typing import Any
 
 from popart._errors import popart_exception
 from popart._groups import VariableSettings
@@ -10,12 +11,13 @@ from popart._names import GROUPS_KEY
 from popart._options import SessionOptions
 from popart._source import ModelSource
 from popart.tensorinfo import NUMPY_TYPES, InputShapeInfo
-from tremula import _onnx
+from tremula import Error, _onnx
 from tremula._ir import Kind, Module, Tensor
 
 # Operands that say what an op does, and that the core may need to know while compiling.
 _SETTINGS = {"Clip": 1, "Dropout": 1, "OneHot": 1, "Pad": 1, "Range": 0, "Resize": 1}
 _LONGEST_SETTING = 24
+_INTEGERS = {dtype for dtype in NUMPY_TYPES.values() if dtype.kind in "iub"}
 
 
 def is_float(tensor: Tensor) -> bool:
@@ -27,6 +29,17 @@ def _is_operand(tensor: Tensor, first_index: dict[str, int]) -> bool:
         op.type in first_index and tensor in op.inputs[first_index[op.type] :]
         for op in tensor.consumers
     )
+
+
+def _written_by(graph: Any) -> set[str]:
+    """The targets of CopyVarUpdate, also where a call passes them in."""
+    names = {node.input[0] for node in graph.node if node.op_type == "CopyVarUpdate" and node.input}
+    for node in graph.node:
+        for body in (x.g for x in node.attribute if x.HasField("g")):
+            names |= (inner := _written_by(body))
+            passed = zip(node.input, body.input, strict=False) if node.op_type == "Call" else ()
+            names |= {outer for outer, own in passed if own.name in inner}
+    return names
 
 
 class Forward:
@@ -44,15 +57,35 @@ class Forward:
             for name in source.initializers
             if (note := source.note(GROUPS_KEY + name))
         }
-        self._import(self.settings)
-        all_vary = training or not options.constantWeights
-        wanted = [x for x in source.initializers if all_vary or x in options.updatableNamedBuffers]
-        if wanted:
-            self._import({*self.settings, *filter(self._can_vary, wanted)})
+        self._import(
+            variables := {*self.settings, *options.updatableNamedBuffers, *self._written()}
+        )
+        if training or not options.constantWeights:
+            variables |= set(filter(self._can_vary, source.initializers))
+            integers = {
+                name for name, value in source.initializers.items() if value.dtype in _INTEGERS
+            } - variables
+            if training or not integers or not self._tries({*variables, *integers}):
+                self._import(variables)
         if options.groupNormStridedChannelGrouping:
             for op in (op for graph in self.module.graphs for op in graph.ops):
                 if op.type == "GroupNormalization":
                     op.set_attr("strided", 1)
+
+    def _written(self) -> set[str]:
+        if all(use.type != "CopyVarUpdate" for use in self.source.model.ops):
+            return set()
+        from popart import _files
+
+        return _written_by(_files.parse(self.source).graph)
+
+    def _tries(self, variables: Iterable[str]) -> bool:
+        """Fails if one of them decides a shape."""
+        try:
+            self._import(variables)
+        except Error:
+            return False
+        return True
 
     def _import(self, variables: Iterable[str]) -> None:
         self.module, model, wanted = Module(), self.source.model, set(variables)

@@ -41,14 +41,14 @@ class Port:
         return (*(size for size in self.leading if size != 1), *self.shape)
 
     def require_type(self, array: Array) -> None:
-        """An input may also have the other byte order, or 64-bit integers for 32-bit ones."""
+        """An input may also have the other byte order, or the other of 32 and 64 bit integers."""
         if array.dtype == self.dtype:
             return
         given = array.dtype.newbyteorder("=")
-        narrows = given.itemsize == 8 and given.kind in "iu" and self.dtype == f"{given.kind}4"
-        if self.is_output or not (narrows or given == self.dtype):
+        converts = {given.str[1:], self.dtype.str[1:]} in ({"i4", "i8"}, {"u4", "u8"})
+        if self.is_output or not (converts or given == self.dtype):
             raise popart_exception(f"{self} is {self.dtype}, but its array is {array.dtype}")
-        if narrows and not self.has_warned:
+        if given.itemsize > self.dtype.itemsize and not self.has_warned:
             self.has_warned = True
             warnings.warn(f"{self} is {self.dtype}; its {given} data is narrowed", stacklevel=6)
 

@@ -172,7 +172,8 @@ class Weights:
             self._require_known(name)
             if name not in self.weights:
                 raise popart_exception(
-                    f"'{name}' is compiled in as a constant; see constantWeights"
+                    f"'{name}' is compiled in as a constant; "
+                    "turn constantWeights off, or list it in updatableNamedBuffers"
                 )
             weight = self.weights[name]
             shape = weight.shape if data.size == math.prod(weight.shape) else data.shape

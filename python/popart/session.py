@@ -194,8 +194,12 @@ class Session:
                 f"{self.replicationFactor} replica(s) of {self._ipus} virtual graph(s) need "
                 f"{needed} IPUs, but the device has {self._device.numIpus}"
             )
-        if self._compiled or not self._options.compileEngine:
-            return
+        if not self._compiled and self._options.compileEngine:
+            self._prepare()
+        if loadEngine and self._device.connectionType != e.DeviceConnectionType.Never:
+            self._device.attach()
+
+    def _prepare(self) -> None:
         if (total := self._options.getGlobalReplicationFactor()) != self.replicationFactor:
             raise popart_exception(
                 f"enableDistributedReplicatedGraphs asks for {total} replicas, of which "
@@ -271,7 +275,8 @@ class Session:
         self._weights.write(weightsIo)
 
     def modelToHost(self, fn: Path) -> None:
-        self.weightsToHost()
+        if self._has_run:
+            self.weightsToHost()
         with_state = not self._options.disableOptimizerStateTensorStreams
         self._weights.save(fn, self._random_state(), with_state)
 
@@ -327,7 +332,7 @@ class Session:
 
     def saveExecutable(self, path: Path, *flags: bool, **named: bool) -> None:
         """Saves a checkpoint. Compiled code stays in the kernel cache, which loading draws on."""
-        self.prepareDevice()
+        self.prepareDevice(loadEngine=False)
         path = os.path.expanduser(path)
         self.modelToHost(os.path.join(path, "model.onnx") if os.path.isdir(path) else path)
 

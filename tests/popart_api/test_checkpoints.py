@@ -122,6 +122,25 @@ def test_a_full_disk_leaves_the_earlier_checkpoint(tmp_path, monkeypatch):
     assert list(tmp_path.iterdir()) == [path]
 
 
+def test_saving_keeps_a_files_mode_and_a_pipe_a_pipe(tmp_path):
+    session, path, pipe = started(), tmp_path / "model.onnx", tmp_path / "pipe"
+    path.touch(0o600)
+    session.modelToHost(path)
+    assert path.stat().st_mode & 0o777 == 0o600
+    os.mkfifo(pipe)
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        session.modelToHost(pipe)
+        assert reader.read() == path.read_bytes()
+
+
+def test_an_offline_device_exports(tmp_path):
+    builder, _, loss = scaled(w := floats(3))
+    device, flow = popart.DeviceManager().createOfflineIPUDevice({}), popart.DataFlow(1, [])
+    session = popart.TrainingSession(builder.getModelProto(), flow, loss, popart.SGD({}), device)
+    session.compileAndExport(tmp_path)
+    assert_array_equal(contents(tmp_path / "model.onnx")["w"], w)
+
+
 def test_inference_takes_a_training_checkpoint():
     builder, y, _ = scaled(floats(3))
     session = inference(builder, [y], userOptions=options(constantWeights=False))

@@ -152,6 +152,51 @@ def test_weights_are_constants_unless_the_options_say_otherwise():
     assert_array_equal(run(session, x=W)[y], W * (3 * W))
 
 
+def test_integer_weights_vary_unless_one_decides_a_shape():
+    builder, new = popart.Builder(), popart.PyWeightsIO({"w": np.int32([5, 6])})
+    y = builder.aiOnnx.neg([builder.addInitializedInputTensor(np.int32([1, 2]), "w")])
+    sessions = [inference(builder, [y], userOptions=options(constantWeights=False))]
+    builder.aiOnnx.reshape([y, builder.addInitializedInputTensor(np.int64([2, 1]))])
+    with pytest.raises(popart.popart_exception, match="updatableNamedBuffers"):
+        inference(builder, [y], userOptions=options(constantWeights=False)).writeWeights(new)
+    sessions += [inference(builder, [y], userOptions=options(updatableNamedBuffers=["w"]))]
+    for session in sessions:
+        session.writeWeights(new)
+        session.weightsFromHost()
+        assert_array_equal(run(session)[y], [-5, -6])
+
+
+@pytest.mark.parametrize("in_call", [False, True])
+def test_a_weight_that_the_model_writes_keeps_its_value(in_call):
+    builder, y, _ = scaled(W)
+    if in_call:
+        body = builder.createSubgraphBuilder()
+        body.addOutputTensor(body.aiGraphcore.copyvarupdate([body.addUntypedInputTensor(), y]))
+        builder.aiGraphcore.call(["w"], 1, body)
+    else:
+        builder.aiGraphcore.copyvarupdate(["w", y])
+    session = inference(builder, [y])
+    for factor in (2, 4):
+        assert_array_equal(run(session, x=np.full_like(W, 2))[y], factor * W)
+
+
+def test_an_int64_input_takes_the_int32_data_that_an_ipu_would():
+    builder = popart.Builder()
+    y = builder.aiOnnx.neg([builder.addInputTensor("INT64", [2], "x")])
+    assert_array_equal(run(inference(builder, [y]), x=np.int32([1, -2]))[y], [-1, 2])
+
+
+def test_a_device_on_demand_attaches_when_the_engine_loads():
+    manager, model = popart.DeviceManager(), scaled(W)[0].getModelProto()
+    (listed,) = manager.enumerateDevices(numIpus=4)
+    on_demand = popart.DeviceConnectionType.OnDemand
+    device = manager.acquireDeviceById(listed.id, connectionType=on_demand)
+    session = popart.InferenceSession(model, popart.DataFlow(1, []), device)
+    for load in (False, True):
+        session.prepareDevice(load)
+        assert (device.numIpus, device.isAttached) == (4, load)
+
+
 def test_floating_point_checks_raise_poplars_error_with_the_line():
     builder = popart.Builder()
     y = builder.aiOnnx.log([builder.addInputTensor("FLOAT", [2], "x")])
