@@ -121,6 +121,7 @@ const trm_rule trm_graphcore_rules[] = {
     {"Init", .drop = "init_type batch_axis", .adapt = init},
     {"PrintTensor", .adapt = print_tensor},
     {"Ctc IdentityLoss L1 Nll ScatterReduce", .adapt = lower_case_reduction},
+    {"Ctc", .drop = "enableReducedClassesInLabel"},
     {"ScatterReduce", .drop = "enable_index_broadcast"},
     {"ReplicatedAllReduce ReplicatedReduceScatter ReplicatedAllGather", .adapt = collective},
     {"ReduceMedian", .to_inputs = "axes"},

@@ -107,6 +107,8 @@ void trm_import_batch_norm(trm_node *n) {
   trm_tensor *statistics[] = {trm_operand(n, 3), trm_operand(n, 4)};
   if ((n->scope->opset < 14 || *n->stored->domain) && n->output_count > 1)
     trm_give_attr(n, (trm_attr)TRM_INT("training_mode", 1));
+  if (*n->stored->domain) trm_give_attr(n, (trm_attr)TRM_INT("unbiased", 1));
+  if (n->output_count > 4) trm_give_attr(n, (trm_attr)TRM_INT("saves_variance", 1));
   if (!trm_take_int(n, "spatial", 1)) batch_norm_per_position(n);
   trm_emit_node(n);
   for (int i = 0; n->import->options.training && i < 2 && i + 1 < n->outputs.count; i++) {
@@ -153,6 +155,10 @@ static void resize_by_scales(trm_node *n) {
   trm_give_input(n, 1, NULL);
   trm_give_input(n, 2, trm_emit_reshape(n->b, scales, TRM_DIMS(trm_elements(scales))));
   modern_mode(n);
+  if (n->is_from_popart) {
+    trm_give_attr(n, (trm_attr)TRM_STRING("nearest_mode", "pytorch"));
+    return;
+  }
   trm_give_attr(n, (trm_attr)TRM_STRING("coordinate_transformation_mode", "asymmetric"));
   trm_give_attr(n, (trm_attr)TRM_STRING("nearest_mode", "floor"));
 }

@@ -2,8 +2,8 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "ops/neural/loss.h"
 #include "ops/neural/recurrence.h"
-#include "ops/neural/reduction.h"
 
 /* The logarithm of zero. Being finite, it makes no NaN in a difference or a gradient. */
 #define NEVER (-1e28)
@@ -191,6 +191,6 @@ static void expand_beam_search(trm_builder *b, const trm_op *op, trm_tensor **ou
 const trm_op_def trm_ctc_ops[] = {
     {"Ctc", 4, 4, "blank outDataType reduction zeroInfinity", 0, expand_ctc},
     {"CtcBeamSearchDecoder", 2, 2, "beam_width blank top_paths",
-     TRM_OP_WIDENS | TRM_OP_STOPS_GRADIENT, expand_beam_search},
+     TRM_OP_WIDENS | TRM_OP_STOPS_GRADIENT | TRM_OP_UNCHECKED, expand_beam_search},
     {0},
 };

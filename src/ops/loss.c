@@ -1,5 +1,5 @@
 /* Losses over class labels, and the two that only reduce. */
-#include "ops/neural/reduction.h"
+#include "ops/neural/loss.h"
 
 enum { LIKELIHOOD, CROSS_ENTROPY, GRAPHCORE };
 
@@ -13,8 +13,11 @@ typedef struct {
   trm_tensor *weights;       /* Of each sample's label, or NULL. */
   trm_tensor *divisor;       /* NULL but for a mean. */
   double smoothing;
-  bool holds_probabilities;
 } samples;
+
+static bool holds_probabilities(const trm_op *op) {
+  return op->def->variant == GRAPHCORE && !trm_attr_int(op, "inputIsLogProbability", 0);
+}
 
 static trm_tensor *divisor_of(trm_builder *b, const trm_op *op, const samples *s) {
   if (trm_loss_reduction(op) != TRM_LOSS_MEAN) return NULL;
@@ -45,7 +48,10 @@ static samples samples_of(trm_builder *b, const trm_op *op, trm_tensor **inputs)
     trm_scalar index = {.i = trm_attr_int(op, ignored, 0)};
     s.is_counted = trm_binary(b, TRM_NE, labels, trm_scalar_constant(b, labels->type.dtype, index));
   }
-  if (op->inputs.count > 2 && inputs[2]) {
+  /* A label out of range has no class. A gather would count a negative one from the end. */
+  s.labels = trm_only_where(b, trm_binary(b, TRM_LE, trm_like(b, s.labels, 0), s.labels), s.labels,
+                            INT32_MAX);
+  if (!is_graphcore && op->inputs.count > 2 && inputs[2]) {
     trm_require_shape(inputs[2], "the weight tensor", TRM_DIMS(s.x->type.dims[s.axis]));
     s.class_weights = trm_laid_along(b, trm_cast_like(b, inputs[2], s.x), s.axis, rank);
     s.weights = trm_gather(b, s.class_weights, s.labels, s.axis);
@@ -53,7 +59,6 @@ static samples samples_of(trm_builder *b, const trm_op *op, trm_tensor **inputs)
   s.divisor = divisor_of(b, op, &s);
   s.smoothing = trm_attr_float(op, "label_smoothing", 0);
   TRM_REQUIRE(s.smoothing >= 0 && s.smoothing <= 1, "'label_smoothing' must be between 0 and 1");
-  s.holds_probabilities = is_graphcore && !trm_attr_int(op, "inputIsLogProbability", 0);
   return s;
 }
 
@@ -64,16 +69,17 @@ static trm_tensor *log_probabilities(trm_builder *b, const samples *s, trm_tenso
   return trm_sub(b, trm_sub(b, x, top), normaliser);
 }
 
-/* The probability of each label, kept from zero so that its reciprocal fits the input's type. */
-static trm_tensor *floored(trm_builder *b, trm_tensor *picked, const trm_tensor *input) {
-  return trm_with(b, TRM_MAXIMUM, picked, input->type.dtype == TRM_FLOAT16 ? 0x1p-14 : 0x1p-100);
+/* Graphcore keeps each label's probability from zero: by `least`, or by more in float16. */
+static trm_tensor *floored(trm_builder *b, trm_tensor *picked, const trm_tensor *input,
+                           double least) {
+  return trm_with(b, TRM_MAXIMUM, picked, input->type.dtype == TRM_FLOAT16 ? 0x1p-14 : least);
 }
 
 static trm_tensor *label_log_probabilities(trm_builder *b, const trm_op *op, const samples *s,
                                            const trm_tensor *input) {
   trm_tensor *picked = trm_gather(b, s->x, s->labels, s->axis);
   if (op->def->variant == CROSS_ENTROPY) return log_probabilities(b, s, picked);
-  return s->holds_probabilities ? trm_unary(b, TRM_LOG, floored(b, picked, input)) : picked;
+  return holds_probabilities(op) ? trm_unary(b, TRM_LOG, floored(b, picked, input, 1e-7)) : picked;
 }
 
 static trm_tensor *sample_losses(trm_builder *b, const trm_op *op, const samples *s,
@@ -103,6 +109,14 @@ static trm_tensor *at_labels(trm_builder *b, const samples *s, trm_tensor *value
   return trm_only_where(b, trm_binary(b, TRM_EQ, classes, s->labels), values, 0);
 }
 
+/* The gradient of each sample's loss, from that of the result: one number, or one for each. */
+static trm_tensor *sample_gradients(trm_builder *b, const samples *s, trm_tensor *dy) {
+  dy = trm_cast_like(b, dy, s->x);
+  dy =
+      trm_elements(dy) == 1 ? trm_reshape(b, dy, 0, NULL) : trm_reshape_as(b, dy, &s->labels->type);
+  return trm_only_where(b, s->is_counted, s->divisor ? trm_div(b, dy, s->divisor) : dy, 0);
+}
+
 /* `pull` is the gradient of each sample's weighted log-likelihood. */
 static trm_tensor *class_weight_gradient(trm_builder *b, const trm_op *op, const trm_gradient *g,
                                          const samples *s, trm_tensor *pull) {
@@ -116,20 +130,53 @@ static trm_tensor *class_weight_gradient(trm_builder *b, const trm_op *op, const
   return trm_sum_to(b, terms, &s->class_weights->type);
 }
 
+/* NllGradient(probabilities, labels, gradient of the loss). */
+static void expand_nll_gradient(trm_builder *b, const trm_op *op, trm_tensor **out) {
+  trm_tensor **x = op->inputs.at;
+  samples s = samples_of(b, op, x);
+  trm_tensor *picked = floored(b, trm_gather(b, s.x, s.labels, s.axis), x[0], 1e-10);
+  trm_tensor *pull = trm_unary(b, TRM_NEG, sample_gradients(b, &s, x[2]));
+  out[0] = trm_cast_like(b, at_labels(b, &s, trm_div(b, pull, picked)), x[0]);
+}
+
+/* It is in no table. It stays whole so that the gradient of a softmax can tell it. */
+static const trm_op_def nll_gradient_def = {"NllGradient",
+                                            3,
+                                            3,
+                                            "reduction ignoreIndex inputIsLogProbability",
+                                            0,
+                                            expand_nll_gradient,
+                                            .variant = GRAPHCORE};
+
+/* The gradient at the input of a softmax, from the operands of an NllGradient on its result. */
+static trm_tensor *score_gradient(trm_builder *b, const trm_op *op) {
+  samples s = samples_of(b, op, op->inputs.at);
+  trm_tensor *error = trm_sub(b, s.x, at_labels(b, &s, trm_like(b, s.x, 1)));
+  error = trm_mul(b, error, sample_gradients(b, &s, op->inputs.at[2]));
+  return trm_cast_like(b, trm_only_where(b, s.is_counted, error, 0), op->inputs.at[0]);
+}
+
+trm_tensor *trm_softmax_gradient_under_loss(trm_builder *b, trm_tensor *y, trm_tensor *dy) {
+  if (!trm_made_by(dy, &nll_gradient_def) || dy->producer->inputs.at[0] != y) return NULL;
+  return score_gradient(b, dy->producer);
+}
+
 static void differentiate_classification(trm_builder *b, const trm_op *op, const trm_gradient *g) {
+  if (holds_probabilities(op)) {
+    trm_tensors operands = TRM_LIST(g->x[0], g->x[1], g->dy[0]);
+    trm_attrs attrs = {op->attrs, op->attr_count};
+    g->dx[0] = trm_add_op(b, &nll_gradient_def, operands, attrs, 1, false)->outputs.at[0];
+    return;
+  }
   samples s = samples_of(b, op, g->x);
   unsigned axes = 1U << s.axis;
   /* The gradient of the log-probabilities, and its sum over the classes. */
   trm_tensor *d_log = NULL, *sum = NULL;
   if (g->dy[0]) {
-    trm_tensor *pull = trm_unary(b, TRM_NEG, trm_widen(b, g->dy[0]));
-    if (trm_loss_reduction(op) == TRM_LOSS_NONE) pull = trm_unsqueeze(b, pull, axes);
-    pull = trm_only_where(b, s.is_counted, s.divisor ? trm_div(b, pull, s.divisor) : pull, 0);
+    trm_tensor *pull = trm_unary(b, TRM_NEG, sample_gradients(b, &s, g->dy[0]));
     if (s.class_weights && g->wanted[2])
       trm_set_gradient(b, g, 2, class_weight_gradient(b, op, g, &s, pull));
     sum = trm_scaled(b, trm_times(b, pull, s.weights), 1 - s.smoothing);
-    if (s.holds_probabilities)
-      sum = trm_div(b, sum, floored(b, trm_gather(b, s.x, s.labels, s.axis), g->x[0]));
     d_log = at_labels(b, &s, sum);
     if (s.smoothing > 0) {
       pull = trm_scaled(b, pull, s.smoothing);
@@ -153,19 +200,8 @@ static void differentiate_classification(trm_builder *b, const trm_op *op, const
 /* NllWithSoftmaxGradient(probabilities, labels, gradient of the loss): Nll, and its gradient at the
  * input of the softmax that gave the probabilities. */
 static void expand_with_softmax_gradient(trm_builder *b, const trm_op *op, trm_tensor **out) {
-  trm_op loss = *op;
-  loss.inputs.count = 2;
-  expand_classification(b, &loss, out);
-  samples s = samples_of(b, &loss, op->inputs.at);
-  trm_tensor *scale = trm_cast_like(b, op->inputs.at[2], s.x);
-  if (trm_elements(scale) == 1)
-    scale = trm_reshape(b, scale, 0, NULL);
-  else
-    scale = trm_reshape_as(b, scale, &s.labels->type);
-  if (s.divisor) scale = trm_div(b, scale, s.divisor);
-  trm_tensor *error = trm_sub(b, s.x, at_labels(b, &s, trm_like(b, s.x, 1)));
-  out[1] = trm_cast_like(b, trm_only_where(b, s.is_counted, trm_mul(b, error, scale), 0),
-                         op->inputs.at[0]);
+  expand_classification(b, op, out);
+  out[1] = score_gradient(b, op);
 }
 
 static void expand_l1(trm_builder *b, const trm_op *op, trm_tensor **out) {

@@ -115,11 +115,17 @@ static trm_tensor *rescale(trm_builder *b, const norm *n, trm_tensor *x) {
 
 static double momentum_of(const trm_op *op) { return trm_attr_float(op, "momentum", 0.9F); }
 
+static double correction(const trm_op *op, const norm *n) {
+  return trm_attr_int(op, "unbiased", 0) && n->count > 1 ? n->count / (n->count - 1) : 1;
+}
+
 /* The weight of the batch's variance in the new running variance. */
 static double variance_share(const trm_op *op, const norm *n) {
-  bool corrects = trm_attr_int(op, "unbiased", 0) && n->count > 1;
-  return (1 - momentum_of(op)) * (corrects ? n->count / (n->count - 1) : 1);
+  return (1 - momentum_of(op)) * correction(op, n);
 }
+
+/* Whether the last output is the batch's variance, as in ONNX, or its inverse deviation. */
+static bool saves_variance(const trm_op *op) { return trm_attr_int(op, "saves_variance", 0); }
 
 static trm_tensor *shaped_like(trm_builder *b, trm_tensor *x, const trm_tensor *model) {
   return trm_cast_like(b, trm_reshape_as(b, x, &model->type), model);
@@ -135,7 +141,9 @@ static void give_batch_statistics(trm_builder *b, const trm_op *op, const norm *
     out[1 + i] = shaped_like(b, trm_add(b, old, news[i]), inputs[3 + i]);
   }
   out[3] = shaped_like(b, n->mean, inputs[3]);
-  out[4] = shaped_like(b, n->inverse_deviation, inputs[4]);
+  trm_tensor *saved =
+      saves_variance(op) ? trm_scaled(b, n->variance, correction(op, n)) : n->inverse_deviation;
+  out[4] = shaped_like(b, saved, inputs[4]);
 }
 
 static void expand_norm(trm_builder *b, const trm_op *op, trm_tensor **out) {
@@ -180,8 +188,9 @@ static void differentiate_norm(trm_builder *b, const trm_op *op, const trm_gradi
     trm_set_gradient(b, g, 1, trm_sum_to(b, trm_mul(b, moment, r), &n.scale->type));
   if (n.bias && g->wanted[2]) trm_set_gradient(b, g, 2, trm_sum_to(b, sum, &n.bias->type));
 
-  trm_tensor *d_r = trm_plus(b, trm_reduce(b, TRM_ADD, trm_times(b, moment, n.scale), n.axes),
-                             statistic_gradient(b, op, g, &n, is_batch ? 4 : 2, 1));
+  trm_tensor *d_r = trm_reduce(b, TRM_ADD, trm_times(b, moment, n.scale), n.axes);
+  if (!saves_variance(op))
+    d_r = trm_plus(b, d_r, statistic_gradient(b, op, g, &n, is_batch ? 4 : 2, 1));
   trm_tensor *d_variance = trm_mul(b, trm_mul(b, trm_mul(b, d_r, r), r), trm_scaled(b, r, -0.5));
   trm_tensor *d_mean = NULL;
   if (n.mean) {
@@ -200,6 +209,8 @@ static void differentiate_norm(trm_builder *b, const trm_op *op, const trm_gradi
     d_mean = trm_plus(b, d_mean, statistic_gradient(b, op, g, &n, 1, 1 - momentum_of(op)));
     d_variance =
         trm_plus(b, d_variance, statistic_gradient(b, op, g, &n, 2, variance_share(op, &n)));
+    if (saves_variance(op))
+      d_variance = trm_plus(b, d_variance, statistic_gradient(b, op, g, &n, 4, correction(op, &n)));
     for (int i = 1; i <= 2; i++)
       trm_set_gradient(b, g, 2 + i, statistic_gradient(b, op, g, &n, i, momentum_of(op)));
   }
@@ -238,7 +249,7 @@ static void expand_mean_variance(trm_builder *b, const trm_op *op, trm_tensor **
       trm_axis_mask(listed.at ? listed : (trm_ints){(const int64_t[]){0, 2, 3}, 3}, x->type.rank);
   if (!axes) axes = trm_axes_from(0, x->type.rank);
   x = trm_sub(b, x, trm_mean(b, x, axes));
-  trm_tensor *deviation = trm_unary(b, TRM_SQRT, trm_mean(b, trm_mul(b, x, x), axes));
+  trm_tensor *deviation = trm_root(b, trm_mean(b, trm_mul(b, x, x), axes), 2);
   deviation = trm_with(b, TRM_ADD, deviation, trm_attr_float(op, "epsilon", 1e-9F));
   out[0] = trm_mul(b, x, trm_inverse(b, deviation));
 }
@@ -247,7 +258,8 @@ static void expand_mean_variance(trm_builder *b, const trm_op *op, trm_tensor **
   { name, least, most, attributes, 0, expand_norm, differentiate_norm, kind }
 
 const trm_op_def trm_normalisation_ops[] = {
-    NORM("BatchNormalization", 5, 5, "epsilon momentum training_mode unbiased", BATCH),
+    NORM("BatchNormalization", 5, 5, "epsilon momentum saves_variance training_mode unbiased",
+         BATCH),
     NORM("LayerNormalization", 1, 3, "axis epsilon stash_type", LAYER),
     NORM("RMSNormalization", 1, 2, "axis epsilon stash_type", RMS),
     NORM("GroupNormalization", 1, 3, "epsilon num_groups stash_type strided", GROUP),

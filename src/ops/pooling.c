@@ -152,15 +152,11 @@ static trm_tensor *powers(trm_builder *b, trm_tensor *x, double p) {
   return p == 1 ? x : trm_with(b, TRM_POW, x, p);
 }
 
-static trm_tensor *root(trm_builder *b, trm_tensor *x, double p) {
-  return p == 1 ? x : p == 2 ? trm_unary(b, TRM_SQRT, x) : trm_with(b, TRM_POW, x, 1 / p);
-}
-
 static void expand_lp_pool(trm_builder *b, const trm_op *op, trm_tensor **out) {
   trm_tensor *x = op->inputs.at[0];
   trm_window w = trm_window_over(op, &x->type, NULL);
   double p = trm_attr_float(op, "p", 2);
-  out[0] = root(b, window_sums(b, powers(b, x, p), &w), p);
+  out[0] = trm_root(b, window_sums(b, powers(b, x, p), &w), p);
 }
 
 static unsigned spatial_axes(const trm_tensor *x) {
@@ -195,7 +191,7 @@ static void differentiate_global_max(trm_builder *b, const trm_op *op, const trm
 static void expand_global_lp(trm_builder *b, const trm_op *op, trm_tensor **out) {
   trm_tensor *x = op->inputs.at[0];
   double p = trm_attr_float(op, "p", 2);
-  out[0] = root(b, trm_reduce(b, TRM_ADD, powers(b, x, p), spatial_axes(x)), p);
+  out[0] = trm_root(b, trm_reduce(b, TRM_ADD, powers(b, x, p), spatial_axes(x)), p);
 }
 
 /* As trm_windows, for `count` windows that share out `axis` as PyTorch does. */
@@ -295,16 +291,17 @@ static void expand_max_unpool(trm_builder *b, const trm_op *op, trm_tensor **out
 #define WINDOW "auto_pad ceil_mode dilations kernel_shape pads strides"
 
 const trm_op_def trm_pooling_ops[] = {
-    {"MaxPool", 1, 1, WINDOW " storage_order indices_per_plane", TRM_OP_WIDENS, expand_max_pool,
-     differentiate_max_pool},
+    {"MaxPool", 1, 1, WINDOW " storage_order indices_per_plane", TRM_OP_WIDENS | TRM_OP_UNCHECKED,
+     expand_max_pool, differentiate_max_pool},
     {"AveragePool", 1, 1, WINDOW " count_include_pad divisor", TRM_OP_WIDENS, expand_average_pool},
     {"LpPool", 1, 1, WINDOW " p", TRM_OP_WIDENS, expand_lp_pool},
     {"GlobalAveragePool", 1, 1, NULL, TRM_OP_WIDENS, expand_global_average},
-    {"GlobalMaxPool", 1, 1, NULL, 0, expand_global_max, differentiate_global_max},
+    {"GlobalMaxPool", 1, 1, NULL, TRM_OP_UNCHECKED, expand_global_max, differentiate_global_max},
     {"GlobalLpPool", 1, 1, "p", TRM_OP_WIDENS, expand_global_lp},
     {"AdaptiveAveragePool", 1, 1, "output_shape", TRM_OP_WIDENS, expand_adaptive_average},
-    {"AdaptiveMaxPool", 1, 1, "output_shape indices_per_plane", 0, expand_adaptive_max,
-     differentiate_adaptive_max},
-    {"MaxUnpool", 2, 3, "kernel_shape pads strides indices_per_plane", 0, expand_max_unpool},
+    {"AdaptiveMaxPool", 1, 1, "output_shape indices_per_plane", TRM_OP_UNCHECKED,
+     expand_adaptive_max, differentiate_adaptive_max},
+    {"MaxUnpool", 2, 3, "kernel_shape pads strides indices_per_plane", TRM_OP_UNCHECKED,
+     expand_max_unpool},
     {0},
 };

@@ -1,7 +1,7 @@
 /* Softmax and its relatives. */
 #include <math.h>
 
-#include "ops/neural/common.h"
+#include "ops/neural/loss.h"
 
 /* SafeSoftmax gives zeros, where Softmax gives NaN, for a row that is all minus infinity. */
 enum { PLAIN, SAFE };
@@ -35,8 +35,12 @@ static void expand_softmax(trm_builder *b, const trm_op *op, trm_tensor **out) {
 }
 
 static void differentiate_softmax(trm_builder *b, const trm_op *op, const trm_gradient *g) {
+  int axis = trm_axis_of(op, g->y[0], -1);
+  if (axis == g->y[0]->type.rank - 1 && op->def->variant == PLAIN)
+    g->dx[0] = trm_softmax_gradient_under_loss(b, g->y[0], g->dy[0]);
+  if (g->dx[0]) return;
   trm_tensor *y = trm_widen(b, g->y[0]), *dy = trm_widen(b, g->dy[0]);
-  trm_tensor *dot = trm_reduce(b, TRM_ADD, trm_mul(b, dy, y), 1U << trm_axis_of(op, y, -1));
+  trm_tensor *dot = trm_reduce(b, TRM_ADD, trm_mul(b, dy, y), 1U << axis);
   g->dx[0] = trm_cast_like(b, trm_mul(b, y, trm_sub(b, dy, dot)), g->y[0]);
 }
 

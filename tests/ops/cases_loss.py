@@ -1,6 +1,7 @@
 import itertools
 
 import numpy as np
+import torch
 import torch.nn.functional as F
 
 from harness import random
@@ -11,6 +12,18 @@ SCORES, WEIGHTS = random(3, 4, 2), random(4, low=0.5)
 LABELS = np.array([[0, 3], [2, 2], [1, 3]])
 FRAMES = by_torch(F.log_softmax, 2)(random(5, 3, 3))[0]
 REDUCTIONS = {"mean": np.mean, "sum": np.sum, "none": np.asarray}
+
+
+def with_softmax_gradient(scale, **attrs):
+    def expected(probabilities, labels, _):
+        scores = probabilities.log().requires_grad_()
+        loss = F.cross_entropy(scores.transpose(1, 2), labels, ignore_index=2, **attrs)
+        (loss * torch.tensor(scale)).sum().backward()
+        return loss.detach(), scores.grad
+
+    inputs = [by_torch(F.softmax, 2)(random(3, 2, 4))[0], LABELS, scale]
+    attrs_with_index = {**attrs, "ignoreIndex": 2}
+    return Case("NllWithSoftmaxGradient", inputs, attrs_with_index, by_torch(expected), outputs=2)
 
 
 def losses(reduction):
@@ -31,6 +44,7 @@ def losses(reduction):
         {**plain, "ignoreIndex": 2},
         by_torch(lambda p, labels: F.nll_loss(p.log().transpose(1, 2), labels, **ignoring)),
     )
+    yield with_softmax_gradient(random(3, 2) if reduction == "none" else np.float32(3), **plain)
     reduce = REDUCTIONS[reduction]
     yield Case("L1", [SCORES], {**plain, "lambda": 0.5}, lambda x: reduce(abs(x) / 2))
     yield Case("IdentityLoss", [SCORES], plain, reduce)
@@ -75,6 +89,12 @@ CASES = [
         [SCORES, np.ones((3, 4), np.int32)],
         {"ignoreIndex": 1, "inputIsLogProbability": 1},
         lambda *_: np.float32(0),
+    ),
+    Case(
+        "NegativeLogLikelihoodLoss",
+        [random(3, 4), np.array([-1, 2, 4])],
+        {"reduction": "none"},
+        lambda x, _: np.float32([0, -x[1, 2], 0]),
     ),
     Case(
         "Ctc",

@@ -16,6 +16,10 @@ def batch_norm(x, scale, bias, mean, variance):
     return y, mean, variance, *statistics
 
 
+def saving_variance(x, *rest):
+    return *batch_norm(x, *rest)[:4], x.var((0, 2, 3))
+
+
 def group_norm(x, scale, bias):
     y, mean, inverse = torch.native_group_norm(x, scale, bias, 3, 4, 6, 2, 1e-5)
     return y, mean.flatten(), inverse.flatten()
@@ -43,6 +47,13 @@ CASES = [
         [X, SCALE, BIAS, MEAN, VARIANCE],
         {"training_mode": 1, "unbiased": 1, "momentum": 0.75},
         by_torch(batch_norm),
+        outputs=5,
+    ),
+    Case(
+        "BatchNormalization",
+        [X, SCALE, BIAS, MEAN, VARIANCE],
+        {"training_mode": 1, "unbiased": 1, "momentum": 0.75, "saves_variance": 1},
+        by_torch(saving_variance),
         outputs=5,
     ),
     Case("LayerNormalization", [X, random(2, 3), random(2, 3, seed=1)], {"axis": 2}, outputs=3),

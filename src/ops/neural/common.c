@@ -51,6 +51,14 @@ trm_tensor *trm_scaled(trm_builder *b, trm_tensor *x, double factor) {
 
 trm_tensor *trm_inverse(trm_builder *b, trm_tensor *x) { return trm_div(b, trm_like(b, x, 1), x); }
 
+trm_tensor *trm_root(trm_builder *b, trm_tensor *x, double p) {
+  if (p == 1) return x;
+  trm_tensor *is_regular = trm_with(b, TRM_NE, x, 0);
+  x = trm_only_where(b, is_regular, x, 1);
+  x = p == 2 ? trm_unary(b, TRM_SQRT, x) : trm_with(b, TRM_POW, x, 1 / p);
+  return trm_only_where(b, is_regular, x, 0);
+}
+
 trm_tensor *trm_clamped(trm_builder *b, trm_tensor *x, double low, double high) {
   return trm_with(b, TRM_MINIMUM, trm_with(b, TRM_MAXIMUM, x, low), high);
 }

@@ -29,6 +29,8 @@ trm_tensor *trm_cast_like(trm_builder *b, trm_tensor *x, const trm_tensor *model
 /* Adds no op for a factor of one. */
 trm_tensor *trm_scaled(trm_builder *b, trm_tensor *x, double factor);
 trm_tensor *trm_inverse(trm_builder *b, trm_tensor *x);
+/* The `p`th root. Its gradient at zero is zero, not infinite. */
+trm_tensor *trm_root(trm_builder *b, trm_tensor *x, double p);
 trm_tensor *trm_clamped(trm_builder *b, trm_tensor *x, double low, double high);
 /* The nearest value of an integer type. */
 trm_tensor *trm_round_into(trm_builder *b, trm_tensor *x, trm_dtype dtype);

@@ -1,6 +1,6 @@
-/* The `reduction` attribute of the losses. */
-#ifndef TRM_OPS_NEURAL_REDUCTION_H
-#define TRM_OPS_NEURAL_REDUCTION_H
+/* What the losses share, with each other and with the softmax before them. */
+#ifndef TRM_OPS_NEURAL_LOSS_H
+#define TRM_OPS_NEURAL_LOSS_H
 
 #include "ops/neural/common.h"
 
@@ -20,5 +20,9 @@ static inline trm_tensor *trm_reduce_loss(trm_builder *b, const trm_op *op, trm_
   if (trm_loss_reduction(op) == TRM_LOSS_SUM) return trm_total(b, x);
   return trm_with(b, TRM_DIV, trm_total(b, x), (double)trm_elements(x));
 }
+
+/* If `dy` comes from an Nll of `y` alone, and `y` is a softmax along the last axis: the gradient at
+ * the softmax's input, without the 1/y that would overflow. Otherwise NULL. */
+trm_tensor *trm_softmax_gradient_under_loss(trm_builder *b, trm_tensor *y, trm_tensor *dy);
 
 #endif

@@ -1,0 +1,46 @@
+"""Results and gradients of layers in combination, where layouts and fusion meet."""
+
+import pytest
+
+from cpu.networks import Network
+
+
+@pytest.fixture(autouse=True)
+def on_threads(monkeypatch):
+    monkeypatch.setenv("TREMULA_DEVICE", "cpu")
+    monkeypatch.setenv("TREMULA_NUM_THREADS", "3")
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_random_networks(seed):
+    network = Network(seed)
+    network.check(network.grow(4))
+
+
+# The input's shape; then channels out, taps, stride, dilation, padding and groups.
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize(
+    ("shape", "window"),
+    [
+        ((2, 3, 30, 27), (20, 7, 2, 1, 3, 1)),
+        ((2, 16, 9, 8), (24, 1, 2, 1, 0, 1)),
+        ((2, 40, 11, 9), (40, 3, 2, 1, 1, 40)),
+        ((2, 12, 10, 7), (18, 3, 3, 2, 2, 3)),
+        ((3, 4, 50), (6, 5, 2, 2, 6, 1)),
+        ((1, 2, 5, 6, 7), (4, 2, 3, 1, 1, 2)),
+    ],
+)
+def test_gradients_of_convolutions(shape, window, transposed):
+    network = Network(0)
+    network.check(network.convolve(network.leaf(*shape), *window, transposed))
+
+
+@pytest.mark.parametrize(
+    ("shape", "channels", "padding"),
+    [((4, 32, 23, 18), 48, 1), ((5, 144, 11, 9), 160, 0), ((80, 64, 2, 2), 32, 1)],
+)
+def test_gradients_by_winograd(shape, channels, padding):
+    network, programs = Network(0), {}
+    y = network.convolve(network.leaf(*shape), channels, 3, pad=padding)
+    network.check(y, on_program=programs.__setitem__)
+    assert "WinogradWeightGradient" in programs["fuse"]
