@@ -215,6 +215,8 @@ class AiGraphcore:
 
     def _add(self, method: str, op: str, /, *values: Any, **named: Any) -> Any:
         bound = _bind(method, {"args": _NEEDED} | GRAPHCORE_OPS[op], values, named)
+        if op == "Reshape" and isinstance(bound["args"], str):
+            bound["args"] = [bound["args"]]
         is_list = "num_outputs" in bound or op in _OUTPUT_COUNTS
         count = bound.pop("num_outputs", _OUTPUT_COUNTS.get(op, 1))
         outputs = self._node(op.replace("GroupedScatter", "Scatter"), bound, count)

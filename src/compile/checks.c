@@ -13,7 +13,7 @@ typedef struct {
 enum { FIRST_OPERAND = 2 };
 
 typedef struct {
-  bool nan, infinite, zero, one;
+  bool nan, infinite, zero, one, negative;
 } findings;
 
 static void observe(findings *seen, double x) {
@@ -21,6 +21,7 @@ static void observe(findings *seen, double x) {
   seen->infinite |= isinf(x) != 0;
   seen->zero |= x == 0;
   seen->one |= fabs(x) == 1;
+  seen->negative |= x < 0;
 }
 
 static double element(const trm_op *op, const trm_buffers *io, int input, int64_t at) {
@@ -47,7 +48,8 @@ static const char *fault_of(unsigned flags, double result, findings operands) {
   if (isnan(result)) return "invalid operation";
   if (!isinf(result) || operands.infinite) return NULL;
   bool at_pole = (flags & TRM_OP_POLE_AT_ZERO && operands.zero) ||
-                 (flags & TRM_OP_POLE_AT_ONE && operands.one);
+                 (flags & TRM_OP_POLE_AT_ONE && operands.one) ||
+                 (flags & TRM_OP_POLE_UP_TO_ZERO && (operands.zero || operands.negative));
   return at_pole ? "division by zero" : "overflow";
 }
 

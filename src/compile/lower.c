@@ -111,7 +111,7 @@ static void check_ops(lowering *l, trm_op *const *ops, int count, int first_step
       if (l->last_reader[op->outputs.at[j]->id] > ops[count - 1]->id)
         TRM_PUSH(trm_scratch(), results, value_of(l, op->outputs.at[j]));
   }
-  if (count > 1) flags &= TRM_OP_POLE_AT_ZERO | TRM_OP_POLE_AT_ONE;
+  if (count > 1) flags &= TRM_OP_POLE_AT_ZERO | TRM_OP_POLE_AT_ONE | TRM_OP_POLE_UP_TO_ZERO;
   bool may_fault = flags & TRM_OP_COMPARES;
   for (int i = first_step; i < l->b.graph->ops.count; i++)
     may_fault |= trm_may_fault(l->b.graph->ops.at[i]);

@@ -36,8 +36,10 @@ enum trm_op_flag {
   TRM_OP_COMPARES = 1 << 7,
   /* An infinite result is a division by zero, not an overflow, if an operand is zero... */
   TRM_OP_POLE_AT_ZERO = 1 << 8,
-  /* ...or has magnitude one. */
+  /* ...or has magnitude one... */
   TRM_OP_POLE_AT_ONE = 1 << 9,
+  /* ...or is zero or negative. */
+  TRM_OP_POLE_UP_TO_ZERO = 1 << 12,
   /* A primitive that is never merged with its like, folded or hoisted. */
   TRM_OP_OPAQUE = 1 << 10,
   /* An effect that can end the run: such a run changes no variable. */

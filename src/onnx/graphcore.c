@@ -31,6 +31,23 @@ static void empty_axes_reduce_nothing(trm_node *n) {
   if (axes && !trm_elements(axes)) trm_give_attr(n, (trm_attr)TRM_INT("noop_with_empty_axes", 1));
 }
 
+static void whole_ties(trm_node *n) { trm_give_attr(n, (trm_attr)TRM_INT("whole_ties", 1)); }
+
+static void drop_only_in_training(trm_node *n) {
+  if (n->import->options.training) return;
+  trm_take_attr(n, "ratio");
+  trm_give_attr(n, (trm_attr)TRM_FLOAT("ratio", 0));
+}
+
+/* A third input lends the result its shape, which may lack axes of size 1. */
+static void dynamic_slice(trm_node *n) {
+  const trm_tensor *like = trm_optional_operand(n, 2);
+  if (n->inputs.count == 3) n->inputs.count = 2;
+  trm_emit_node(n);
+  if (like && n->outputs.count)
+    n->outputs.at[0] = trm_emit_reshape(n->b, n->outputs.at[0], like->type.rank, like->type.dims);
+}
+
 static void rename_attr(trm_node *n, const char *from, const char *to) {
   const trm_onnx_attr *attr = trm_take_attr(n, from);
   if (!attr) return;
@@ -118,13 +135,15 @@ const trm_rule trm_graphcore_rules[] = {
     {"Reshape", .to_inputs = "shape"},
     {"Slice", .to_inputs = "starts ends axes"},
     {"DynamicSlice DynamicUpdate DynamicAdd DynamicZero", .drop = "noOverlap"},
+    {"DynamicSlice", .adapt = dynamic_slice},
+    {"ShapedDropout", .adapt = drop_only_in_training},
     {"Init", .drop = "init_type batch_axis", .adapt = init},
     {"PrintTensor", .adapt = print_tensor},
     {"Ctc IdentityLoss L1 Nll ScatterReduce", .adapt = lower_case_reduction},
     {"Ctc", .drop = "enableReducedClassesInLabel"},
     {"ScatterReduce", .drop = "enable_index_broadcast"},
     {"ReplicatedAllReduce ReplicatedReduceScatter ReplicatedAllGather", .adapt = collective},
-    {"ReduceMedian", .to_inputs = "axes"},
+    {"ReduceMedian", .to_inputs = "axes", .adapt = empty_axes_reduce_nothing},
     {"Sort", .drop = "stable"},
     {"Bucketize ReduceMedian Sort", .adapt = narrow_indices},
     {0},
@@ -132,6 +151,7 @@ const trm_rule trm_graphcore_rules[] = {
 
 const trm_rule trm_popart_rules[] = {
     {"ArgMax ArgMin TopK", .adapt = narrow_indices},
+    {"Max Min ReduceMax ReduceMin", .adapt = whole_ties},
     {"ReduceSum", 13, .adapt = empty_axes_reduce_nothing},
     {"ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd "
      "ReduceSumSquare",

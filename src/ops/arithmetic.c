@@ -7,10 +7,43 @@ static void expand_map(trm_builder *b, const trm_op *op, trm_tensor **out) {
   out[0] = trm_map(b, (trm_fn)op->def->variant, op->inputs);
 }
 
+static bool scales(const trm_tensor *factor, const trm_tensor *x) {
+  return factor->type.dtype == TRM_FLOAT32 && trm_elements(factor) == 1 &&
+         trm_is_narrow(x->type.dtype);
+}
+
+/* As on an IPU, one float32 number may scale a tensor of narrow floats, which keeps its type. */
+static void expand_mul(trm_builder *b, const trm_op *op, trm_tensor **out) {
+  trm_tensor *x = op->inputs.at[0], *y = op->inputs.at[1];
+  if (scales(x, y) || scales(y, x))
+    out[0] = trm_cast(b, trm_mul(b, trm_widen(b, x), trm_widen(b, y)),
+                      (scales(x, y) ? y : x)->type.dtype);
+  else
+    out[0] = trm_mul(b, x, y);
+}
+
 static void expand_fold(trm_builder *b, const trm_op *op, trm_tensor **out) {
   out[0] = op->inputs.at[0];
   for (int i = 1; i < op->inputs.count; i++)
     out[0] = trm_binary(b, (trm_fn)op->def->variant, out[0], op->inputs.at[i]);
+}
+
+/* Operands that tie share the gradient, as in PyTorch. With `whole_ties` each gets all of it. */
+static void differentiate_extreme(trm_builder *b, const trm_op *op, const trm_gradient *g) {
+  trm_tensors wins = trm_tensors_new(op->inputs.count);
+  trm_tensor *dy = trm_widen(b, g->dy[0]), *winners = trm_like(b, dy, 0);
+  for (int i = 0; i < wins.count; i++) {
+    trm_tensor *x = g->x[i];
+    wins.at[i] =
+        trm_binary(b, TRM_OR, trm_binary(b, TRM_EQ, x, g->y[0]), trm_binary(b, TRM_NE, x, x));
+    winners = trm_add(b, winners, trm_cast(b, wins.at[i], dy->type.dtype));
+  }
+  if (!trm_attr_int(op, "whole_ties", 0)) dy = trm_div(b, dy, winners);
+  for (int i = 0; i < wins.count; i++) {
+    const trm_type *type = &g->x[i]->type;
+    if (g->wanted[i])
+      g->dx[i] = trm_cast(b, trm_sum_to(b, trm_masked(b, wins.at[i], dy), type), type->dtype);
+  }
 }
 
 static void expand_mean(trm_builder *b, const trm_op *op, trm_tensor **out) {
@@ -72,8 +105,8 @@ static trm_tensor *sign_bit(trm_builder *b, trm_tensor *x) {
 }
 
 static trm_tensor *copy_sign(trm_builder *b, trm_tensor *x, trm_tensor *y) {
-  trm_tensor *differs = trm_binary(b, TRM_XOR, sign_bit(b, x), sign_bit(b, y));
-  return trm_select(b, differs, trm_unary(b, TRM_NEG, x), x);
+  x = trm_unary(b, TRM_ABS, x);
+  return trm_select(b, sign_bit(b, y), trm_unary(b, TRM_NEG, x), x);
 }
 
 static void expand_sign_bit(trm_builder *b, const trm_op *op, trm_tensor **out) {
@@ -158,14 +191,14 @@ static void expand_scaled_add(trm_builder *b, const trm_op *op, trm_tensor **out
   out[0] = trm_add(b, terms[0], terms[1]);
 }
 
-/* The upper limit wins where they cross. */
+/* The upper limit wins where they cross. As on an IPU, `x` gets no gradient at a limit. */
 static void expand_clip(trm_builder *b, const trm_op *op, trm_tensor **out) {
   trm_tensor *x = op->inputs.at[0], *low = trm_input(op, 1), *high = trm_input(op, 2);
   if (low && trm_elements(low) == 1 && low->type.rank > x->type.rank) low = trm_single(b, low, "");
   if (high && trm_elements(high) == 1 && high->type.rank > x->type.rank)
     high = trm_single(b, high, "");
-  if (low) x = trm_select(b, trm_binary(b, TRM_LT, x, low), low, x);
-  out[0] = high ? trm_select(b, trm_binary(b, TRM_LT, high, x), high, x) : x;
+  if (low) x = trm_select(b, trm_binary(b, TRM_LE, x, low), low, x);
+  out[0] = high ? trm_select(b, trm_binary(b, TRM_LE, high, x), high, x) : x;
 }
 
 /* ONNX allows integers here. */
@@ -178,13 +211,16 @@ static void expand_erf(trm_builder *b, const trm_op *op, trm_tensor **out) {
 #define OP(name, inputs, attributes, flags, ...) \
   { name, inputs, inputs, attributes, TRM_OP_ELEMENTWISE | (flags), __VA_ARGS__ }
 #define MAP(name, inputs, fn, flags) OP(name, inputs, NULL, flags, expand_map, .variant = (fn))
-#define FOLD(name, expand, fn) \
-  { name, 1, TRM_VARIADIC, NULL, TRM_OP_ELEMENTWISE | TRM_OP_WIDENS, expand, .variant = (fn) }
+#define FOLD(name, attributes, fn, ...)                                                 \
+  {                                                                                     \
+    name, 1, TRM_VARIADIC, attributes, TRM_OP_ELEMENTWISE | TRM_OP_WIDENS, __VA_ARGS__, \
+        .variant = (fn)                                                                 \
+  }
 
 const trm_op_def trm_arithmetic_ops[] = {
     MAP("Add", 2, TRM_ADD, 0),
     MAP("Sub", 2, TRM_SUB, 0),
-    MAP("Mul", 2, TRM_MUL, 0),
+    OP("Mul", 2, NULL, 0, expand_mul),
     MAP("Div", 2, TRM_DIV, TRM_OP_POLE_AT_ZERO),
     MAP("Atan2", 2, TRM_ATAN2, 0),
     MAP("Neg", 1, TRM_NEG, 0),
@@ -212,10 +248,10 @@ const trm_op_def trm_arithmetic_ops[] = {
     MAP("Atanh", 1, TRM_ATANH, TRM_OP_POLE_AT_ONE),
     MAP("Erfc", 1, TRM_ERFC, 0),
     MAP("Sigmoid", 1, TRM_SIGMOID, 0),
-    FOLD("Sum", expand_fold, TRM_ADD),
-    FOLD("Mean", expand_mean, TRM_ADD),
-    FOLD("Max", expand_fold, TRM_MAXIMUM),
-    FOLD("Min", expand_fold, TRM_MINIMUM),
+    FOLD("Sum", NULL, TRM_ADD, expand_fold),
+    FOLD("Mean", NULL, TRM_ADD, expand_mean),
+    FOLD("Max", "whole_ties", TRM_MAXIMUM, expand_fold, differentiate_extreme),
+    FOLD("Min", "whole_ties", TRM_MINIMUM, expand_fold, differentiate_extreme),
     OP("Erf", 1, NULL, 0, expand_erf),
     OP("Reciprocal", 1, NULL, TRM_OP_POLE_AT_ZERO, expand_reciprocal),
     OP("Rsqrt", 1, NULL, TRM_OP_WIDENS | TRM_OP_POLE_AT_ZERO, expand_rsqrt),

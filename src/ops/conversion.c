@@ -97,7 +97,7 @@ static void expand_dynamic_quantize(trm_builder *b, const trm_op *op, trm_tensor
   trm_tensor *low = trm_with(b, TRM_MINIMUM, trm_reduce(b, TRM_MINIMUM, x, ~0U), 0);
   trm_tensor *high = trm_with(b, TRM_MAXIMUM, trm_reduce(b, TRM_MAXIMUM, x, ~0U), 0);
   trm_tensor *range = trm_sub(b, high, low);
-  range = trm_select(b, trm_with(b, TRM_EQ, range, 0), trm_like(b, range, 1), range);
+  range = trm_select(b, trm_with(b, TRM_EQ, range, 0), trm_like(b, range, UINT8_MAX), range);
   out[1] = trm_reshape(b, trm_with(b, TRM_DIV, range, UINT8_MAX), 0, NULL);
   trm_tensor *depth = trm_reshape(b, trm_unary(b, TRM_NEG, low), 0, NULL);
   out[2] = trm_emit(b, "QuantizeLinear", TRM_LIST(depth, out[1]), TRM_NO_ATTRS);

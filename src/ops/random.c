@@ -66,7 +66,9 @@ static void expand_uniform(trm_builder *b, const trm_op *op, trm_tensor **out) {
   trm_type type = result_of(op, TRM_FLOAT32);
   generator g = generator_of(b, op);
   double low = trm_attr_float(op, "low", 0), high = trm_attr_float(op, "high", 1);
-  out[0] = trm_cast(b, affine(b, unit(&g, &type), high - low, low), type.dtype);
+  trm_tensor *y = trm_cast(b, affine(b, unit(&g, &type), high - low, low), type.dtype);
+  /* What rounds up to the upper limit wraps round to the lower one. */
+  out[0] = trm_select(b, trm_with(b, TRM_EQ, y, high), trm_like(b, y, low), y);
 }
 
 /* Box and Muller's method. */

@@ -62,12 +62,29 @@ static void expand_reduce(trm_builder *b, const trm_op *op, trm_tensor **out) {
       keep_or_drop(b, op, trm_reduce(b, (trm_fn)op->def->variant, op->inputs.at[0], axes), axes);
 }
 
+/* A result or its gradient, ready to broadcast against the operand. */
+static trm_tensor *restored(trm_builder *b, const trm_op *op, const trm_gradient *g,
+                            trm_tensor *y) {
+  y = trm_widen(b, y);
+  return trm_attr_int(op, "keepdims", 1) ? y : trm_unsqueeze(b, y, reduced_axes(op, g->x));
+}
+
+/* Elements that tie share the gradient, as in PyTorch. With `whole_ties` each gets all of it. */
+static void differentiate_extreme(trm_builder *b, const trm_op *op, const trm_gradient *g) {
+  trm_tensor *x = trm_widen(b, g->x[0]), *dy = restored(b, op, g, g->dy[0]);
+  trm_tensor *wins = trm_binary(b, TRM_OR, trm_binary(b, TRM_EQ, x, restored(b, op, g, g->y[0])),
+                                trm_binary(b, TRM_NE, x, x));
+  if (!trm_attr_int(op, "whole_ties", 0))
+    dy = trm_div(b, dy,
+                 trm_reduce(b, TRM_ADD, trm_cast(b, wins, x->type.dtype), reduced_axes(op, g->x)));
+  g->dx[0] = trm_cast(b, trm_masked(b, wins, dy), g->x[0]->type.dtype);
+}
+
 /* Zero, not NaN, where the norm is zero. */
 static void differentiate_norm(trm_builder *b, const trm_op *op, const trm_gradient *g) {
-  trm_tensor *y = trm_widen(b, g->y[0]);
-  trm_tensor *ratio = trm_div(b, trm_widen(b, g->dy[0]), y);
+  trm_tensor *y = restored(b, op, g, g->y[0]);
+  trm_tensor *ratio = trm_div(b, restored(b, op, g, g->dy[0]), y);
   ratio = trm_masked(b, trm_with(b, TRM_NE, y, 0), ratio);
-  if (!trm_attr_int(op, "keepdims", 1)) ratio = trm_unsqueeze(b, ratio, reduced_axes(op, g->x));
   g->dx[0] = trm_cast(b, trm_mul(b, trm_widen(b, g->x[0]), ratio), g->x[0]->type.dtype);
 }
 
@@ -146,19 +163,24 @@ static void expand_log_cum_sum_exp(trm_builder *b, const trm_op *op, trm_tensor 
 
 #define REDUCE(name, flags, expand, which, ...) \
   { name, 1, 2, "keepdims noop_with_empty_axes", flags, expand, .variant = (which), __VA_ARGS__ }
+#define EXTREME(name, fn)                                                                    \
+  {                                                                                          \
+    name, 1, 2, "keepdims noop_with_empty_axes whole_ties", TRM_OP_UNCHECKED, expand_reduce, \
+        differentiate_extreme, fn                                                            \
+  }
 #define ARG(name, fn) \
   { name, 1, 1, "axis keepdims select_last_index", 0, expand_arg_reduce, .variant = (fn) }
 
 const trm_op_def trm_reduction_ops[] = {
     REDUCE("ReduceSum", 0, expand_reduce, TRM_ADD),
     REDUCE("ReduceProd", 0, expand_reduce, TRM_MUL),
-    REDUCE("ReduceMax", TRM_OP_UNCHECKED, expand_reduce, TRM_MAXIMUM),
-    REDUCE("ReduceMin", TRM_OP_UNCHECKED, expand_reduce, TRM_MINIMUM),
+    EXTREME("ReduceMax", TRM_MAXIMUM),
+    EXTREME("ReduceMin", TRM_MINIMUM),
     REDUCE("ReduceMean", TRM_OP_WIDENS, expand_formula, MEAN),
     REDUCE("ReduceL1", TRM_OP_WIDENS, expand_formula, L1),
     REDUCE("ReduceSumSquare", TRM_OP_WIDENS, expand_formula, SUM_SQUARE),
     REDUCE("ReduceL2", TRM_OP_WIDENS, expand_formula, L2, .gradient = differentiate_norm),
-    REDUCE("ReduceLogSum", TRM_OP_WIDENS | TRM_OP_POLE_AT_ZERO, expand_formula, LOG_SUM),
+    REDUCE("ReduceLogSum", TRM_OP_WIDENS | TRM_OP_POLE_UP_TO_ZERO, expand_formula, LOG_SUM),
     REDUCE("ReduceLogSumExp", TRM_OP_WIDENS, expand_formula, LOG_SUM_EXP),
     REDUCE("ReduceMedian", TRM_OP_UNCHECKED, expand_median, 0),
     ARG("ArgMax", TRM_MAXIMUM),

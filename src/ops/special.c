@@ -128,7 +128,7 @@ const trm_op_def trm_special_ops[] = {
     OP("Exp2", 1, 0, expand_exp2),
     OP("Hypot", 2, 0, expand_hypot),
     OP("LogAddExp", 2, 0, expand_log_add_exp, differentiate_log_add_exp),
-    OP("Lgamma", 1, TRM_OP_POLE_AT_ZERO, expand_lgamma, differentiate_lgamma),
+    OP("Lgamma", 1, TRM_OP_POLE_UP_TO_ZERO, expand_lgamma, differentiate_lgamma),
     OP("Digamma", 1, TRM_OP_POLE_AT_ZERO, expand_digamma),
     OP("Erfinv", 1, TRM_OP_POLE_AT_ONE, expand_erfinv, differentiate_erfinv),
     {0},

@@ -33,14 +33,16 @@ static void expand_as_strided(trm_builder *b, const trm_op *op, trm_tensor **out
 static void expand_put_strided(trm_builder *b, const trm_op *op, trm_tensor **out) {
   trm_type type;
   trm_view view = strided_view(op, &type);
-  out[0] =
-      trm_place(b, op->inputs.at[0], trm_broadcast(b, op->inputs.at[1], &type), &view, TRM_SET);
+  trm_tensor *value = op->inputs.at[1];
+  TRM_REQUIRE(value->type.dtype == type.dtype, "cannot put %s into %s", trm_show(&value->type).text,
+              trm_show(&op->inputs.at[0]->type).text);
+  out[0] = trm_place(b, op->inputs.at[0], trm_broadcast(b, value, &type), &view, TRM_SET);
 }
 
 const trm_op_def trm_storage_ops[] = {
     {"Identity", 1, 1, NULL, TRM_OP_VIEW, expand_identity},
     {"Detach", 1, 1, NULL, TRM_OP_VIEW | TRM_OP_STOPS_GRADIENT, expand_identity},
-    {"Assign", 2, 2, NULL, TRM_OP_UNCHECKED, expand_assign},
+    {"Assign", 2, 2, NULL, 0, expand_assign},
     {"AsStrided", 1, 1, "shape strides offset", TRM_OP_VIEW, expand_as_strided},
     {"PutStrided", 2, 2, "shape strides offset", TRM_OP_UNCHECKED, expand_put_strided},
     {0},

@@ -24,7 +24,7 @@ BINARY = {
     "FloorDiv": torch.floor_divide,
 }
 SMALL = np.float32([-1e-3, -1e-6, -1e-12, 1e-12, 1e-6, 1e-3])
-MODERATE = SPECIAL[(np.abs(SPECIAL) != np.float32(1e30)) & (SPECIAL != np.float32(1e-30))]
+MODERATE = SPECIAL[(np.abs(SPECIAL) != np.float32(1e30)) & (np.float32(1e-30) != SPECIAL)]
 X, Y = random(3, 1, 5, low=0.5), random(4, 1, low=0.3, seed=1)
 FEW_ULP = {"rtol": 1e-6, "atol": 1e-37}
 
@@ -57,6 +57,8 @@ CASES = [
     *(Case(op, [X, Y, random(5)]) for op in ("Sum", "Max", "Min")),
     *(Case(op, [X]) for op in ("Sum", "Mean", "Sign")),
     Case("Mean", [X, Y, X], {}, lambda *terms: sum(terms) / 3),
+    Case("Mul", [np.float16([2**-10]), np.float32([2**20])], {}, lambda *_: np.float16([1024])),
+    Case("Mul", [np.array(3, np.float32), np.float16([1, 2])], {}, lambda _, y: 3 * y),
     Case("Add", [random(0, 3), random(3)]),
     Case("Mul", [random(4, dtype=ml_dtypes.bfloat16)] * 2, {}, np.multiply),
     Case("Div", [np.int32([7, -7, 7]), np.int32([2, 2, -2])], {}, lambda *_: np.int32([3, -3, -3])),

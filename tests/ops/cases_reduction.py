@@ -8,13 +8,15 @@ from ops.table import Case, Known
 X = random(3, 4, 5, low=0.2)
 TIES = np.float32([[1, 3, 3, 0, 0], [2, np.nan, 7, np.nan, 1], [-np.inf] * 5, [1, np.inf, 0, 2, 3]])
 REDUCTIONS = ["Sum", "Prod", "Max", "Min", "Mean", "L1", "L2", "SumSquare", "LogSum", "LogSumExp"]
+OF_ONE_ELEMENT = {"ReduceSumSquare": np.square, "ReduceLogSum": np.log}
 
 
 def reduction_cases(op):
     yield Case(op, [X])
     yield Case(op, [X, ints(0, -1)], {"keepdims": 0})
-    yield Case(op, [X, ints()], {"noop_with_empty_axes": 1})
-    yield Case(op, [random(low=0.2)])
+    alone = OF_ONE_ELEMENT.get(op, np.array)
+    yield Case(op, [X, ints()], {"noop_with_empty_axes": 1}, lambda x, _: alone(x))
+    yield Case(op, [random(low=0.2)], {}, alone)
     yield edge(op, [random(2, 0), ints(1)])
 
 
@@ -24,7 +26,8 @@ def median_over_two_axes(x, _):
 
 CASES = [
     *(case for name in REDUCTIONS for case in reduction_cases(f"Reduce{name}")),
-    *(Case(f"Reduce{name}", [whole(3, 4), ints(1)]) for name in REDUCTIONS[:8]),
+    *(Case(f"Reduce{name}", [whole(3, 4), ints(1)]) for name in REDUCTIONS[:7]),
+    Case("ReduceSumSquare", [np.int32([3, -4])], {}, lambda _: np.int32([25])),
     *(Case(op, [X > 1, ints(1)]) for op in ("ReduceMax", "ReduceMin")),
     Case("ReduceMean", [np.full(9, 100, np.int8)], {}, lambda x: x[:1]),
     edge("ReduceMean", [np.full(3000, 60000, np.float16)], {}, lambda x: x[:1]),

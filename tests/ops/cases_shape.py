@@ -76,6 +76,7 @@ CASES = [
     Case("CenterCropPad", [X, ints(5, 2, 1)]),
     Case("CenterCropPad", [X, ints(7)], {"axes": [-1]}),
     Case("Identity", [X]),
+    Case("Checkpoint", [X, IMAGE], {}, lambda *operands: operands, 2),
     Case("Detach", [X], {}, lambda x: x, no_gradient="it stops the gradient"),
     Case("Assign", [X, whole(4)], {}, lambda x, y: np.broadcast_to(y, x.shape).astype(x.dtype)),
     Case(

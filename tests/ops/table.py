@@ -48,6 +48,7 @@ class Case:
         operands = [operand(x) for x in self.inputs]
         return graph.add_op(self.op, operands, self.attrs, outputs=self.outputs).outputs
 
+    @np.errstate(all="ignore")
     def judge(self):
         values = [x.value if isinstance(x, Known) else x for x in self.inputs]
         if self.expected:

@@ -26,9 +26,9 @@ def _binary(op_type: str, in_place: bool = False, **attrs: int) -> Callable[...,
     return op
 
 
-def _reduction(op_type: str) -> Callable[..., Tensor]:
+def _reduction(op_type: str, **attrs: int) -> Callable[..., Tensor]:
     def op(t: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
-        return emit(op_type, t, None if axis is None else ints(axis), keepdims=keepdims)
+        return emit(op_type, t, None if axis is None else ints(axis), keepdims=keepdims, **attrs)
 
     return op
 
@@ -45,7 +45,8 @@ geluerf, geluerf_ = _unary("Gelu"), _unary("Gelu", True)
 add, sub, mul, div, equal = map(_binary, ("Add", "Sub", "Mul", "Div", "Equal"))
 add_, fmod = _binary("Add", True), _binary("Mod", fmod=1)
 sum, prod, mean = map(_reduction, ("ReduceSum", "ReduceProd", "ReduceMean"))
-max, min, l1, l2 = map(_reduction, ("ReduceMax", "ReduceMin", "ReduceL1", "ReduceL2"))
+max, min = _reduction("ReduceMax", whole_ties=1), _reduction("ReduceMin", whole_ties=1)
+l1, l2 = map(_reduction, ("ReduceL1", "ReduceL2"))
 logsum, logsumexp = map(_reduction, ("ReduceLogSum", "ReduceLogSumExp"))
 sumsquare, median = map(_reduction, ("ReduceSumSquare", "ReduceMedian"))
 
@@ -55,7 +56,7 @@ def greater(input: Tensor, other: Tensor) -> Tensor:
 
 
 def maximum(*ts: Tensor) -> Tensor:
-    return emit("Max", *ts)
+    return emit("Max", *ts, whole_ties=1)
 
 
 def pow(t: Tensor, e: Tensor | float) -> Tensor:

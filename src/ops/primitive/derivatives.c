@@ -90,9 +90,11 @@ static trm_tensor *of_binary(trm_builder *b, trm_fn fn, const trm_gradient *g, i
     return operand ? trm_mul(b, dy, negated(b, trm_unary(b, TRM_TRUNC, trm_div(b, other, own))))
                    : dy;
   case TRM_POW: return trm_mul(b, dy, of_power(b, g, operand));
-  case TRM_ATAN2:
-    return trm_mul(b, operand ? negated(b, other) : other,
-                   trm_div(b, dy, trm_add(b, square(b, own), square(b, other))));
+  case TRM_ATAN2: {
+    trm_tensor *radius2 = trm_add(b, square(b, own), square(b, other));
+    return unless(b, trm_with(b, TRM_EQ, radius2, 0),
+                  trm_mul(b, operand ? negated(b, other) : other, trm_div(b, dy, radius2)));
+  }
   default:
     TRM_ASSERT(fn == TRM_MAXIMUM || fn == TRM_MINIMUM);
     return of_extreme(b, fn, own, other, dy);
