@@ -70,6 +70,7 @@ defaultAiOnnxOpset, defaultAiOnnxMlOpset, defaultAiGraphcoreOpset = 10, 1, 1
 
 # These need the onnx package, which is slow to import and which running a model does not need.
 _ON_DEMAND = {
+    "AiGraphcoreOpset1": "_opsets",
     "Builder": "builder",
     "GraphTransformer": "_transformer",
     "NumericsReport": "_transformer",

@@ -97,7 +97,8 @@ class AiOnnx:
             raise popart_exception(f"{schema.name} takes the inputs ({names}), not {list(inputs)}")
         if "num_outputs" in schema.attributes and len(inputs) == 1:
             bound["num_outputs"] = count
-        kinds = {key: item.type.value for key, item in schema.attributes.items()}
+        declared: Mapping[str, Any] = schema.attributes
+        kinds = {key: int(item.type) for key, item in declared.items()}
         attributes = []
         for key, value in bound.items():
             is_empty = kinds[key] >= AttributeProto.FLOATS and value is not None and not len(value)
@@ -194,7 +195,7 @@ def _graphcore_attribute(name: str, value: Any) -> AttributeProto:
     return attribute(_RENAMED.get(name, name), value, kind)
 
 
-class AiGraphcore:
+class AiGraphcoreOpset1:
     version = 1
 
     def __init__(self, builder: Builder) -> None:

@@ -180,6 +180,7 @@ IMPLEMENTED = {
     "globalReplicaOffset": "The first replica of this process.",
     "globalReplicationFactor": "Replicas in all processes.",
     "groupNormStridedChannelGrouping": "Puts channel c in group c modulo the group count.",
+    "instrumentWithHardwareCycleCounter": "`getCycleCount` gives the last run's nanoseconds.",
     "meanAccumulationAndReplicationReductionStrategy": "A running mean, or one division.",
     "replicatedGraphCount": "Replicas in this process.",
     "syntheticDataMode": "Makes inputs on the device, and returns no anchors.",

@@ -20,13 +20,13 @@ from popart._enums import RecomputeType, ReplicatedStreamMode
 from popart._groups import VariableSettings
 from popart._names import BROADCAST_KEY, FILE, GROUPS_KEY, LINE, RECOMPUTE
 from popart._nodes import DEFAULT_OPSET, Document, attribute, value_info
-from popart._opsets import AiGraphcore, AiOnnx
+from popart._opsets import AiGraphcoreOpset1, AiOnnx
 from popart._source import ModelSource, Source
 from popart.tensorinfo import DebugContext, TensorInfo
 from tremula._ir import user_line
 from tremula._types import dense
 
-_OLDEST_OPSET = 6
+_OLDEST_OPSET, _POPARTS_NEWEST = 6, 11
 
 
 class Builder(Annotations):
@@ -40,7 +40,7 @@ class Builder(Annotations):
         else:
             model = _files.load(ModelSource(modelProtoOrFilename))
         self._start(Document(model), model.graph, [])
-        self._replicas = 0
+        self._replicas, self._opset = 0, self._document.opset
         for value in self._graph.input:
             if not self.isInitializer(value.name):
                 self._document.declare(value)
@@ -64,25 +64,31 @@ class Builder(Annotations):
         self._document.graph_count += 1
         graph = onnx.GraphProto(name=f"subgraph_{self._document.graph_count}")
         child._start(self._document, graph, [])
-        child._replicas = self._replicas
+        child._replicas, child._opset = self._replicas, 0
         return child
 
     def aiOnnxOpsetVersion(self, version: int) -> None:
-        newest, chosen = onnx.defs.onnx_opset_version(), self._document.opset
+        """As in PopART, a subgraph's builder may choose another opset than the model has."""
+        newest, document = onnx.defs.onnx_opset_version(), self._document
+        # Later opsets give some ops a new meaning under the same signature.
+        chosen = document.opset if max(version, document.opset) > _POPARTS_NEWEST else self._opset
         if not _OLDEST_OPSET <= version <= newest:
             raise ValueError(f"ONNX opsets run from {_OLDEST_OPSET} to {newest}, not to {version}")
         if chosen not in (0, version):
             raise RuntimeError(f"this model uses ONNX opset {chosen}, so it cannot use {version}")
-        self._document.opset = version
+        self._opset = version
+        if self._graph is document.model.graph or not document.opset:
+            document.opset = version
 
     @property
     def aiOnnx(self) -> AiOnnx:
-        self._document.opset = self._document.opset or DEFAULT_OPSET
-        return AiOnnx(self, self._document.opset)
+        if not self._opset:
+            self.aiOnnxOpsetVersion(self._document.opset or DEFAULT_OPSET)
+        return AiOnnx(self, self._opset)
 
     @property
-    def aiGraphcore(self) -> AiGraphcore:
-        return AiGraphcore(self)
+    def aiGraphcore(self) -> AiGraphcoreOpset1:
+        return AiGraphcoreOpset1(self)
 
     aiGraphcoreOpset1 = aiGraphcore
 

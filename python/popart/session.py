@@ -6,7 +6,8 @@ import copy
 import json
 import os
 import secrets
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -30,6 +31,7 @@ from popart._weights import Weight, Weights, group_indices
 from popart.tensorinfo import InputShapeInfo, TensorInfo
 from tremula import Error, _step
 from tremula._ir import Tensor
+from tremula._session import Binding
 from tremula._session import Session as Compiled
 from tremula._step import Recompute, Returns, Role
 from tremula._types import Array
@@ -93,6 +95,7 @@ class Session:
         self.accumulationFactor = options.getAccumulationFactor()
         self._reuses = patterns is None or patterns.InPlace
         self._compiled: Compiled | None = None
+        self._cycles: int | None = None
         self._token, self._first_seed = object(), secrets.randbits(63)
         self._needs_weights = self._has_run = False
         with translated():
@@ -215,7 +218,25 @@ class Session:
             used = self._forward.inputs_behind(self._results())
             for port in inputs:
                 port.is_needed = port.name in used
-        self._compiled, self._run = compiled, compiled.run
+        self._compiled = compiled
+        self._run: Callable[[tuple[Binding, ...]], None] = (
+            self._timed_run if self._options.instrumentWithHardwareCycleCounter else compiled.run
+        )
+
+    def _timed_run(self, bindings: tuple[Binding, ...]) -> None:
+        compiled, start = self._ready("run"), time.perf_counter_ns()
+        compiled.run(bindings)
+        self._cycles = time.perf_counter_ns() - start
+
+    def getCycleCount(self, id: str = "") -> int:
+        """The length of the last run in nanoseconds: the cycles of a 1 GHz clock."""
+        if id:
+            raise popart_exception(f"cycles are counted for a whole run, not for '{id}'")
+        if self._cycles is None:
+            raise popart_runtime_error(
+                "getCycleCount needs instrumentWithHardwareCycleCounter, and a run"
+            )
+        return self._cycles
 
     def _ready(self, action: str) -> Compiled:
         if self._compiled is None:
@@ -358,10 +379,10 @@ class Session:
 
     def getReport(self, *values: Any) -> NoReturn:
         raise popart_exception(
-            "IPU cycle counts and PopVision reports need Poplar; use `tremula profile`"
+            "PopVision reports need Poplar; engineOptions['autoReport.all'] saves a profile"
         )
 
-    getCycleCount = getSerializedGraph = getReport
+    getSerializedGraph = getReport
 
     def _serializeIr(self, format: e.IrSerializationFormat) -> str:
         def named(tensors: Sequence[Tensor | None]) -> list[dict[str, Any]]:

@@ -41,6 +41,16 @@ def test_a_builder_keeps_to_one_opset():
     assert popart.Builder().aiOnnx.version == 10
 
 
+def test_a_subgraph_may_choose_another_of_poparts_opsets():
+    builder = popart.Builder()
+    x, body = builder.addInputTensor("FLOAT", [2], "x"), builder.createSubgraphBuilder()
+    body.addOutputTensor(body.aiOnnx.neg([body.addUntypedInputTensor()]))
+    y = builder.aiOnnxOpset11.round(builder.aiGraphcore.call([x], 1, body))
+    assert run(inference(builder, [y]), x=np.float32([1.2, -3]))[y].tolist() == [-1, 3]
+    with pytest.raises(RuntimeError, match="opset 11"):
+        _ = builder.createSubgraphBuilder().aiOnnxOpset13
+
+
 def test_names_are_scoped_and_unique_also_after_loading():
     builder = popart.Builder()
     with builder.nameScope("a"), builder.nameScope("b"):

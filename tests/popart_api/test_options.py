@@ -78,6 +78,17 @@ def test_replicas_in_other_processes_are_refused():
         inference(scaled(floats(3))[0], [], userOptions=options)
 
 
+def test_the_cycle_count_is_the_length_of_the_last_run(monkeypatch):
+    builder, y, _ = scaled(floats(3))
+    options = popart.SessionOptions(instrumentWithHardwareCycleCounter=True)
+    session = inference(builder, [y], userOptions=options)
+    with pytest.raises(popart.popart_exception, match="a run"):
+        session.getCycleCount()
+    monkeypatch.setattr("time.perf_counter_ns", iter([100, 350]).__next__)
+    run(session, x=floats(3))
+    assert session.getCycleCount() == 250
+
+
 def test_in_place_decides_whether_results_reuse_their_operands():
     builder = popart.Builder()
     x = builder.addInputTensor("FLOAT", [32, 1])
