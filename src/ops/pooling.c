@@ -93,8 +93,31 @@ static trm_tensor *covering(trm_builder *b, trm_tensor *y, const trm_type *x, co
   return trm_unsqueeze(b, trm_unfold(b, y, &back, fill), phases);
 }
 
-/* Each pixel sums the gradients of the windows that it won, so that nothing is scattered. Every
- * spatial axis is split into blocks of one stride, whose pixels share their windows. */
+/* Gradients scatter nothing: each pixel sums over the windows that cover it. Every spatial axis is
+ * split into blocks of one stride, whose pixels share their windows. */
+typedef struct {
+  trm_type shape;  /* [n, c, a block and a pixel in it for each axis..., covering windows...] */
+  trm_type padded; /* The input, in whole blocks. */
+  int64_t before[TRM_MAX_RANK], after[TRM_MAX_RANK];
+} blocking;
+
+static blocking blocking_of(const trm_type *x, const trm_window *w, const trm_tensor *covered) {
+  blocking k = {covered->type, *x};
+  for (int i = 0; i < w->rank; i++) {
+    k.shape.dims[2 * i + 3] = w->params.strides[i];
+    k.padded.dims[i + 2] = k.shape.dims[2 * i + 2] * w->params.strides[i];
+    k.before[i + 2] = w->params.before[i];
+    k.after[i + 2] = k.padded.dims[i + 2] - k.before[i + 2] - x->dims[i + 2];
+  }
+  return k;
+}
+
+static trm_tensor *pixel_sums(trm_builder *b, trm_tensor *terms, blocking k) {
+  trm_tensor *sums = collapse(b, TRM_ADD, trm_broadcast(b, terms, &k.shape), 2 * k.padded.rank - 2);
+  for (int i = 2; i < k.padded.rank; i++) k.before[i] *= -1, k.after[i] *= -1;
+  return trm_pad(b, trm_reshape_as(b, sums, &k.padded), k.before, k.after, NULL);
+}
+
 static void differentiate_max_pool(trm_builder *b, const trm_op *op, const trm_gradient *g) {
   if (!g->dy[0]) return;
   trm_tensor *x = trm_widen(b, g->x[0]);
@@ -102,47 +125,68 @@ static void differentiate_max_pool(trm_builder *b, const trm_op *op, const trm_g
   trm_tensor *none = trm_number(b, TRM_INT32, -1);
   trm_tensor *won = covering(b, winners(b, x, trm_widen(b, g->y[0]), &w), &x->type, &w, none);
   trm_tensor *dy = covering(b, trm_widen(b, g->dy[0]), &x->type, &w, NULL);
-  trm_type blocks = won->type, padded = x->type;
-  int64_t before[TRM_MAX_RANK] = {0}, after[TRM_MAX_RANK] = {0};
-  blocks.dims[0] = blocks.dims[1] = 1;
-  for (int i = 0; i < w.rank; i++) {
-    blocks.dims[2 * i + 3] = w.params.strides[i];
-    blocks.dims[2 * w.rank + 2 + i] = 1;
-    padded.dims[i + 2] = blocks.dims[2 * i + 2] * w.params.strides[i];
-    before[i + 2] = w.params.before[i];
-    after[i + 2] = padded.dims[i + 2] - before[i + 2] - x->type.dims[i + 2];
-  }
-  trm_tensor *pixels = trm_pad(b, plane_positions(b, x), before, after, none);
+  blocking k = blocking_of(&x->type, &w, dy);
+  trm_type blocks = k.shape;
+  for (int i = 0; i < blocks.rank; i++)
+    if (i < 2 || i >= 2 * w.rank + 2) blocks.dims[i] = 1;
+  trm_tensor *pixels = trm_pad(b, plane_positions(b, x), k.before, k.after, none);
   trm_tensor *is_mine = trm_binary(b, TRM_EQ, won, trm_reshape_as(b, pixels, &blocks));
-  trm_tensor *dx = collapse(b, TRM_ADD, trm_only_where(b, is_mine, dy, 0), 2 * w.rank + 2);
-  for (int i = 2; i < x->type.rank; i++) before[i] = -before[i], after[i] = -after[i];
-  trm_set_gradient(b, g, 0, trm_pad(b, trm_reshape_as(b, dx, &padded), before, after, NULL));
+  trm_set_gradient(b, g, 0, pixel_sums(b, trm_only_where(b, is_mine, dy, 0), k));
 }
 
-static void expand_average_pool(trm_builder *b, const trm_op *op, trm_tensor **out) {
-  trm_tensor *x = op->inputs.at[0];
-  trm_require_float(x, "the input");
-  trm_window w = trm_window_over(op, &x->type, NULL), counted = w;
-  trm_tensor *sums = window_sums(b, x, &w);
-  trm_type plane = plane_of(x, x->type.dtype);
+/* Divides a value for each window of `x` by the number of pixels that count in it. */
+static trm_tensor *averaged(trm_builder *b, const trm_op *op, const trm_tensor *x, trm_window w,
+                            trm_tensor *sums) {
+  trm_type plane = plane_of(x, sums->type.dtype);
   bool is_uniform = true, counts_padding = trm_attr_int(op, "count_include_pad", 0);
   double taps = 1;
   for (int i = 0; i < w.rank; i++) {
     if (counts_padding) {
       plane.dims[i + 2] += w.params.before[i] + w.params.after[i];
-      counted.params.before[i] = 0;
+      w.params.before[i] = 0;
     }
     int64_t reach = (w.count[i] - 1) * w.params.strides[i] + trm_window_span(&w, i);
-    is_uniform &=
-        counted.params.before[i] <= 0 && reach - counted.params.before[i] <= plane.dims[i + 2];
+    is_uniform &= w.params.before[i] <= 0 && reach - w.params.before[i] <= plane.dims[i + 2];
     taps *= (double)w.size[i];
   }
-  if (is_uniform || trm_attr_find(op, "divisor")) {
-    out[0] = trm_scaled(b, sums, 1 / trm_attr_float(op, "divisor", taps));
-  } else {
-    trm_tensor *counts = window_sums(b, trm_full(b, &plane, 1), &counted);
-    out[0] = trm_mul(b, sums, trm_inverse(b, trm_with(b, TRM_MAXIMUM, counts, 1)));
+  if (is_uniform || trm_attr_find(op, "divisor"))
+    return trm_scaled(b, sums, 1 / trm_attr_float(op, "divisor", taps));
+  trm_tensor *counts = window_sums(b, trm_full(b, &plane, 1), &w);
+  return trm_mul(b, sums, trm_inverse(b, trm_with(b, TRM_MAXIMUM, counts, 1)));
+}
+
+static void expand_average_pool(trm_builder *b, const trm_op *op, trm_tensor **out) {
+  trm_tensor *x = op->inputs.at[0];
+  trm_require_float(x, "the input");
+  trm_window w = trm_window_over(op, &x->type, NULL);
+  out[0] = averaged(b, op, x, w, window_sums(b, x, &w));
+}
+
+/* Whether each pixel of a block is a tap of each covering window, along axis `i`. NULL for all. */
+static trm_tensor *is_tap(trm_builder *b, const trm_window *w, int i, const trm_type *shape) {
+  int64_t stride = w->params.strides[i], windows = shape->dims[2 * w->rank + 2 + i];
+  if (windows * stride == w->size[i] && trm_window_span(w, i) == w->size[i]) return NULL;
+  trm_tensor *later = trm_counting_along(b, TRM_INT64, windows, 2 * w->rank + 2 + i, shape->rank);
+  trm_tensor *offsets =
+      trm_sub(b, trm_counting_along(b, TRM_INT64, stride, 2 * i + 3, shape->rank),
+              trm_scaled(b, trm_with(b, TRM_SUB, later, (double)windows - 1), (double)stride));
+  trm_tensor *gaps = trm_with(b, TRM_REM, offsets, (double)w->params.dilations[i]);
+  return trm_binary(b, TRM_AND, trm_with(b, TRM_EQ, gaps, 0),
+                    trm_with(b, TRM_LT, offsets, (double)trm_window_span(w, i)));
+}
+
+static void differentiate_average_pool(trm_builder *b, const trm_op *op, const trm_gradient *g) {
+  const trm_tensor *x = g->x[0];
+  trm_window w = trm_window_over(op, &x->type, NULL);
+  trm_tensor *terms =
+      covering(b, averaged(b, op, x, w, trm_widen(b, g->dy[0])), &x->type, &w, NULL);
+  blocking k = blocking_of(&x->type, &w, terms);
+  trm_tensor *is_inside = NULL;
+  for (int i = 0; i < w.rank; i++) {
+    trm_tensor *along = is_tap(b, &w, i, &k.shape);
+    if (along) is_inside = is_inside ? trm_binary(b, TRM_AND, is_inside, along) : along;
   }
+  trm_set_gradient(b, g, 0, pixel_sums(b, trm_only_where(b, is_inside, terms, 0), k));
 }
 
 static trm_tensor *powers(trm_builder *b, trm_tensor *x, double p) {
@@ -293,7 +337,8 @@ static void expand_max_unpool(trm_builder *b, const trm_op *op, trm_tensor **out
 const trm_op_def trm_pooling_ops[] = {
     {"MaxPool", 1, 1, WINDOW " storage_order indices_per_plane", TRM_OP_WIDENS | TRM_OP_UNCHECKED,
      expand_max_pool, differentiate_max_pool},
-    {"AveragePool", 1, 1, WINDOW " count_include_pad divisor", TRM_OP_WIDENS, expand_average_pool},
+    {"AveragePool", 1, 1, WINDOW " count_include_pad divisor", TRM_OP_WIDENS, expand_average_pool,
+     differentiate_average_pool},
     {"LpPool", 1, 1, WINDOW " p", TRM_OP_WIDENS, expand_lp_pool},
     {"GlobalAveragePool", 1, 1, NULL, TRM_OP_WIDENS, expand_global_average},
     {"GlobalMaxPool", 1, 1, NULL, TRM_OP_UNCHECKED, expand_global_max, differentiate_global_max},

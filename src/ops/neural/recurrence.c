@@ -1,11 +1,13 @@
 #include "ops/neural/recurrence.h"
 
+#include "ops/primitive/gradients.h"
+
 /* A Repeat being built. A Program's body reads outer tensors, and a Graph's is given them. */
 typedef struct {
   trm_builder *outer, body;
   int64_t count;
   trm_tensor *time; /* An int32 scalar. */
-  trm_tensors firsts, carried, nexts, arguments, parameters;
+  trm_tensors firsts, carried, nexts, collected, arguments, parameters;
 } loop;
 
 static trm_tensor *parameter_like(loop *l, const trm_tensor *x) {
@@ -17,6 +19,7 @@ static int carry(loop *l, trm_tensor *first) {
   TRM_PUSH(trm_scratch(), l->firsts, first);
   TRM_PUSH(trm_scratch(), l->carried, parameter_like(l, first));
   TRM_PUSH(trm_scratch(), l->nexts, l->carried.at[l->carried.count - 1]);
+  TRM_PUSH(trm_scratch(), l->collected, NULL);
   return l->carried.count - 1;
 }
 
@@ -36,9 +39,12 @@ static trm_tensor *item(loop *l, trm_tensor *x) {
 
 /* Gives the place of the sequence of the values that `x` takes. */
 static int collect(loop *l, trm_tensor *x) {
+  for (int i = 0; i < l->collected.count; i++)
+    if (l->collected.at[i] == x) return i;
   trm_type all = x->type;
   all.dims[0] = l->count;
   int place = carry(l, trm_full(l->outer, &all, 0));
+  l->collected.at[place] = x;
   l->nexts.at[place] = trm_scatter(&l->body, l->carried.at[place], now(l, all.rank), x, 0, TRM_SET);
   return place;
 }
@@ -108,8 +114,47 @@ void trm_expand_cell(trm_builder *b, const trm_op *op, trm_tensor **out) {
   for (int i = 0; i < op->outputs.count; i++) out[i] = results.at[1 + i];
 }
 
-/* Passes the gradients `d`, by tensor index, back through the primitives from `first` on. */
-static void pull_back(trm_builder *b, int first, trm_tensor **d) {
+/* A product with shared weights. Their gradient is one product over all steps, after the loop. */
+typedef struct {
+  int operand;
+  trm_view view;
+  int rows, gradients; /* Places of the sequences. */
+} postponed;
+
+typedef TRM_VEC(postponed) postponements;
+
+static bool postpone(loop *l, const trm_op *op, trm_tensor *dy, trm_tensors shared,
+                     postponements *later) {
+  if (op->def != &trm_matmul_def || dy->type.dims[0] != 1) return false;
+  postponed p;
+  const trm_tensor *weights = trm_view_base(op->inputs.at[1], &p.view);
+  for (p.operand = 0; p.operand < shared.count; p.operand++) {
+    if (shared.at[p.operand] != weights) continue;
+    p.rows = collect(l, op->inputs.at[0]);
+    p.gradients = collect(l, dy);
+    TRM_PUSH(trm_scratch(), *later, p);
+    return true;
+  }
+  return false;
+}
+
+static trm_tensor *as_rows(trm_builder *b, trm_tensor *x) {
+  return trm_reshape(b, x, TRM_DIMS(x->type.dims[0] * x->type.dims[1], x->type.dims[2]));
+}
+
+static void catch_up(trm_builder *b, const postponed *p, trm_tensors results,
+                     const trm_gradient *g) {
+  trm_tensor *rows = trm_swap_axes(b, as_rows(b, results.at[p->rows]), 0, 1);
+  trm_tensor *product = trm_matmul(b, rows, as_rows(b, results.at[p->gradients]));
+  product = trm_spread(b, product, &p->view, &g->x[p->operand]->type);
+  g->dx[p->operand] = trm_plus(b, g->dx[p->operand], product);
+}
+
+/* Passes the gradients `d`, by tensor index, back through the primitives from `first` on. `shared`
+ * has the shared operands whose gradients are wanted, and NULL for the others. */
+static postponements pull_back(loop *l, int first, trm_tensor **d, trm_tensors shared) {
+  trm_builder *b = &l->body;
+  postponements later = {0};
   for (int i = b->graph->ops.count - 1; i >= first; i--) {
     const trm_op *op = b->graph->ops.at[i];
     trm_tensor *dy = d[op->outputs.at[0]->index];
@@ -118,6 +163,7 @@ static void pull_back(trm_builder *b, int first, trm_tensor **d) {
     for (int j = 0; j < op->inputs.count; j++)
       any |= wanted[j] = trm_is_float(op->inputs.at[j]->type.dtype) && !op->inputs.at[j]->data;
     if (!any) continue;
+    if (postpone(l, op, dy, shared, &later)) wanted[1] = false;
     trm_gradient g = {op->inputs.at, op->outputs.at, &dy, wanted,
                       trm_tensors_new(op->inputs.count).at};
     op->def->gradient(b, op, &g);
@@ -126,6 +172,7 @@ static void pull_back(trm_builder *b, int first, trm_tensor **d) {
       if (wanted[j]) *sum = trm_plus(b, *sum, g.dx[j]);
     }
   }
+  return later;
 }
 
 /* A loop in the other direction, which does each step again and differentiates it. */
@@ -148,7 +195,10 @@ void trm_differentiate_cell(trm_builder *b, const trm_op *op, const trm_gradient
   cell->step(&l.body, op, x, y.at);
   trm_tensor **d = trm_tensors_new(l.body.graph->tensors.count).at;
   for (int i = 0; i < own; i++) d[y.at[i]->index] = trm_plus(&l.body, d[y.at[i]->index], dy.at[i]);
-  pull_back(&l.body, first, d);
+  trm_tensors shared = trm_tensors_new(op->inputs.count);
+  for (int i = cell->states + cell->sequences; i < shared.count; i++)
+    if (g->wanted[i]) shared.at[i] = x[i];
+  postponements later = pull_back(&l, first, d, shared);
 
   int *places = TRM_NEW(trm_scratch(), int, op->inputs.count);
   for (int i = 0; i < op->inputs.count; i++) {
@@ -166,6 +216,7 @@ void trm_differentiate_cell(trm_builder *b, const trm_op *op, const trm_gradient
   trm_tensors results = loop_end(&l);
   for (int i = 0; i < op->inputs.count; i++)
     if (places[i] && g->wanted[i]) g->dx[i] = results.at[places[i]];
+  for (int i = 0; i < later.count; i++) catch_up(b, &later.at[i], results, g);
 }
 
 trm_tensors trm_recur(trm_builder *b, const trm_cell *cell, trm_tensors operands, trm_attrs attrs) {
