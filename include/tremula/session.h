@@ -9,11 +9,24 @@
 
 typedef struct trm_session trm_session;
 
+/* Joins the sessions of several processes. All run the same program with as many replicas, which
+ * are numbered process by process. Each function is called by all processes together, with the same
+ * `bytes`, and returns false to end the run with TRM_SYSTEM. */
+typedef struct trm_transport {
+  int process, processes;
+  /* `data` has an equal share for each process, and holds this one's. Fills in the others. */
+  bool (*gather)(void *context, void *data, size_t bytes);
+  /* Optional. Replaces float32 values with their sums, which are the same in every process. */
+  bool (*add)(void *context, void *data, size_t bytes);
+  void *context;
+} trm_transport;
+
 /* Zero is the default of every field. */
 typedef struct trm_session_options {
   /* "cpu" or "reference". The TREMULA_DEVICE variable overrides it. */
   const char *device;
-  int replicas;
+  int replicas; /* In this process. */
+  trm_transport transport;
   /* Stop with TRM_FLOATING_POINT at the first op that makes a NaN or an infinity. */
   bool check_floating_point;
   /* Float16 and bfloat16 results round up or down at random, and so are right on average. */

@@ -233,7 +233,10 @@ def _profile_folder(options: SessionOptions) -> str | None:
 def for_compiler(options: SessionOptions) -> dict[str, Any]:
     """The arguments of the core's session that these options decide."""
     cache = options.cachePath if options.enableEngineCaching else None
+    is_spread = options.enableDistributedReplicatedGraphs
     return {
+        "first_replica": options.globalReplicaOffset if is_spread else 0,
+        "total_replicas": options.globalReplicationFactor if is_spread else None,
         "check_floating_point": options.enableFloatingPointChecks,
         "stochastic_rounding": options.enableStochasticRounding,
         "refuse_ambiguous_writes": options.enableInplaceAmbiguityChecking,

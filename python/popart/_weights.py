@@ -128,14 +128,26 @@ class Weights:
             if weight.host is None and only_changed:
                 continue
             for data, group in zip(weight.values(), weight.groups, strict=True):
-                for replica in group:
-                    session.write_variable(weight.variable, dense(data), replica)
+                for replica in filter(session.local.__contains__, group):
+                    session.write_variable(weight.variable, dense(data), session.local.index(replica))
         if self.random_state:
             session.random_state, self.random_state = self.random_state, None
 
+    def share(self, session: Session, replica: int | None) -> None:
+        """Takes the host values of the process that has `replica`, or each group's first one."""
+        for weight in self.weights.values():
+            weight.set(weight.values())
+            assert weight.host is not None
+            for index, group in enumerate(weight.groups):
+                session.share(weight.host[index : index + 1], group[0] if replica is None else replica)
+
     def download(self, session: Session) -> None:
         for weight in self.weights.values():
-            weight.host = self._read(session, weight, [group[0] for group in weight.groups])
+            firsts = [group[0] for group in weight.groups]
+            if len(firsts) == 1:  # Each process has a copy, and so need not wait for the others.
+                weight.host = session.read_variable(weight.variable)[None]
+            else:
+                weight.host = self._read(session, weight, firsts)
             if weight.settings.getRetrievalMode() == VariableRetrievalMode.AllReplicas:
                 weight.per_replica = self._read(session, weight, list(range(weight.replicas)))
 
@@ -143,7 +155,10 @@ class Weights:
     def _read(session: Session, weight: Weight, replicas: list[int]) -> Array:
         data = np.empty((len(replicas), *weight.variable.shape), weight.variable.dtype)
         for index, replica in enumerate(replicas):
-            session.read_variable_into(weight.variable, data[index : index + 1], replica)
+            row = data[index : index + 1]
+            if replica in session.local:
+                session.read_variable_into(weight.variable, row, session.local.index(replica))
+            session.share(row, replica)
         return data
 
     def _require_known(self, name: str) -> None:

@@ -134,7 +134,7 @@ class Session:
 
     def _weight(self, variable: Tensor, owner: str) -> Weight:
         settings = self._forward.settings.get(owner) or VariableSettings()
-        return Weight(variable, settings, self.replicationFactor, owner)
+        return Weight(variable, settings, self._options.getGlobalReplicationFactor(), owner)
 
     def _variables(self) -> dict[str, Weight]:
         variables = self._forward.variables
@@ -421,8 +421,27 @@ class TrainingSession(Session):
             raise TypeError(f"training needs an optimizer such as popart.SGD, not {optimizer!r}")
         self._loss_name, self._optimizer = loss, copy.deepcopy(optimizer)
         self._forward_only: tuple[_step.Step, Compiled] | None = None
+        self._has_shared = False
         super().__init__(fnModel, dataFlow, deviceInfo, inputShapeInfo, patterns, userOptions, name)
         self._needs_weights = bool(self._forward.variables)
+
+    def weightsFromHost(self) -> None:
+        if not self._has_shared and self._ready("weightsFromHost").transport:
+            self._share(None)
+        super().weightsFromHost()
+
+    def broadcastWeights(self, rootRank: int = 0) -> None:
+        """Gives every process the host weights of process `rootRank`. All must call it."""
+        transport = self._ready("broadcastWeights").transport
+        if rootRank not in range(transport.processes if transport else 1):
+            raise popart_exception(f"there is no process {rootRank} to broadcast from")
+        if transport:
+            self._share(rootRank * self.replicationFactor)
+
+    def _share(self, replica: int | None) -> None:
+        with translated():
+            self._weights.share(self._ready("weightsFromHost"), replica)
+        self._has_shared = True
 
     def _role(self, name: str) -> tuple[Tensor | None, Role]:
         if name not in self._forward.scope or "___" in name:
@@ -529,7 +548,7 @@ class TrainingSession(Session):
                 anchors,
                 iterations=self.dataFlow.batchesPerStep(),
                 accumulation=self.accumulationFactor,
-                replicas=self.replicationFactor,
+                replicas=self._options.getGlobalReplicationFactor(),
             )
             self._forward_only = step, self._compile(step)
         (step, compiled), trainer = self._forward_only, self._ready("run")

@@ -13,6 +13,7 @@ from torch import Tensor, empty_like
 from tqdm import tqdm
 
 import tremula
+from popart._options import for_compiler
 from poptorch import _settings
 from poptorch._capture import Capture, torch_dtype, unflatten
 from poptorch._logging import logger
@@ -72,13 +73,16 @@ class Executable:
         self._batches = options.device_iterations * options.Training.gradient_accumulation
         _settings.apply_to_graph(capture, options, self.settings)
         anchors = self._anchors()
+        # Inference needs nothing from other processes.
         processes = options.Distributed.numProcesses if optimizer else 1
+        self._replicas = options.replication_factor * processes
+        self._first_replica = options.replication_factor * options.Distributed.processId
         self.step = Step(
             capture.module,
             anchors,
             iterations=options.device_iterations,
             accumulation=options.Training.gradient_accumulation,
-            replicas=options.replication_factor * processes,
+            replicas=self._replicas,
             optimizer=optimizer,
             **(_settings.training_arguments(capture, options, self.settings) if optimizer else {}),
         )
@@ -95,22 +99,22 @@ class Executable:
     def _compile(self) -> Session:
         layout = "Graph compilation: {percentage:3.0f}%|{bar}| [{elapsed}]"
         hidden = not self.options._show_compilation_progress_bar
+        first = self._first_replica if self.optimizer else 0
+        place = {"first_replica": first, "total_replicas": self._replicas}
         with tqdm(total=100, bar_format=layout, disable=hidden) as bar:
             session = Session(
                 self.step.module,
                 replicas=self.options.replication_factor,
-                check_floating_point=self.settings.enableFloatingPointChecks,
-                stochastic_rounding=self.settings.enableStochasticRounding,
                 disabled_passes=_settings.disabled_passes(self.options),
                 on_progress=lambda percent: bar.update(percent - bar.n),
+                **for_compiler(self.settings) | place,
             )
         _announce(session.device)
         return session
 
     def slot(self, variable: _ir.Tensor, weight: str) -> Slot:
         """For a variable that is grouped as this weight is."""
-        first = self.options.Distributed.processId * self.options.replication_factor
-        return Slot(self.session, variable, self._groups.get(weight, ()), first)
+        return Slot(self.session, variable, self._groups.get(weight, ()), self._first_replica)
 
     def _trained(self) -> list[str]:
         groups = self.optimizer.groups if self.optimizer else ()

@@ -100,6 +100,12 @@ class OptimizerLink:
                 optimizer.register_load_state_dict_post_hook(self._after_load),
             ]
 
+    def share(self) -> None:
+        """Starts every process from the first one's weights and optimizer state."""
+        for slot in [*self._executable.weights.values(), *self._slots.values()]:
+            slot.share()
+        self._executable.session.share_random_state()
+
     def release(self) -> None:
         while self._hooks:
             self._hooks.pop().remove()

@@ -131,6 +131,8 @@ class PoplarExecutor(Counters):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         executable = self._attached or self._start(args, kwargs)
         if self._training:
+            if not executable.runs and executable.session.transport:
+                self._join_processes()
             self._dirty_host_weights = True
             changes.count += 1
         elif self._seen != changes.count:
@@ -147,6 +149,12 @@ class PoplarExecutor(Counters):
         if not self._attached:
             self.attachToDevice()
         return self._compiled()
+
+    def _join_processes(self) -> None:
+        assert self._link
+        with _translated():
+            self._link.share()
+        self._fetch(self._compiled().weights)
 
     def _require_online(self) -> None:
         online = self._options.connection_type != ConnectionType.Never
@@ -273,11 +281,14 @@ class PoplarExecutor(Counters):
         return needed
 
     def copyWeightsToHost(self) -> None:
+        self._fetch(self._compiled().changing_weights())
+
+    def _fetch(self, names: Iterable[str]) -> None:
         executable, tensors = self._compiled(), self._tensors()
         self._dirty_host_weights = False
         if not self._attached:
             return
-        changed = {name: tensors[name] for name in executable.changing_weights()}
+        changed = {name: tensors[name] for name in names}
         for name, tensor in changed.items():
             executable.weights[name].check(name, tensor)
             executable.weights[name].read_into(tensor)

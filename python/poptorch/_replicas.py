@@ -1,5 +1,6 @@
 """Replica groups, and copies between host tensors and the variables of a session's replicas."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -57,6 +58,14 @@ class Slot:
         if dense is not target:
             target.copy_(dense)
         return host
+
+    def share(self) -> None:
+        """Gives each group the value of its first replica. All processes must call it."""
+        rows = self.read().reshape(len(set(self.groups)) or 1, math.prod(self.variable.shape))
+        for group, row in enumerate(rows):
+            first = self.groups.index(group) if self.groups else 0
+            self.session.share(row.view(torch.uint8).numpy(), first)
+        self.write(rows.reshape(self.shape))
 
     def read(self) -> torch.Tensor:
         return self.read_into(torch.zeros(self.shape, dtype=torch_dtype(self.variable.dtype)))

@@ -84,15 +84,25 @@ class Storage:
             for index, replica in enumerate(team)
         }
 
-    def sources(self) -> dict[int, Array]:
-        """The parts that are read back: those of each group's first copy, or of every copy."""
-        grouping, teams = self.variable.replica_grouping, self._teams()
+    def is_spread(self, local: range) -> bool:
+        """Whether some process lacks a whole copy of the value."""
+        if self.variable._retrieves_all or self.variable.replica_grouping.num_groups > 1:
+            return True
+        return any(team[0] // len(local) != team[-1] // len(local) for team in self._teams())
+
+    def first_copies(self, among: range | None = None) -> dict[int, Array]:
+        """The parts of each group's first copy."""
+        teams = [team for team in self._teams() if among is None or team[0] in among]
+        assignment, parts = self.variable.replica_grouping.assignment, self.parts()
+        first = {assignment[team[0]]: team for team in reversed(teams)}
+        return {replica: parts[replica] for team in first.values() for replica in team}
+
+    def sources(self, local: range) -> dict[int, Array]:
+        """The parts that are read back: those of one copy for each group, or of every copy."""
         if self.variable._retrieves_all:
             self.replicas = self.by_replica()
             return self.parts()
-        first = {grouping.assignment[team[0]]: team for team in reversed(teams)}
-        parts = self.parts()
-        return {replica: parts[replica] for team in first.values() for replica in team}
+        return self.first_copies(None if self.is_spread(local) else local)
 
     def finish_download(self) -> None:
         self.in_sync = True
@@ -118,6 +128,14 @@ def _by_target(storages: list[Storage]) -> Mapping[_ir.Tensor, list[Storage]]:
     return targets
 
 
+def share_first_values(session: Session, storages: list[Storage]) -> None:
+    """Gives every process each part's value in the process that holds its first copy."""
+    for storage in storages if session.transport else ():
+        if storage.host.flags.writeable:
+            for replica, part in storage.first_copies().items():
+                session.share(part, replica)
+
+
 def upload(session: Session, storages: list[Storage], local: range) -> None:
     """`local` holds the numbers of this process's replicas."""
     for target, sharing in _by_target(storages).items():
@@ -136,7 +154,7 @@ def upload(session: Session, storages: list[Storage], local: range) -> None:
 
 def download(session: Session, storages: list[Storage], local: range) -> None:
     for target, sharing in _by_target(storages).items():
-        sources = [storage.sources() for storage in sharing]
+        sources = [storage.sources(local) for storage in sharing]
         for index, replica in enumerate(local):
             wanted = [
                 (s, parts[replica])
@@ -149,5 +167,9 @@ def download(session: Session, storages: list[Storage], local: range) -> None:
                 memory = session.read_variable(target, index)
                 for storage, part in wanted:
                     part.view(target.dtype)[:] = storage._entry(memory)[: part.size]
+        for storage, parts in zip(sharing, sources, strict=True):
+            if session.transport and storage.is_spread(local):
+                for replica, part in parts.items():
+                    session.share(part, replica)
     for storage in storages:
         storage.finish_download()

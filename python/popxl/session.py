@@ -77,6 +77,7 @@ class Session:
             device_desc = _make_device(device_desc, self._get_ipu_count())
         self._device = device_desc
         self._was_attached: list[bool] = []
+        self._has_shared = False
         self._was_written = False  # Some variable, since the last run.
         self._pb_session = self._compile(options)
         self._streams = [ir._streams[stream.name] for stream in self._pb_session.streams]
@@ -93,6 +94,8 @@ class Session:
                 self._ir.module,
                 device=self._device.backend,
                 replicas=len(self._local),
+                first_replica=self._local.start,
+                total_replicas=self.ir.replication_factor,
                 check_floating_point=options.enableFloatingPointChecks,
                 stochastic_rounding=options.enableStochasticRounding,
                 refuse_ambiguous_writes=options.enableInplaceAmbiguityChecking,
@@ -134,6 +137,9 @@ class Session:
 
     def _upload(self, storages: list[_storage.Storage]) -> None:
         with translated():
+            if storages is self._storages and not self._has_shared:
+                _storage.share_first_values(self._pb_session, storages)
+                self._has_shared = True
             _storage.upload(self._pb_session, storages, self._local)
         self._was_written = True
         self._pb_session.in_sync |= storages is self._storages

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tremula import _core
+from tremula import _core, _processes
 from tremula._ir import Module, Tensor
 from tremula._types import DTYPES, Array, Shape
 
@@ -27,7 +27,11 @@ class Stream(NamedTuple):
 
 
 class Session:
-    """`run` takes a tuple with a binding for each of `streams`."""
+    """`run` takes a tuple with a binding for each of `streams`.
+
+    Of `total_replicas` in all processes, this one has those numbered `local`. Variables and
+    streams count only these, from 0.
+    """
 
     def __init__(
         self,
@@ -35,6 +39,8 @@ class Session:
         *,
         device: str | None = None,
         replicas: int = 1,
+        first_replica: int = 0,
+        total_replicas: int | None = None,
         check_floating_point: bool = False,
         stochastic_rounding: bool = False,
         refuse_ambiguous_writes: bool = False,
@@ -45,10 +51,13 @@ class Session:
         on_program: Callable[[str, str], object] | None = None,
         on_source: Callable[[str], object] | None = None,
     ) -> None:
+        self.local = range(first_replica, first_replica + replicas)
+        self.transport = link = _processes.join(first_replica, replicas, total_replicas or replicas)
         self.handle = _core.session_create(
             module.handle,
             device,
             replicas,
+            (link.process, link.processes, link) if link else (0, 1, None),
             check_floating_point,
             stochastic_rounding,
             refuse_ambiguous_writes,
@@ -80,6 +89,17 @@ class Session:
         out = np.empty(variable.shape, variable.dtype)
         self.read_variable_into(variable, out, replica)
         return out
+
+    def share(self, data: Array, replica: int = 0) -> None:
+        """Gives every process the array of the one that has `replica`. All must call it."""
+        if self.transport:
+            self.transport.broadcast(data, replica // self.replicas)
+
+    def share_random_state(self) -> None:
+        """Gives every process that of the first. All must call it."""
+        state = np.array(self.random_state, np.uint64)
+        self.share(state)
+        self.random_state = int(state[0]), int(state[1])
 
     @property
     def random_state(self) -> tuple[int, int]:

@@ -12,7 +12,7 @@
 #include "runtime/profile.h"
 #include "transform/ambiguity.h"
 
-enum { MAX_REPLICAS = 4096 };
+enum { MAX_REPLICAS = 4096, MAX_PROCESSES = 65536 };
 
 static const trm_backend *choose_backend(const char *asked) {
   const char *forced = getenv("TREMULA_DEVICE");
@@ -59,7 +59,8 @@ static void make_replica(trm_session *session, int index, const trm_module *sour
   trm_arena *arena = &session->arena;
   const trm_plan *plan = &session->plan;
   uintptr_t *bases = TRM_NEW(arena, uintptr_t, plan->base_count);
-  session->replicas[index] = (trm_replica){{index, trm_transfer, next_seed, find_variable},
+  int number = session->options.transport.process * session->replica_count + index;
+  session->replicas[index] = (trm_replica){{number, trm_transfer, next_seed, find_variable},
                                            session,
                                            index,
                                            bases,
@@ -108,8 +109,15 @@ static trm_status start(trm_session *session, trm_module *module) {
   TRM_REQUIRE(options->replicas >= 0 && options->replicas <= MAX_REPLICAS,
               "%d replicas is outside the limit of 1 to %d", options->replicas, MAX_REPLICAS);
   session->replica_count = TRM_MAX(options->replicas, 1);
+  const trm_transport *transport = &options->transport;
+  TRM_REQUIRE(transport->process >= 0 && transport->process < TRM_MAX(transport->processes, 1) &&
+                  transport->processes <= MAX_PROCESSES,
+              "there is no process %d of %d; the limit is %d", transport->process,
+              transport->processes, MAX_PROCESSES);
+  TRM_REQUIRE(transport->processes <= 1 || transport->gather, "the transport needs `gather`");
   session->backend = choose_backend(options->device);
   compile(session, module);
+  trm_prepare_collectives(session);
   for (int i = 0; i < module->variables.count; i++)
     TRM_PUSH(&session->arena, session->variables, module->variables.at[i]->id);
   session->replicas = TRM_NEW(&session->arena, trm_replica, session->replica_count);

@@ -38,6 +38,7 @@ struct trm_session {
   trm_replica *replicas;
   int replica_count;
   bool is_prepared;
+  char *gathered; /* Room for every replica's input to a collective between processes. */
   uint64_t seed;
   trm_interrupt interrupt;
   trm_profile *profile;        /* Or NULL. */
@@ -61,6 +62,8 @@ void trm_transfer(trm_host *host, const trm_op *op, void *data);
 /* The host memory of the op's next transfer, if the program can work in it directly; else NULL. */
 void *trm_host_memory(const trm_replica *replica, const trm_op *op);
 
+/* Checks the plan's collectives, and makes room for them. */
+void trm_prepare_collectives(trm_session *session);
 /* Each replica's `arguments` hold the op's input and its output. */
 void trm_run_collective(trm_session *session, const trm_op *op);
 

@@ -61,13 +61,31 @@ static bool raise_interruption(void) {
   return true;
 }
 
+static bool exchange(PyObject *transport, const char *method, void *data, size_t bytes) {
+  PyGILState_STATE lock = PyGILState_Ensure();
+  PyObject *result = PyObject_CallMethod(
+      transport, method, "N", PyMemoryView_FromMemory(data, (Py_ssize_t)bytes, PyBUF_WRITE));
+  Py_XDECREF(result);
+  PyGILState_Release(lock);
+  return result != NULL;
+}
+
+static bool gather(void *transport, void *data, size_t bytes) {
+  return exchange(transport, "gather", data, bytes);
+}
+
+static bool add(void *transport, void *data, size_t bytes) {
+  return exchange(transport, "add", data, bytes);
+}
+
+/* The transport is borrowed, and must outlive the session. */
 static PyObject *session_create(PyObject *self, PyObject *args) {
   trm_module *module;
   observers watching;
-  trm_session_options options = {.should_stop = should_stop, .context = &watching};
+  trm_session_options options = {.should_stop = should_stop, .context = &watching, .transport = {.gather = gather, .add = add}};
   int checks, rounds, refuses;
-  if (!PyArg_ParseTuple(args, "O&zipppzyyOOO", bind_to_module, &module, &options.device,
-                        &options.replicas, &checks, &rounds, &refuses, &options.disabled_passes,
+  if (!PyArg_ParseTuple(args, "O&zi(iiO)pppzyyOOO", bind_to_module, &module, &options.device,
+                        &options.replicas, &options.transport.process, &options.transport.processes, &options.transport.context, &checks, &rounds, &refuses, &options.disabled_passes,
                         &options.cache_dir, &options.profile_dir, &watching.on_progress,
                         &watching.on_program, &watching.on_source))
     return NULL;
