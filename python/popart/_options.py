@@ -168,7 +168,7 @@ IMPLEMENTED = {
     "constantWeights": "When off, an inference session's weights can be rewritten.",
     "createImplicitPipeliningFwdOnlyProgram": "Lets a training session run its forward pass alone.",
     "disableOptimizerStateTensorStreams": "Leaves optimizer state out of checkpoints.",
-    "enableDistributedReplicatedGraphs": "Runs only if this process holds all the replicas.",
+    "enableDistributedReplicatedGraphs": "Spreads replicas over processes.",
     "enableEngineCaching": "Turns `cachePath` on. Kernels are cached either way.",
     "enableFloatingPointChecks": "Stops at the first op that makes a NaN or an infinity.",
     "enableGradientAccumulation": "Turns `accumulationFactor` on.",

@@ -203,11 +203,6 @@ class Session:
             self._device.attach()
 
     def _prepare(self) -> None:
-        if (total := self._options.getGlobalReplicationFactor()) != self.replicationFactor:
-            raise popart_exception(
-                f"enableDistributedReplicatedGraphs asks for {total} replicas, of which "
-                f"{self.replicationFactor} are in this process; one process must hold them all"
-            )
         compiled = self._compile(self._step)
         log.info("compiled for %s: %d launches", compiled.device, compiled.launch_count)
         compiled.random_state = self._first_seed, 0

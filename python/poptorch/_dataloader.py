@@ -4,7 +4,7 @@ import itertools
 import queue
 import threading
 import weakref
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
 import torch
@@ -17,6 +17,8 @@ from poptorch._utils import require
 from poptorch.enums import DataLoaderMode, SharingStrategy
 from poptorch.options import Options
 from poptorch.poptorch_core import Error
+
+_END = object()
 
 
 def _join(batches: list[Any]) -> Any:
@@ -101,30 +103,46 @@ class _Share(data.Dataset[Any]):
 
 
 class _Prefetch:
-    """One pass over some batches, made by a thread into a bounded queue."""
+    """One pass over some batches, made by a thread into a bounded queue.
+
+    The thread makes one batch, and the others once `wanted` is set.
+    """
 
     def __init__(self, batches: Iterator[Any], depth: int) -> None:
         self._queue = queue.Queue[tuple[Any, BaseException | None]](depth)
         self._stopping = False
+        self.wanted = threading.Event()
         self._thread = threading.Thread(target=self._fill, args=[batches], daemon=True)
         self._thread.start()
+        self._next = [self._receive()]
 
     def _fill(self, batches: Iterator[Any]) -> None:
         try:
             while not self._stopping:
                 self._queue.put((next(batches), None))
+                self.wanted.wait()
         except BaseException as error:
             self._queue.put((None, error))
 
-    def take(self) -> Any:
+    def _receive(self) -> Any:
         batch, error = self._queue.get()
-        if error:
-            self._queue.put((None, StopIteration()))
-            raise error
+        if not error:
+            return batch
+        self._queue.put((None, StopIteration()))
+        if isinstance(error, StopIteration):
+            return _END
+        logger.error("loading a batch failed", exc_info=error)
+        raise Error(f"loading a batch raised {type(error).__name__}: {error}") from error
+
+    def take(self) -> Any:
+        batch = self._next.pop() if self._next else self._receive()
+        if batch is _END:
+            raise StopIteration
         return batch
 
     def stop(self) -> None:
         self._stopping = True
+        self.wanted.set()
         while self._thread.is_alive() and self._thread is not threading.current_thread():
             if not self._queue.empty():
                 self._queue.get()
@@ -135,7 +153,7 @@ class AsynchronousDataAccessor:
     """Loads up to `buffer_size` items ahead, in a thread, while the model runs.
 
     A running model does not hold the interpreter's lock, so no process is needed, and the
-    arguments that tune one have no effect.
+    arguments that tune one have no effect. The first item is loaded at once.
     """
 
     def __init__(
@@ -155,9 +173,17 @@ class AsynchronousDataAccessor:
         self._dataset, self._depth, self.rebatched_size = dataset, buffer_size, rebatched_size
         self._drop_last = dataset.drop_last if isinstance(dataset, DataLoader) else True
         self._stop: Any = None
-        self._is_fresh = False
+        self._start()
         if early_preload:
-            self.__iter__()._is_fresh = True
+            self._pass.wanted.set()
+
+    def _start(self) -> None:
+        self.terminate()
+        batches = iter(self._dataset)
+        if self.rebatched_size:
+            batches = _rebatched(batches, self.rebatched_size, self._drop_last)
+        self._pass = _Prefetch(batches, self._depth)
+        self._stop, self._is_fresh = weakref.finalize(self, self._pass.stop), True
 
     def terminate(self) -> None:
         """Stops loading."""
@@ -173,12 +199,8 @@ class AsynchronousDataAccessor:
 
     def __iter__(self) -> Self:
         if not self._is_fresh:
-            self.terminate()
-            batches = iter(self._dataset)
-            if self.rebatched_size:
-                batches = _rebatched(batches, self.rebatched_size, self._drop_last)
-            self._pass = _Prefetch(batches, self._depth)
-            self._stop = weakref.finalize(self, self._pass.stop)
+            self._start()
+        self._pass.wanted.set()
         self._is_fresh = False
         return self
 

@@ -23,7 +23,7 @@ def _module(model: _Model) -> torch.nn.Module:
 def inferenceModel(model: _Model, options: Options | None = None) -> PoplarExecutor:
     """Wraps a shallow copy of the model: weights are shared, but call `eval()` first."""
     model = _module(model)
-    return PoplarExecutor(copy.copy(model), options, False, user_model=model)
+    return PoplarExecutor(copy.copy(model), options, False)
 
 
 def trainingModel(

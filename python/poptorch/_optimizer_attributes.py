@@ -51,6 +51,16 @@ def check(optimizer: Any) -> None:
             raise ValueError(f"{name}=True is not supported")
 
 
+def unread_names(optimizer: Any) -> set[str]:
+    """Settings that are on the optimizer and belong in its groups, or the reverse."""
+    own = {"loss_scaling", *getattr(optimizer, "_EXTRAS", ())} - {
+        "velocity_scaling",
+        "max_weight_norm",
+    }
+    in_groups = {name for group in optimizer.param_groups for name in group.keys() & own}
+    return in_groups | vars(optimizer).keys() & optimizer.defaults.keys() - {"velocity_scaling"}
+
+
 def warn_of_own_step(optimizer: Any) -> None:
     owner = next(kind for kind in type(optimizer).__mro__ if _defines_step(kind))
     if owner.__module__.partition(".")[0] not in ("torch", "poptorch"):

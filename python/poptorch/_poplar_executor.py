@@ -1,10 +1,7 @@
 """The wrapper that `inferenceModel` and `trainingModel` give."""
 
 import contextlib
-import copy
 import datetime
-import functools
-import pickle
 import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -86,6 +83,7 @@ class PoplarExecutor(Counters):
         if options.defaultOutputMode():
             self._options.outputMode(OutputMode.Final if training else OutputMode.All)
         self._args_parser = ArgsParser(model)
+        self._unread: set[str] = set()
         self.per_replica_params: dict[str, tuple[CommGroupType, int, int]] = {}
         self._options._freeze()
         if training:
@@ -349,6 +347,14 @@ class PoplarExecutor(Counters):
         if not self._training:
             raise Error("an inference model has no optimizer")
         _optimizer_attributes.check(optimizer)
+        if not self._options._relax_optimizer_checks:
+            for name in sorted(_optimizer_attributes.unread_names(optimizer) - self._unread):
+                self._unread.add(name)
+                logger.warning(
+                    "%s is ignored where it is set: it belongs %s",
+                    name,
+                    "in param_groups" if name in optimizer.defaults else "on the optimizer itself",
+                )
         if optimizer is not self._optimizer or not self._executable:
             _optimizer_attributes.warn_of_own_step(optimizer)
         if self._link and self._options.connection_type != ConnectionType.Never:

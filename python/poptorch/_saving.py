@@ -1,14 +1,15 @@
 """Saved executables.
 
-A file is a line that gives the format's version, and then two `torch.save` records: the program,
-and the model with its optimizer. The program is the captured graph, which suits any CPU; loading
-compiles it, through the kernel cache. Like any pickle, a file can run code: load only trusted ones.
+A file is a ZIP archive of the format's version and two `torch.save` records: the program, and the
+model with its optimizer. The program is the captured graph, which suits any CPU; loading compiles
+it, through the kernel cache. Like any pickle, a file can run code: load only trusted ones.
 """
 
 import io
 import os
-import pickle
 import tempfile
+import zipfile
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,8 @@ import torch
 
 from poptorch.poptorch_core import Error
 
-_MAGIC = b"tremula poptorch executable, format "
-_VERSION = 1
+_VERSION_ENTRY, _VERSION = "tremula-poptorch-format", b"1"
+_DAMAGE = zipfile.BadZipFile, zlib.error, KeyError, ValueError, RuntimeError, EOFError, OSError
 FileName = str | os.PathLike[str]
 
 
@@ -30,32 +31,31 @@ def write(filename: FileName, program: dict[str, Any], model: dict[str, Any] | N
     """An earlier file of this name stays whole unless the new one is complete."""
     path = _resolve(filename)
     path.parent.mkdir(parents=True, exist_ok=True)
-    record = io.BytesIO()
-    torch.save(program, record)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".saving-") as folder:
         with open(Path(folder, "partial"), "wb") as file:
-            file.write(b"%s%d\n%d\n%s" % (_MAGIC, _VERSION, record.tell(), record.getvalue()))
-            torch.save(model, file)
+            with zipfile.ZipFile(file, "w") as archive:
+                archive.writestr(_VERSION_ENTRY, _VERSION)
+                for name, record in ("program.pt", program), ("model.pt", model):
+                    with archive.open(name, "w", force_zip64=True) as entry:
+                        torch.save(record, entry)
             file.flush()
             os.fsync(file.fileno())
         os.replace(file.name, path)
 
 
 def read(filename: FileName, with_model: bool) -> tuple[dict[str, Any], dict[str, Any] | None]:
+    names = ["program.pt", "model.pt"] if with_model else ["program.pt"]
     with open(_resolve(filename), "rb") as file:
-        heading = file.readline(100)
-        if not heading.startswith(_MAGIC):
-            raise Error(
-                f"{filename} is not an executable that Tremula saved. One made for an IPU cannot "
-                "be loaded: compile the model again"
-            )
-        version = heading.removeprefix(_MAGIC).decode(errors="replace").strip()
-        if version != str(_VERSION):
-            raise Error(f"{filename} is in format {version}, which needs a newer Tremula")
         try:
-            size = min(int(file.readline(30)), os.fstat(file.fileno()).st_size)
-            program = torch.load(io.BytesIO(file.read(size)), weights_only=False)
-            rest = io.BytesIO(file.read()) if with_model else None
-            return program, rest and torch.load(rest, weights_only=False)
-        except (ValueError, RuntimeError, EOFError, OSError, pickle.UnpicklingError) as error:
-            raise Error(f"{filename} is cut short or damaged: {error}") from error
+            with zipfile.ZipFile(file) as archive:
+                if (version := archive.read(_VERSION_ENTRY)) != _VERSION:
+                    shown = version[:20].decode(errors="replace")
+                    raise Error(f"{filename} is in format {shown}, which needs a newer Tremula")
+                records = [io.BytesIO(archive.read(name)) for name in names]
+        except _DAMAGE as error:
+            raise Error(
+                f"{filename} is damaged, or is not an executable that Tremula saved ({error}). "
+                "One made for an IPU cannot be loaded: compile the model again"
+            ) from None
+    program, *model = (torch.load(record, weights_only=False) for record in records)
+    return program, model[0] if model else None

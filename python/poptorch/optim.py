@@ -63,6 +63,12 @@ class Optimizer(torch.optim.Optimizer):
     def has_state(self) -> bool:
         return self._state_dict["ipu_state"] is not None
 
+    def get_state_dict(self) -> dict[str, Any]:
+        return self.state_dict()
+
+    def set_state_dict(self, state: dict[str, Any]) -> None:
+        self.load_state_dict(state)
+
     def state_dict(self) -> dict[str, Any]:
         own = super().state_dict()  # A hook of the training model's refreshes the rest.
         return self._state_dict | own
@@ -80,6 +86,27 @@ class Optimizer(torch.optim.Optimizer):
         self.state_dict()
         names = [*self._EXTRAS, "loss_scaling", "variable_attrs", "_state_dict"]
         return super().__getstate__() | {name: getattr(self, name) for name in names}
+
+
+def _adam_step(optimizer: Any, closure: Callable[[], float] | None) -> float | None:
+    loss = closure() if closure else None
+    for group in optimizer.param_groups:
+        for weight in (weight for weight in group["params"] if weight.grad is not None):
+            state, moments = optimizer.state[weight], []
+            state["step"] = state.get("step", 0) + 1
+            for power, name in enumerate(["exp_avg", "exp_avg_sq"], 1):
+                beta = group["betas"][power - 1]
+                state[name] = beta * state.get(name, 0) + (1 - beta) * weight.grad**power
+                moments.append(
+                    state[name] / (1 - optimizer.bias_correction * beta ** state["step"])
+                )
+            value = weight.detach()
+            change = moments[0] / (moments[1].sqrt() + group["eps"]) + group["weight_decay"] * value
+            if limit := group.get("max_weight_norm"):
+                size, change_size = value.norm().clamp(max=limit), change.norm()
+                change *= size / change_size if size and change_size else 1
+            value -= group["lr"] * change
+    return loss
 
 
 class SGD(Optimizer, torch.optim.SGD):
@@ -125,6 +152,7 @@ class Adam(Optimizer, torch.optim.Adam):
 
 class AdamW(Optimizer, torch.optim.AdamW):
     _EXTRAS: ClassVar[dict[str, Any]] = Adam._EXTRAS | {"bias_correction": True}
+    bias_correction: bool
 
     def __init__(
         self, params: _Params, lr: float | None = None, betas: _Betas = None,
@@ -136,6 +164,12 @@ class AdamW(Optimizer, torch.optim.AdamW):
         second_order_momentum_accum_type: _Type = None, max_grad_norm: float | None = None,
     ) -> None:  # fmt: skip
         self._set_up(locals(), torch.optim.AdamW.__init__)
+
+    def step(self, closure: Callable[[], float] | None = None) -> Any:
+        """For training in PyTorch itself, whose AdamW always corrects for bias."""
+        if self.bias_correction:
+            return torch.optim.AdamW.step(self, closure)
+        return _adam_step(self, closure)
 
 
 class RMSprop(Optimizer, torch.optim.RMSprop):
@@ -178,20 +212,4 @@ class LAMB(Optimizer):
 
     def step(self, closure: Callable[[], float] | None = None) -> Any:  # type: ignore[override]
         """For training in PyTorch itself, which has no LAMB."""
-        loss = closure() if closure else None
-        for group in self.param_groups:
-            for weight in group["params"]:
-                if weight.grad is not None:
-                    self._update(weight.detach(), weight.grad, self.state[weight], group)
-        return loss
-
-    def _update(self, weight: Any, gradient: Any, state: Any, group: dict[str, Any]) -> None:
-        state["step"] = state.get("step", 0) + 1
-        moments = []
-        for power, name in enumerate(["exp_avg", "exp_avg_sq"], 1):
-            beta = group["betas"][power - 1]
-            state[name] = beta * state.get(name, 0) + (1 - beta) * gradient**power
-            moments.append(state[name] / (1 - self.bias_correction * beta ** state["step"]))
-        change = moments[0] / (moments[1].sqrt() + group["eps"]) + group["weight_decay"] * weight
-        size, change_size = weight.norm().clamp(max=group["max_weight_norm"]), change.norm()
-        weight -= group["lr"] * (size / change_size if size and change_size else 1) * change
+        return _adam_step(self, closure)

@@ -1,5 +1,6 @@
 """How a model is compiled and run. docs/from-ipu.md says which options have an effect."""
 
+import contextlib
 import copy
 import functools
 import json
@@ -32,6 +33,7 @@ from poptorch.enums import (
 )
 
 __all__ = [
+    "Attribute",
     "ConfigFileError",
     "Options",
     "ParallelPhasedExecution",
@@ -46,6 +48,15 @@ __all__ = [
 
 class ConfigFileError(Exception):
     """A line of a file given to `Options.loadFromFile` is wrong."""
+
+
+class Attribute(contextlib.nullcontext[None]):
+    """A scope that labels its ops for PopART's outliner and scheduler. It has no effect."""
+
+    def __init__(self, **kwargs: dict[str, str]) -> None:
+        super().__init__()
+        for name, entries in kwargs.items():
+            checked(entries, dict, name)
 
 
 class _PopartOptions(OptionsDict):
@@ -413,7 +424,7 @@ class Options(OptionsDict):
         return self
 
     def relaxOptimizerAttributesChecks(self, relax: bool = True) -> Self:
-        """Silences the warning about attributes that appear on an optimizer later."""
+        """Silences the warning about an optimizer's settings that are in the wrong place."""
         self._relax_optimizer_checks = relax
         return self
 

@@ -12,6 +12,13 @@ class Error(Exception):
         return str(self)
 
 
+def isCompilingWithDispatcher() -> bool:
+    """Whether a model is being traced."""
+    from poptorch._capture import active  # That package imports this module.
+
+    return active() is not None
+
+
 class RecoverableError(Error):
     """A hardware fault that a reset would mend. Programs may catch it; it is never raised."""
 

@@ -6,6 +6,7 @@ Every process starts from weights of its own, so that the results show whether t
 import sys
 
 import numpy as np
+
 import popart
 import popdist
 import popdist.popart
@@ -28,9 +29,10 @@ def own_rows(batch):
 
 
 def train_poptorch():
+    import torch
+
     import popdist.poptorch
     import poptorch
-    import torch
 
     class Model(torch.nn.Linear):
         def forward(self, x):
@@ -74,11 +76,11 @@ def train_popxl():
     with ir.main_graph, popxl.in_sequence():
         stream = popxl.h2d_stream(own_rows(DATA[0]).shape[1:], popxl.float32)
         x, w = ops.host_load(stream), popxl.variable(first_weights(4))
-        v, shard = popxl.replica_sharded_variable(first_weights(4))
         if ir.replication_factor > 1:
+            v, shard = popxl.replica_sharded_variable(first_weights(4))
             whole = ops.collectives.replicated_all_gather(shard).reshape((4,))
         else:
-            whole = shard
+            v = whole = shard = popxl.variable(first_weights(4))
         change = ops.sum(ops.tanh(x * w + whole), axis=0) / BATCH
         w += ops.collectives.replicated_all_reduce(change)
         shard += ops.collectives.replicated_reduce_scatter(change)

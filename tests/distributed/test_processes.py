@@ -7,11 +7,12 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
 import popart
 import popdist
 import popxl
-import pytest
-from numpy.testing import assert_allclose, assert_array_equal
 
 JOBS = str(Path(__file__).with_name("jobs.py"))
 ONE_MACHINE = {
@@ -57,7 +58,9 @@ def test_two_processes_match_two_replicas_and_twice_the_batch(tmp_path, monkeypa
 
 @needs_mpi
 def test_groups_within_and_across_processes(tmp_path):
-    for process, found in enumerate(results("collectives", tmp_path, POPDIST_NUM_LOCAL_REPLICAS="2")):
+    for process, found in enumerate(
+        results("collectives", tmp_path, POPDIST_NUM_LOCAL_REPLICAS="2")
+    ):
         assert {name: x.ravel().tolist() for name, x in found.items()} == {
             "sum": [1111] * 4,
             "max": [1000] * 4,

@@ -72,9 +72,9 @@ def test_kernels_and_the_profile_go_where_the_options_say(tmp_path, monkeypatch)
     assert list(tmp_path.glob("cache/**/*.so")) and list(tmp_path.glob("profile/*.html"))
 
 
-def test_replicas_in_other_processes_are_refused():
+def test_replicas_in_other_processes_need_a_launcher():
     options = replicated(2, enableDistributedReplicatedGraphs=True, globalReplicationFactor=4)
-    with pytest.raises(popart.popart_exception, match="enableDistributedReplicatedGraphs"):
+    with pytest.raises(popart.popart_exception, match="mpirun -n 2"):
         inference(scaled(floats(3))[0], [], userOptions=options)
 
 

@@ -137,6 +137,14 @@ def test_micro_batches_and_replicas_make_one_batch(reduction, accumulation, repl
     assert_weights(run, model, expected, replicas - 1)
 
 
+def test_a_mean_is_over_all_replicas_even_for_grouped_weights():
+    model, x = Regression(), random(2, 4, 3)
+    group = Group(model.weights, {"learning_rate": 0.02}, replica_groups=(0, 1))
+    run = model.train(Optimizer(Method.SGD, [group]), replicas=2, reduction=Reduction.MEAN)
+    run(x=x)
+    assert_weights(run, model, torch_weights(model, x[:1], lambda w: torch.optim.SGD(w, 0.01)))
+
+
 def test_gradients_stay_within_replica_groups():
     model, x = Regression(), random(4, 4, 3)
     group = Group(model.weights, {"learning_rate": 0.01}, replica_groups=(0, 1, 0, 1))

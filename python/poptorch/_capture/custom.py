@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 import torch
-from poptorch.poptorch_core import Error
 from torch import Tensor
 
 from poptorch._capture import modes
@@ -14,6 +13,7 @@ from poptorch._capture.control import as_list
 from poptorch._capture.rules.table import ops
 from poptorch._capture.tensors import numpy_dtype, to_array, torch_dtype
 from poptorch._capture.tracer import active, error
+from poptorch.poptorch_core import Error
 from tremula import _ir
 
 _Spec = tuple[torch.Size, torch.dtype, torch.dtype]  # A shape, its type, and the graph's type.

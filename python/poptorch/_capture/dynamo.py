@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from poptorch.poptorch_core import Error
 from torch import Tensor
 
 import tremula
 from poptorch._capture.model import capture
 from poptorch._capture.structure import unflatten
 from poptorch._capture.tensors import torch_dtype
+from poptorch.poptorch_core import Error
 from tremula._session import Session
 
 

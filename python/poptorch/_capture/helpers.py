@@ -5,7 +5,6 @@ import math
 from typing import Any
 
 import torch
-from poptorch._utils import require
 from torch import Tensor
 
 from poptorch._capture.control import for_loop
@@ -13,6 +12,7 @@ from poptorch._capture.dynamo import Compiled
 from poptorch._capture.hints import require_tensors
 from poptorch._capture.rules.table import op, ops
 from poptorch._capture.tracer import active, error
+from poptorch._utils import require
 
 
 def identity_loss(x: Tensor, reduction: str) -> Tensor:

@@ -3,11 +3,11 @@
 from typing import Any, Self
 
 import torch
-from poptorch._utils import require
 from torch import Tensor
 
 from poptorch import enums
 from poptorch._capture.tracer import error
+from poptorch._utils import require
 
 
 def require_tensors(function: str, *items: Any) -> None:

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from poptorch.poptorch_core import Error
 
 from poptorch._capture import gradients, modes, replay
 from poptorch._capture.rules.table import assign
 from poptorch._capture.structure import flatten, unflatten
 from poptorch._capture.tensors import StandIn, torch_dtype
 from poptorch._capture.tracer import Tracer
+from poptorch.poptorch_core import Error
 from tremula import _ir
 
 

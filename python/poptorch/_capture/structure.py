@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
+
 from poptorch._utils import _with_children, children, getCustomParser
 
 _HOLE = torch.empty(0)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from poptorch.poptorch_core import Error
 
+from poptorch.poptorch_core import Error
 from tremula import _ir
 from tremula._types import DTYPES, Array, Shape
 

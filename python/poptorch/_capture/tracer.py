@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from poptorch.poptorch_core import Error
 from torch._subclasses.fake_tensor import DynamicOutputShapeException
 
 import tremula
@@ -24,6 +23,7 @@ from poptorch._capture.tensors import (
     to_array,
     torch_dtype,
 )
+from poptorch.poptorch_core import Error
 from tremula import _ir
 from tremula._types import Array
 

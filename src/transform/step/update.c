@@ -20,9 +20,10 @@ static int replicas_sharing(const trm_stepper *s, const trm_weight *weight) {
   return count;
 }
 
-/* What turns the weight's gradient into the one that the formulas mean. */
-static trm_tensor *unscaling(trm_stepper *s, const trm_weight *weight) {
-  double terms = s->options.reduction == TRM_REDUCE_SUM ? 1 : replicas_sharing(s, weight);
+/* What turns a gradient into the one that the formulas mean. A mean is that of all replicas'
+ * losses, also for a weight that only some of them share. */
+static trm_tensor *unscaling(trm_stepper *s) {
+  double terms = s->options.reduction == TRM_REDUCE_SUM ? 1 : s->options.replicas;
   if (s->options.reduction == TRM_REDUCE_MEAN) terms *= s->options.accumulation;
   return trm_div(&s->b, trm_number(&s->b, TRM_FLOAT64, 1 / terms),
                  trm_cast(&s->b, *trm_own_slot(s, TRM_ROLE_LOSS_SCALE), TRM_FLOAT64));
@@ -43,7 +44,7 @@ trm_tensor *trm_anchored_setting(trm_stepper *s, const trm_anchor *anchor) {
                              trm_sub(b, one, trm_setting(s, weight, TRM_DAMPENING)));
   trm_tensor *value =
       anchor->role == TRM_ROLE_STEP_SIZE
-          ? trm_mul(b, rate, unscaling(s, weight))
+          ? trm_mul(b, rate, unscaling(s))
           : trm_sub(b, one, trm_mul(b, rate, trm_setting(s, weight, TRM_WEIGHT_DECAY)));
   return trm_cast(b, value, TRM_FLOAT32);
 }
@@ -55,7 +56,7 @@ static void update(trm_stepper *s, const trm_weight *weight, trm_tensor *clip,
                                      TRM_ROLE_STATE3, TRM_ROLE_STEP_COUNT};
   const trm_source *outer = s->b.source;
   s->b.source = weight->source;
-  trm_tensor *old[TRM_COUNT(changed)] = {0}, *scale = unscaling(s, weight);
+  trm_tensor *old[TRM_COUNT(changed)] = {0}, *scale = unscaling(s);
   for (int i = 0; condition && i < TRM_COUNT(changed); i++)
     if (weight->slots[changed[i]] != TRM_NO_SLOT) old[i] = s->slots.at[weight->slots[changed[i]]];
   trm_apply_optimizer(s, weight, clip ? trm_mul(&s->b, scale, clip) : scale);
@@ -116,7 +117,7 @@ static trm_tensor *squared_norm(trm_stepper *s, const trm_weight *weight) {
   trm_builder *b = &s->b;
   trm_tensor *g = weight->gradient;
   if (!g) return trm_number(b, TRM_FLOAT64, 0);
-  g = trm_mul(b, trm_cast(b, unscaling(s, weight), g->type.dtype), g);
+  g = trm_mul(b, trm_cast(b, unscaling(s), g->type.dtype), g);
   return trm_cast(b, trm_reshape(b, trm_reduce(b, TRM_ADD, trm_mul(b, g, g), ~0U), 0, NULL),
                   TRM_FLOAT64);
 }
