@@ -86,7 +86,8 @@ typedef struct trm_loss_scaling {
   int period;
   const trm_tensor_id *tracked; /* Forward tensors. */
   int tracked_count;
-  /* With none listed: the operands of products and convolutions alone, not every tensor. */
+  /* With none listed: the operands of products and convolutions alone, not every tensor. If some of
+   * those are float16, only they count. */
   bool products_only;
 } trm_loss_scaling;
 
@@ -102,15 +103,15 @@ typedef enum trm_role {
   TRM_ROLE_STATE2 = 5,
   TRM_ROLE_STATE3 = 6,
   TRM_ROLE_STEP_COUNT = 7, /* A float32 scalar, where the method corrects for bias. */
-  /* These belong to no tensor, and are float32. */
-  TRM_ROLE_LOSS_SCALE = 8,        /* The scale in use. */
-  TRM_ROLE_LOSS_SCALE_FACTOR = 9, /* What automatic scaling multiplies the optimizer's scale by. */
-  /* Automatic scaling's record since its last change: updates, elements, elements above the edge.
-   */
-  TRM_ROLE_LOSS_SCALE_COUNTS = 10,
+  /* These belong to no tensor. The two scales and the factor are float32 scalars. */
+  TRM_ROLE_LOSS_SCALE = 8,             /* The optimizer's scale times the factor. */
+  TRM_ROLE_LOSS_SCALE_FACTOR = 9,      /* Automatic scaling's choice. */
+  TRM_ROLE_LOSS_SCALE_PHASE = 10,      /* int32: the place of the last update in its period. */
+  TRM_ROLE_LOSS_SCALE_STATISTICS = 11, /* int64[2]: elements below and above the edge so far. */
+  TRM_ROLE_FIXED_LOSS_SCALE = 12,      /* The optimizer's scale. */
   /* These are float32 scalars of a weight's update, and can only be anchored. */
-  TRM_ROLE_STEP_SIZE = 11,    /* What plain SGD multiplies the loss-scaled gradient by. */
-  TRM_ROLE_DECAY_FACTOR = 12, /* What plain SGD multiplies the weight by. */
+  TRM_ROLE_STEP_SIZE = 13,    /* What plain SGD multiplies the loss-scaled gradient by. */
+  TRM_ROLE_DECAY_FACTOR = 14, /* What plain SGD multiplies the weight by. */
   TRM_ROLE_SETTING = 16,      /* Plus a trm_hyperparameter: its value. */
 } trm_role;
 

@@ -14,9 +14,11 @@ from onnx import external_data_helper, numpy_helper
 
 from popart._errors import popart_exception
 from popart._source import ModelSource, Path, weight_files
+from tremula._types import Array
 
 _LARGEST_MESSAGE = 2**31 - 2**24
 _SPILLED_ABOVE = 1024
+_FLOAT_DATA_TAG = b"\x22"
 
 
 @contextlib.contextmanager
@@ -47,6 +49,22 @@ def replacing(filename: Path) -> Iterator[BinaryIO]:
 def parse(source: ModelSource) -> onnx.ModelProto:
     """External data stays where it is."""
     return onnx.ModelProto.FromString(bytes(source.content))
+
+
+def initializer(array: Array, name: str, typed: bool = True) -> onnx.TensorProto:
+    """Programs read PopART's weights from `float_data` and `int32_data`, not from `raw_data`."""
+    data = numpy_helper.from_array(array, name)
+    if not typed or not 0 < array.nbytes < _LARGEST_MESSAGE:
+        return data
+    if data.data_type == onnx.TensorProto.FLOAT:
+        # On the wire the two fields differ only in their tag, and this is far quicker than a list.
+        field = onnx.TensorProto(raw_data=data.raw_data).SerializeToString()
+        data.MergeFromString(_FLOAT_DATA_TAG + field[1:])
+        data.ClearField("raw_data")
+    elif data.data_type == onnx.TensorProto.INT32:
+        data.int32_data.extend(array.ravel().tolist())
+        data.ClearField("raw_data")
+    return data
 
 
 def location(data: onnx.TensorProto) -> str:
@@ -116,7 +134,7 @@ def save(model: onnx.ModelProto, filename: Path, homes: dict[str, str] | None = 
         _write_data([x for x in initializers if homes and homes.get(x.name) == path], path)
     if homes is not None and _is_too_large(model):
         # The name is new each time, so that the earlier checkpoint stays whole.
-        large = [data for data in initializers if len(data.raw_data) > _SPILLED_ABOVE]
+        large = [data for data in initializers if data.ByteSize() > _SPILLED_ABOVE]
         _write_data(large, f"{target}.{secrets.token_hex(4)}.data")
     if any(map(location, initializers)):
         saved.CopyFrom(model)

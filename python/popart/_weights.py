@@ -197,8 +197,6 @@ class Weights:
             self.weights[name].set(data)
 
     def save(self, filename: Path, random_state: tuple[int, int], with_state: bool) -> None:
-        from onnx import numpy_helper
-
         from popart import _files
 
         model = _files.parse(self.source)
@@ -212,7 +210,12 @@ class Weights:
         for name, weight in self.weights.items():
             if with_state or name == weight.owner:
                 data = held[name] if name in held else model.graph.initializer.add()
-                data.CopyFrom(numpy_helper.from_array(weight.values().reshape(weight.shape), name))
+                typed = weight.owner not in homes and not (
+                    weight.owner in held and held[weight.owner].HasField("raw_data")
+                )
+                data.CopyFrom(
+                    _files.initializer(weight.values().reshape(weight.shape), name, typed)
+                )
                 homes |= {name: homes[weight.owner]} if weight.owner in homes else {}
         if len(model.graph.initializer) > len(held):
             # Before version 4, each initializer had to be an input too.

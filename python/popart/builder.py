@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import onnx
 from numpy.typing import ArrayLike
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from popart import _files
 from popart._annotations import Annotations
@@ -207,7 +207,7 @@ class Builder(Annotations):
         settings, name = _settings_and_name(VariableSettings, values, named)
         array, name = dense(initVal), self._new_name(name or "init_input")
         data = self._initializers[name] = self._graph.initializer.add()
-        data.CopyFrom(numpy_helper.from_array(array, name))
+        data.CopyFrom(_files.initializer(array, name))
         self._graph.input.append(value_info(name, TensorInfo(array)))
         shape: Sequence[int] = array.shape
         if settings.encoded() != VariableSettings().encoded():

@@ -48,7 +48,12 @@ _STATE = {"Accl1": Role.STATE1, "Accl2": Role.STATE2, "Accl3": Role.STATE3}
 _STATE |= {"Step": Role.STEP_COUNT, "Accum": Role.ACCUMULATOR}
 _ROLES = _STATE | {"Accl": Role.STATE1, "Gradient": Role.GRADIENT, "UpdatedVar": Role.UPDATED}
 _ROLES |= {"Restored": Role.VALUE}
-_LOSS_SCALES = ("finalLossScale", "lossScaling_FLOAT", "lossScaling_FLOAT16")
+_LOSS_SCALES = {
+    "finalLossScale": Role.LOSS_SCALE,
+    "lossScaling_FLOAT": Role.FIXED_LOSS_SCALE,
+    "lossScaling_FLOAT16": Role.FIXED_LOSS_SCALE,
+    "Accum___autoLossScaleStats": Role.LOSS_SCALE_STATISTICS,
+}
 _SETTINGS = {
     "ScaledLearningRate0": Role.STEP_SIZE,
     "WeightDecayScaleFactor0": Role.DECAY_FACTOR,
@@ -62,7 +67,7 @@ _SETTINGS = {
 _ROLES |= {f"Specific{key}": role for key, role in _SETTINGS.items()}
 _SCALING_STATE = {
     "lossScaleUpdateFactor": Role.LOSS_SCALE_FACTOR,
-    "lossScaleStatistics": Role.LOSS_SCALE_COUNTS,
+    "lossScaleHistogram_counter": Role.LOSS_SCALE_PHASE,
 }
 _RECOMPUTE = {
     e.RecomputationType.NoRecompute: Recompute.LISTED,
@@ -158,6 +163,8 @@ class Session:
             variable = self._weights.weights[name].variable
             return variable.dtype, variable.shape
         tensor, role = self._role(name)
+        if role == Role.LOSS_SCALE_STATISTICS:
+            return np.dtype(np.int64), (2,)
         is_scalar = role >= Role.STEP_COUNT
         return (tensor.dtype, tensor.shape) if tensor and not is_scalar else (np.dtype("f4"), ())
 
@@ -441,7 +448,7 @@ class TrainingSession(Session):
     def _role(self, name: str) -> tuple[Tensor | None, Role]:
         if name not in self._forward.scope or "___" in name:
             if name in _LOSS_SCALES:
-                return None, Role.LOSS_SCALE
+                return None, _LOSS_SCALES[name]
             for key, role in _ROLES.items():
                 if name.startswith(PREFIXES[key]):
                     return self._forward.tensor(name.removeprefix(PREFIXES[key]), "anchor"), role

@@ -9,7 +9,7 @@ from tremula._step import Method, Role
 _STATE = {Role.STATE1: "Accl1", Role.STATE2: "Accl2", Role.STATE3: "Accl3", Role.STEP_COUNT: "Step"}
 GLOBAL_STATE = {
     Role.LOSS_SCALE_FACTOR: "lossScaleUpdateFactor",
-    Role.LOSS_SCALE_COUNTS: "lossScaleCounts",
+    Role.LOSS_SCALE_PHASE: "lossScaleHistogram_counter",
 }
 Names = dict[str, tuple[_ir.Tensor | None, Role]]
 

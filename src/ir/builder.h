@@ -40,6 +40,12 @@ trm_tensor *trm_emit_primitive(trm_builder *b, const trm_op_def *def, trm_tensor
                                const void *params, size_t params_bytes, const trm_type *result);
 /* Adds what `op` does, not in place, on other inputs of the same types. `op` has no subgraphs. */
 trm_tensors trm_emit_like(trm_builder *b, const trm_op *op, trm_tensors inputs);
+/* The first result, for a gradient rule that looks for it among the operands: those may have been
+ * recomputed, with other rounding. If not, the compiler merges this with the forward op. */
+static inline trm_tensor *trm_exact_result(trm_builder *b, const trm_op *op,
+                                           const trm_gradient *g) {
+  return trm_emit_like(b, op, (trm_tensors){g->x, op->inputs.count, 0}).at[0];
+}
 /* Adds the decomposition of the composite `op`, one level deep unless the builder expands. */
 trm_tensors trm_expand(trm_builder *b, const trm_op *op, trm_tensors inputs);
 

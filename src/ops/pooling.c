@@ -123,7 +123,8 @@ static void differentiate_max_pool(trm_builder *b, const trm_op *op, const trm_g
   trm_tensor *x = trm_widen(b, g->x[0]);
   trm_window w = trm_window_over(op, &x->type, NULL);
   trm_tensor *none = trm_number(b, TRM_INT32, -1);
-  trm_tensor *won = covering(b, winners(b, x, trm_widen(b, g->y[0]), &w), &x->type, &w, none);
+  trm_tensor *won =
+      covering(b, winners(b, x, trm_widen(b, trm_exact_result(b, op, g)), &w), &x->type, &w, none);
   trm_tensor *dy = covering(b, trm_widen(b, g->dy[0]), &x->type, &w, NULL);
   blocking k = blocking_of(&x->type, &w, dy);
   trm_type blocks = k.shape;
@@ -225,9 +226,8 @@ static trm_tensor *route_to_first(trm_builder *b, trm_tensor *windows, trm_tenso
 }
 
 static void differentiate_global_max(trm_builder *b, const trm_op *op, const trm_gradient *g) {
-  (void)op;
   trm_tensor *x = g->x[0];
-  trm_tensor *y = trm_squeeze(b, g->y[0], spatial_axes(x));
+  trm_tensor *y = trm_squeeze(b, trm_exact_result(b, op, g), spatial_axes(x));
   trm_tensor *dy = trm_reshape_as(b, g->dy[0], &y->type);
   trm_set_gradient(b, g, 0, route_to_first(b, x, plane_positions(b, x), y, dy));
 }
@@ -303,7 +303,7 @@ static trm_tensor *unpool(trm_builder *b, trm_tensor *values, trm_tensor *indice
 static void differentiate_adaptive_max(trm_builder *b, const trm_op *op, const trm_gradient *g) {
   const trm_type *x = &g->x[0]->type;
   if (!g->dy[0]) return;
-  g->dx[0] = unpool(b, g->dy[0], adaptive_winners(b, op, g->x[0], g->y[0]), x,
+  g->dx[0] = unpool(b, g->dy[0], adaptive_winners(b, op, g->x[0], trm_exact_result(b, op, g)), x,
                     x->dims[0] * x->dims[1], TRM_ADD);
 }
 

@@ -78,11 +78,10 @@ static trm_tensor *count_of(trm_builder *b, const trm_merge *merge, trm_tensor *
                       trm_cast(b, in_updates, dtype), TRM_ADD);
 }
 
-/* Operands that tie share the gradient. The result is found again, since recomputed operands may
- * have been rounded another way; otherwise the compiler merges the two. */
+/* Operands that tie share the gradient. */
 static void of_extreme(trm_builder *b, const trm_merge *merge, const trm_gradient *g,
                        trm_tensor **out_base, trm_tensor **out_updates) {
-  trm_tensor *y = merge->write(b, merge, merge->base, merge->updates, merge->fn);
+  trm_tensor *y = trm_exact_result(b, merge->op, g);
   trm_tensor *zero = trm_like(b, y, 0);
   trm_tensor *base_wins = merge->base ? trm_binary(b, TRM_EQ, merge->base, y) : NULL;
   trm_tensor *wins = trm_binary(b, TRM_EQ, merge->updates, merge->read(b, merge, y));

@@ -142,7 +142,7 @@ static void differentiate_scan(trm_builder *b, const trm_op *op, const trm_gradi
     g->dx[0] = product_scan_gradient(b, g, axis);
   } else {
     trm_type type = trm_type_of(TRM_INT64, g->x[0]->type.rank, g->x[0]->type.dims);
-    trm_tensor *records = trm_select(b, trm_binary(b, TRM_EQ, g->x[0], g->y[0]),
+    trm_tensor *records = trm_select(b, trm_binary(b, TRM_EQ, g->x[0], trm_exact_result(b, op, g)),
                                      trm_iota_along(b, &type, axis), trm_number(b, TRM_INT64, 0));
     g->dx[0] = trm_scatter(b, trm_full(b, &g->x[0]->type, 0),
                            trm_scan(b, TRM_MAXIMUM, records, axis), g->dy[0], axis, TRM_ADD);

@@ -8,6 +8,11 @@ static bool is_state(const trm_anchor *anchor) { return anchor->role > TRM_ROLE_
 
 static bool is_setting(const trm_anchor *anchor) { return (int)anchor->role >= TRM_ROLES; }
 
+static bool changes_in_update(const trm_anchor *anchor) {
+  return anchor->role != TRM_ROLE_ACCUMULATOR && anchor->role != TRM_ROLE_LOSS_SCALE &&
+         anchor->role < TRM_ROLE_LOSS_SCALE_STATISTICS;
+}
+
 static int slot_of(const trm_stepper *s, const trm_anchor *anchor) {
   trm_tensor_id owner =
       anchor->role < TRM_ROLE_LOSS_SCALE ? trm_forward_tensor(s, anchor->tensor)->id : TRM_NONE;
@@ -113,12 +118,9 @@ void trm_record_state_anchors(trm_stepper *s, bool updated) {
   for (int i = 0; i < s->options.anchor_count; i++) {
     const trm_anchor *anchor = &s->options.anchors[i];
     if (!is_state(anchor)) continue;
-    if (is_setting(anchor)) {
-      if (!updated) record(s, i, trm_anchored_setting(s, anchor), NULL);
-      continue;
-    }
-    trm_tensor *value = s->slots.at[slot_of(s, anchor)];
-    if (anchor->role == TRM_ROLE_ACCUMULATOR || anchor->role == TRM_ROLE_LOSS_SCALE) {
+    trm_tensor *value =
+        is_setting(anchor) ? trm_anchored_setting(s, anchor) : s->slots.at[slot_of(s, anchor)];
+    if (!changes_in_update(anchor)) {
       if (!updated) record(s, i, value, NULL);
     } else if (updated) {
       record(s, i, value, NULL);

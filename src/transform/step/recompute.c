@@ -156,7 +156,8 @@ static bool is_dropped(const recomputer *r, const trm_tensor *x) {
   return x && entry_of(r, x)->is_dropped && entry_of(r, x)->varies;
 }
 
-/* One operand must be new, or the compiler would merge the op with the forward one. */
+/* One operand must be new, or the compiler would merge the op with the forward one. So must a seed,
+ * or its random numbers would be kept. */
 static void run_again(recomputer *r, trm_builder *b, const trm_op *op) {
   trm_builder own = {b->graph, op->source, false};
   trm_tensors operands = trm_tensors_new(op->inputs.count);
@@ -165,6 +166,8 @@ static void run_again(recomputer *r, trm_builder *b, const trm_op *op) {
   for (int i = 0; i < operands.count; i++) {
     trm_tensor *x = op->inputs.at[i];
     if (!x) continue;
+    bool is_seed = op->def->flags & TRM_OP_RANDOM && i == op->def->max_inputs - 1;
+    if (is_seed && !entry_of(r, x)->again) entry_of(r, x)->again = trm_materialise(&own, x);
     operands.at[i] = entry_of(r, x)->again ? entry_of(r, x)->again : x;
     has_new |= operands.at[i] != x;
     if (entry_of(r, x)->varies &&
@@ -180,7 +183,8 @@ static void run_again(recomputer *r, trm_builder *b, const trm_op *op) {
 }
 
 trm_tensor *trm_recomputed(recomputer *r, trm_builder *b, trm_tensor *x) {
-  if (!is_dropped(r, x)) return x;
+  /* Given the copy, a gradient rule shares its steps with the second run and not with the first. */
+  if (!is_dropped(r, x)) return entry_of(r, x)->again ? entry_of(r, x)->again : x;
   trm_tensors stack = {0};
   TRM_PUSH(trm_scratch(), stack, x);
   while (stack.count) {

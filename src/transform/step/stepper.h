@@ -9,7 +9,7 @@
 
 #include "ops/primitive/primitives.h"
 
-enum { TRM_ROLES = TRM_ROLE_LOSS_SCALE_COUNTS + 1, TRM_NO_SLOT = -1 };
+enum { TRM_ROLES = TRM_ROLE_FIXED_LOSS_SCALE + 1, TRM_NO_SLOT = -1 };
 
 struct trm_step {
   const trm_module *module;

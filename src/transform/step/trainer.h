@@ -26,8 +26,7 @@ typedef struct trm_trainer {
   int *weight_of; /* One more than the index of a weight, by the id of its forward tensor. */
   int settings;   /* The slot of the hyperparameters. */
   trm_bucket bucket;
-  int statistics; /* For automatic scaling, the slot of: elements seen, and those that were large.
-                   */
+  int applied_scale; /* The slot of the loss scale as the loss's type can hold it. */
   struct trm_recomputer *recomputer;
 } trm_trainer;
 
@@ -57,7 +56,8 @@ void trm_finish_updates(trm_stepper *s);
 
 /* loss_scale.c */
 
-void trm_add_loss_scale_variables(trm_stepper *s);
+/* After all other variables. */
+void trm_add_loss_scale_slots(trm_stepper *s);
 /* Sets the round's loss scale. */
 void trm_begin_loss_scale(trm_stepper *s);
 /* The tensors whose gradients automatic scaling looks at, if the options list none. */

@@ -11,9 +11,7 @@ void trm_begin_training(trm_stepper *s) {
   trm_trainer *t = s->trainer = TRM_NEW(trm_scratch(), trm_trainer, 1);
   trm_add_settings(s);
   for (int i = 0; i < t->weights.count; i++) trm_add_optimizer_state(s, &t->weights.at[i]);
-  trm_add_loss_scale_variables(s);
-  s->step->slots[TRM_NONE][TRM_ROLE_LOSS_SCALE] =
-      trm_add_slot(s, trm_number(&s->b, TRM_FLOAT32, 1));
+  trm_add_loss_scale_slots(s);
   for (int i = 0; i < s->forward->variables.count; i++)
     s->step->slots[s->forward->variables.at[i]->id][TRM_ROLE_UPDATED] = i;
   for (int i = 0; s->options.accumulation > 1 && i < t->weights.count; i++) {
@@ -113,7 +111,7 @@ static void add_backward_pass(trm_stepper *s, trm_backward *pass, trm_tensors we
     trm_backward_watch(pass, n->tracked.at[i]);
   }
   trm_tensor *loss = *n->loss;
-  trm_tensor *scale = trm_cast(&s->b, *trm_own_slot(s, TRM_ROLE_LOSS_SCALE), loss->type.dtype);
+  trm_tensor *scale = trm_cast(&s->b, s->slots.at[s->trainer->applied_scale], loss->type.dtype);
   trm_backward_seed(pass, loss, trm_broadcast(&s->b, scale, &loss->type));
   trm_backward_run(pass);
   trm_backward_require_path(pass, loss);

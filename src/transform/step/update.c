@@ -26,7 +26,7 @@ static trm_tensor *unscaling(trm_stepper *s) {
   double terms = s->options.reduction == TRM_REDUCE_SUM ? 1 : s->options.replicas;
   if (s->options.reduction == TRM_REDUCE_MEAN) terms *= s->options.accumulation;
   return trm_div(&s->b, trm_number(&s->b, TRM_FLOAT64, 1 / terms),
-                 trm_cast(&s->b, *trm_own_slot(s, TRM_ROLE_LOSS_SCALE), TRM_FLOAT64));
+                 trm_cast(&s->b, s->slots.at[s->trainer->applied_scale], TRM_FLOAT64));
 }
 
 trm_tensor *trm_anchored_setting(trm_stepper *s, const trm_anchor *anchor) {
