@@ -267,3 +267,21 @@ def test_hooks_see_new_ops_until_removed():
     assert (everywhere, inside) == (["Exp", "Call"], ["Call", "Sin"])
     with pytest.raises(ValueError, match="no hook"):
         context.remove_op_created_hook(wide)
+
+
+@pytest.mark.parametrize(
+    ("fn", "op_type", "class_name"),
+    [
+        (lambda x: x - x, "Sub", "SubtractOp"),
+        (lambda x: x % x, "Fmod", "FmodOp"),
+        (ops.gelu, "Gelu", "GeluOp"),
+        (ops.geluerf_, "GeluErfInplace", "GeluErfInplaceOp"),
+        (add_one, "AddLhsInplace", "AddLhsInplaceOp"),
+        (lambda x: ops.var_updates.accumulate_(x, x), "Accumulate", "AccumulateOp"),
+        (lambda x: ops.repeat(graph_of(ops.exp, x), 2, x)[0], "Loop", "LoopOp"),
+    ],
+)
+def test_ops_have_poparts_names(fn, op_type, class_name):
+    with popxl.Ir().main_graph:
+        op = fn(popxl.variable(X))._pb_tensor.getProducer()
+    assert op.opType() == op_type and isinstance(op, getattr(_ir.op, class_name))

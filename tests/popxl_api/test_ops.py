@@ -109,6 +109,7 @@ CASES = [
         lambda x: T([1, 2, 1]),
         [0.5, -1, 1.5, 2],
     ),
+    case("sum over no axes", lambda x: ops.sum(x, []), lambda x: x),
     case("lamb_square", ops.lamb_square, lambda x: (x * x).sum()),
     case("cast", lambda x: ops.cast(x, popxl.int32), torch.Tensor.int),
     case("init", lambda x: ops.init((2, 3), popxl.int32), lambda x: torch.zeros(2, 3)),
@@ -174,7 +175,7 @@ CASES = [
     ),
     case(
         "onehot",
-        lambda i: ops.onehot(i, popxl.constant(4), popxl.constant([0.0, 1.0]), -1),
+        lambda i: ops.onehot(i, popxl.variable(4), popxl.constant([0.0, 1.0]), -1),
         lambda i: one_hot(i, 4),
         LABELS,
     ),
@@ -363,7 +364,9 @@ def test_float8_on_the_host(dtype, bits, largest):
     for nan_on_overflow, expected in (True, np.nan), (False, largest):
         small = host_pow2scale_cast_to_fp8(1e6, dtype, 0, nan_on_overflow)
         assert_same(host_pow2scale_cast_from_fp8(small, popxl.float32), expected)
-    tiniest = float(host_pow2scale_cast_from_fp8(np.uint8([1]).view(dtype.as_numpy()), popxl.float32)[0])
+    tiniest = float(
+        host_pow2scale_cast_from_fp8(np.uint8([1]).view(dtype.as_numpy()), popxl.float32)[0]
+    )
     assert popxl.fp8_utils.host_fp8_mse_scale([tiniest / 8, largest / 8], dtype)[1] == 3
     scale = popxl.fp8_utils.host_fp8_mse_scale_pb(POSITIVE * 1e-6, dtype)
     small = host_pow2scale_cast_to_fp8(POSITIVE * 1e-6, dtype, scale)

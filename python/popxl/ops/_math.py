@@ -28,7 +28,9 @@ def _binary(op_type: str, in_place: bool = False, **attrs: int) -> Callable[...,
 
 def _reduction(op_type: str, **attrs: int) -> Callable[..., Tensor]:
     def op(t: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
-        return emit(op_type, t, None if axis is None else ints(axis), keepdims=keepdims, **attrs)
+        axes = None if axis is None else ints(axis)
+        flags = {"keepdims": keepdims, "noop_with_empty_axes": axes is not None}
+        return add_op(op_type, [t, axes], attrs | flags, [f"{op_type.lower()}_out"])[1][0]
 
     return op
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from popxl import dtypes
 from popxl.ops.utils import add_op, cast_if_needed, choice, emit, handle_negative_axis, ints
-from popxl.tensor import Tensor
+from popxl.tensor import Tensor, Variable
 
 Bounds = int | Sequence[int | None] | None
 _FAR = 2**62
@@ -232,5 +232,8 @@ def scatter(
 
 
 def onehot(t: Tensor, num_classes: Tensor, values: Tensor, axis: int) -> Tensor:
-    """`num_classes` is a constant, and `values` holds the off value, then the on value."""
-    return emit("OneHot", t, num_classes, values, axis=axis)
+    """`values` holds the off value, then the on value. `num_classes` is read now, for the shape."""
+    depth = (
+        np.array(num_classes._storage.host) if isinstance(num_classes, Variable) else num_classes
+    )
+    return emit("OneHot", t, depth, values, axis=axis)

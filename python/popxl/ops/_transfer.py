@@ -134,4 +134,5 @@ def print_tensor(
         "digits": digits,
         "float_format": choice("float_format", float_format, formats),
     }
-    return emit("PrintTensor", t, **(attrs | marks))
+    attrs |= marks
+    return emit("PrintTensor", t, **attrs)

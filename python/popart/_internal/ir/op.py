@@ -2,11 +2,12 @@
 
 from typing import Any
 
+from popart._internal.ir._names import all_types, class_name
 from popart._internal.ir.views import op_class
-from tremula._ir import op_types
 
 
 def __getattr__(name: str) -> Any:
-    if name.endswith("Op") and name.removesuffix("Op").removesuffix("Inplace") in op_types():
-        return op_class(name.removesuffix("Op"))
+    for op_type in all_types():
+        if class_name(op_type) == name:
+            return op_class(op_type)
     raise AttributeError(f"the op table has nothing for {name!r}")

@@ -10,6 +10,7 @@ from typing import Any
 
 import popart
 from popart._errors import popart_exception, translated
+from popart._internal.ir._names import class_name, type_of
 from popart.tensorinfo import NUMPY_TYPES
 from tremula import _ir
 
@@ -109,14 +110,14 @@ class Op:
 
     @staticmethod
     def of(ir: Ir, handle: _ir.Op) -> Op:
-        return op_class(handle.type + "Inplace" * handle.in_place)(ir, handle)
+        return op_class(type_of(handle))(ir, handle)
 
     @property
     def id(self) -> int:
         return self.handle.id
 
     def opType(self) -> str:
-        return type(self).__name__.removesuffix("Op")
+        return type_of(self.handle)
 
     def name(self) -> str:
         return self.handle.origin.name or ""
@@ -175,7 +176,7 @@ class Op:
 
 @functools.cache
 def op_class(name: str) -> type[Op]:
-    return type(f"{name}Op", (Op,), {})
+    return type(class_name(name), (Op,), {})
 
 
 @dataclass(frozen=True)
