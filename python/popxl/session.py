@@ -96,9 +96,7 @@ class Session:
                 replicas=len(self._local),
                 first_replica=self._local.start,
                 total_replicas=self.ir.replication_factor,
-                check_floating_point=options.enableFloatingPointChecks,
-                stochastic_rounding=options.enableStochasticRounding,
-                refuse_ambiguous_writes=options.enableInplaceAmbiguityChecking,
+                **_options.for_compiler(options),
             )
 
     def _get_ipus_per_replica(self) -> int:
