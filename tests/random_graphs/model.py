@@ -119,7 +119,8 @@ class Oracle:
         sign = self.noise.choice([-1.0, 1.0], y.shape if self.noise.random() < 0.5 else ())
         is_open = np.isnan(size) & ~np.isnan(y) | (size < 0)  # Any result is acceptable.
         shift = sign * 4 * (float(limits.eps) * size + float(limits.tiny) * (size > 0))
-        y = np.where(np.isfinite(y) & np.isfinite(shift), y + shift, y)
+        moves = np.isfinite(y) & np.isfinite(shift) & ((y != 0) | (self.noise.random() < 0.5))
+        y = np.where(moves, y + shift, y)
         y = np.where(y == 0, sign * 0.0, y)
         return np.where(is_open, self.noise.choice([np.nan, np.inf, -np.inf, 0, 1e3], y.shape), y)
 
