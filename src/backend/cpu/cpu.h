@@ -2,6 +2,7 @@
 #ifndef TRM_BACKEND_CPU_CPU_H
 #define TRM_BACKEND_CPU_CPU_H
 
+#include "backend/backend.h"
 #include "compile/rewrite.h"
 
 /* Writes convolutions as products on channels-last data, and computes each op in the order in which
@@ -14,6 +15,12 @@ void trm_legalise(trm_program *program);
 void trm_form_kernels(trm_program *program);
 /* Gives each kernel its code. */
 void trm_generate_code(trm_program *program);
+
+/* Joins neighbouring kernels that can run part by part. */
+void trm_form_chains(trm_program *program);
+
+/* The back end's `describe`. */
+void trm_describe_work(const trm_op *op, trm_work *work);
 
 /* Any of the three convolution primitives, as other ops. */
 trm_tensor *trm_lower_convolution(trm_builder *b, const trm_program *program, const trm_op *op,

@@ -132,7 +132,8 @@ static const char *expression(printer *p, int index) {
 /* The step's variable, which it declares if the block has none. */
 static const char *value(printer *p, int index) {
   const trm_step *step = &p->steps[index];
-  if (step->kind == TRM_STEP_REDUCE && p->nest.schedule == TRM_UNROLLED) return FORMAT("a%d", index);
+  if (step->kind == TRM_STEP_REDUCE && p->nest.schedule == TRM_UNROLLED)
+    return FORMAT("a%d", index);
   if (!p->defined_at[index]) {
     const char *code = expression(p, index);
     LINE("const %s v%d = %s;", trm_c_type(step->dtype), index, code);
@@ -365,11 +366,19 @@ static void open_outer_loops(printer *p) {
       elements *= nest->size[i];
       continue;
     }
-    if (i == first) LINE("const i64 i%d = (u64)o / %" PRId64 ";", i, unit);
-    else LINE("const i64 i%d = (u64)o / %" PRId64 " %% %" PRId64 ";", i, unit, nest->size[i]);
+    if (i == first)
+      LINE("const i64 i%d = (u64)o / %" PRId64 ";", i, unit);
+    else
+      LINE("const i64 i%d = (u64)o / %" PRId64 " %% %" PRId64 ";", i, unit, nest->size[i]);
     unit *= nest->size[i];
   }
   kernel->outer_count = unit;
+  kernel->equal_parts = 1;
+  for (int i = 1; i < nest->rank && !((nest->reduced | nested) >> i & 1); i++)
+    if (i != nest->vector)
+      kernel->equal_parts *= nest->size[i];
+    else if (p->chunk && nest->size[i] % p->chunk == 0)
+      kernel->equal_parts *= nest->size[i] / p->chunk;
   for (int i = 0; i < nest->rank; i++)
     if (nested >> i & 1) open_loop(p, i);
 }
@@ -405,9 +414,12 @@ void trm_print_kernel_code(trm_text *text, trm_kernel *kernel) {
            p->steps[i].kind == TRM_STEP_LOAD ? "const loose_" : "",
            trm_c_stored_type(p->steps[i].dtype), i, argument++);
   open_outer_loops(p);
-  if (p->nest.schedule == TRM_ROWS) print_rows(p);
-  else if (p->nest.schedule == TRM_COLUMNS) print_columns(p);
-  else print_unrolled(p);
+  if (p->nest.schedule == TRM_ROWS)
+    print_rows(p);
+  else if (p->nest.schedule == TRM_COLUMNS)
+    print_columns(p);
+  else
+    print_unrolled(p);
   close_to(p, 0);
   choose_grain(kernel);
 }

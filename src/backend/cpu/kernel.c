@@ -36,9 +36,8 @@ static void run_range(const void *context, int64_t task, int thread) {
                0, 0);
 }
 
-static void evaluate(const trm_op *op, const trm_buffers *io) {
+static void prepare_call(const trm_op *op, const trm_buffers *io, void **arguments) {
   const trm_kernel *kernel = (const trm_kernel *)op->def;
-  void *arguments[TRM_MAX_ARGUMENTS];
   for (int i = 0, count = 0; i < kernel->steps.count; i++) {
     const trm_step *step = &kernel->steps.at[i];
     if (!trm_is_access(step)) continue;
@@ -48,7 +47,27 @@ static void evaluate(const trm_op *op, const trm_buffers *io) {
       memcpy(memory, io->in[step->base - 1], trm_type_bytes(&op->outputs.at[output]->type));
     arguments[count++] = memory + step->view->offset * (int64_t)trm_dtype_size(step->dtype);
   }
+}
+
+void trm_run_kernel_part(const trm_op *op, const trm_buffers *io, int64_t part, int64_t parts) {
+  const trm_kernel *kernel = (const trm_kernel *)op->def;
   const trm_head *head = kernel->head;
+  void *arguments[TRM_MAX_ARGUMENTS];
+  int64_t count = kernel->outer_count / parts;
+  prepare_call(op, io, arguments);
+  if (head)
+    head->run_part(
+        &(trm_head_call){head, io->in, io->out[op->outputs.count - 1], kernel->code, arguments},
+        part, parts);
+  else
+    kernel->code(arguments, part * count, count, NULL, 0, 0, 0);
+}
+
+static void evaluate(const trm_op *op, const trm_buffers *io) {
+  const trm_kernel *kernel = (const trm_kernel *)op->def;
+  const trm_head *head = kernel->head;
+  void *arguments[TRM_MAX_ARGUMENTS];
+  prepare_call(op, io, arguments);
   if (head)
     trm_parallel(
         (int)head->threads, head->tasks, head->run,
@@ -111,7 +130,6 @@ trm_kernel *trm_kernel_of(const trm_op *op) {
 
 void trm_describe_kernel(const trm_op *op, trm_work *work) {
   const trm_kernel *kernel = trm_kernel_of(op);
-  if (!kernel) return;
   *work = (trm_work){work->name, kernel->sources.at, kernel->sources.count,
                      kernel->head ? kernel->head->flops : 0};
   for (int i = 0; i < kernel->head_inputs; i++)

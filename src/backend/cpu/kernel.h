@@ -54,6 +54,9 @@ typedef struct trm_head {
   size_t scratch_bytes; /* For each thread. */
   double flops;
   void (*run)(const void *call, int64_t task, int thread);
+  /* Optional: whether it pays to make the rows in equal parts, and how it reads its two inputs. */
+  bool (*divides)(const struct trm_head *head, int64_t parts, trm_view out_reads[2]);
+  void (*run_part)(const trm_head_call *call, int64_t part, int64_t parts);
 } trm_head;
 
 extern const trm_op_def trm_head_def;
@@ -74,6 +77,7 @@ typedef struct trm_kernel {
   TRM_VEC(const trm_source *) sources;
   int threads;
   int64_t outer_count, grain; /* Iterations of the outer loop: in all, and for one task. */
+  int64_t equal_parts;        /* In which the outer loop divides the domain into ranges, at most. */
   trm_code_fn *code;
 } trm_kernel;
 
@@ -82,8 +86,12 @@ void trm_define_kernel(trm_kernel *kernel, unsigned flags);
 /* NULL if the op is no kernel. */
 trm_kernel *trm_kernel_of(const trm_op *op);
 
-/* A back end's `describe`. */
 void trm_describe_kernel(const trm_op *op, trm_work *work);
+/* Whether a kernel that has its code can run in equal parts. For each operand, gives whether part i
+ * touches only the i-th part of it. */
+bool trm_kernel_divides(const trm_op *op, int64_t parts, bool *out_is_sliced);
+/* On the calling thread, with a head's scratch for one. */
+void trm_run_kernel_part(const trm_op *op, const trm_buffers *io, int64_t part, int64_t parts);
 
 static inline bool trm_is_access(const trm_step *step) {
   return step->kind == TRM_STEP_LOAD || step->kind == TRM_STEP_STORE;

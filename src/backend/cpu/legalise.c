@@ -3,7 +3,7 @@
 
 enum {
   LONG_REDUCTION = 32768, /* Elements in all. */
-  ENOUGH_ROWS = 32,       /* For threads to share, whatever their number: sums do not depend on it. */
+  ENOUGH_ROWS = 32, /* For threads to share, whatever their number: sums do not depend on it. */
   LONG_DEPTH = 4096,
 };
 
@@ -39,7 +39,8 @@ static trm_tensor *legalise_reduce(trm_rewriter *r, const trm_op *op, trm_tensor
   trm_view_base(x, &view);
   int64_t parts = divisor(length, most);
   /* A part must end where a run of the operand does. */
-  while (parts > 1 && !trm_view_split(&view, count / rows / parts)) parts = divisor(length, parts - 1);
+  while (parts > 1 && !trm_view_split(&view, count / rows / parts))
+    parts = divisor(length, parts - 1);
   if (parts == 1) return NULL;
   trm_type split = {type->dtype, 3, {rows, parts, length / parts}};
   unsigned axes = 4;
@@ -53,7 +54,8 @@ static trm_tensor *legalise_reduce(trm_rewriter *r, const trm_op *op, trm_tensor
   return trm_reshape_as(&r->b, trm_reduce(&r->b, fn, partial, 2), result);
 }
 
-static trm_tensor *legalise_matmul(trm_rewriter *r, const trm_op *op, trm_tensor *x, trm_tensor *y) {
+static trm_tensor *legalise_matmul(trm_rewriter *r, const trm_op *op, trm_tensor *x,
+                                   trm_tensor *y) {
   trm_builder *b = &r->b;
   const trm_type *result = &op->outputs.at[0]->type;
   int64_t k = x->type.dims[2], m = result->dims[1], n = result->dims[2];
@@ -63,12 +65,14 @@ static trm_tensor *legalise_matmul(trm_rewriter *r, const trm_op *op, trm_tensor
   }
   /* A small result of long sums, as in the gradient of a weight, is shared out by parts of them. */
   int64_t parts = 1;
-  if (result->dims[0] == 1 && k >= LONG_DEPTH && m * n <= 16 * k && !is_static(r, op->inputs.at[1])) {
+  if (result->dims[0] == 1 && k >= TRM_MAX(LONG_DEPTH, 2 * m) && m * n <= 16 * k &&
+      !is_static(r, op->inputs.at[1])) {
     trm_stack left, right;
     trm_stack_of(x, &left);
     trm_stack_of(y, &right);
     parts = divisor(k, TRM_MIN(k / 1024, 32));
-    while (parts > 1 && !(trm_view_split(&left.columns, k / parts) && trm_view_split(&right.rows, k / parts)))
+    while (parts > 1 &&
+           !(trm_view_split(&left.columns, k / parts) && trm_view_split(&right.rows, k / parts)))
       parts = divisor(k, parts - 1);
   }
   if (parts == 1) return trm_product(b, x, y, is_static(r, op->inputs.at[1]), threads_of(r));
@@ -77,12 +81,14 @@ static trm_tensor *legalise_matmul(trm_rewriter *r, const trm_op *op, trm_tensor
   return trm_reduce(b, TRM_ADD, trm_product(b, x, y, false, threads_of(r)), 1);
 }
 
-static trm_tensor *legalise_pad(trm_rewriter *r, const trm_op *op, trm_tensor *x, trm_tensor *value) {
+static trm_tensor *legalise_pad(trm_rewriter *r, const trm_op *op, trm_tensor *x,
+                                trm_tensor *value) {
   const trm_type *result = &op->outputs.at[0]->type;
   const trm_pad_params *params = op->params;
-  trm_tensor *base = is_static(r, op->outputs.at[0])
-                         ? trm_broadcast(&r->b, value, result)
-                         : trm_border(&r->b, result, value, params->before, x->type.dims, threads_of(r));
+  trm_tensor *base =
+      is_static(r, op->outputs.at[0])
+          ? trm_broadcast(&r->b, value, result)
+          : trm_border(&r->b, result, value, params->before, x->type.dims, threads_of(r));
   trm_view inside = trm_part_view(op, 0);
   return trm_place(&r->b, base, x, &inside, TRM_SET);
 }
@@ -106,17 +112,22 @@ static trm_tensor *refilled(trm_rewriter *r, trm_tensor *x) {
   trm_scalar value;
   if (!trm_is_uniform(x, &value)) return x;
   const int64_t none[TRM_MAX_RANK] = {0};
-  trm_tensor *flat = trm_border(&r->b, &(trm_type){x->type.dtype, 1, {trm_elements(x)}},
-                                trm_scalar_constant(&r->b, x->type.dtype, value), none, none, threads_of(r));
+  trm_tensor *flat =
+      trm_border(&r->b, &(trm_type){x->type.dtype, 1, {trm_elements(x)}},
+                 trm_scalar_constant(&r->b, x->type.dtype, value), none, none, threads_of(r));
   return trm_reshape_as(&r->b, flat, &x->type);
 }
 
 static trm_tensors rule(trm_rewriter *r, const trm_op *op, trm_tensors inputs) {
   trm_tensor *y = NULL;
-  if (op->def == &trm_reduce_def) y = legalise_reduce(r, op, inputs.at[0]);
-  else if (op->def == &trm_matmul_def) y = legalise_matmul(r, op, inputs.at[0], inputs.at[1]);
-  else if (op->def == &trm_pad_def) y = legalise_pad(r, op, inputs.at[0], inputs.at[1]);
-  else if (op->def == &trm_concat_def) y = legalise_concat(r, op, inputs);
+  if (op->def == &trm_reduce_def)
+    y = legalise_reduce(r, op, inputs.at[0]);
+  else if (op->def == &trm_matmul_def)
+    y = legalise_matmul(r, op, inputs.at[0], inputs.at[1]);
+  else if (op->def == &trm_pad_def)
+    y = legalise_pad(r, op, inputs.at[0], inputs.at[1]);
+  else if (op->def == &trm_concat_def)
+    y = legalise_concat(r, op, inputs);
   else if (op->def->flags & TRM_OP_UPDATES && !is_static(r, op->outputs.at[0]))
     inputs.at[0] = refilled(r, inputs.at[0]);
   return y ? trm_only(y) : trm_rewrite_copy(r, op, inputs);

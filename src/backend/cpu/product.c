@@ -36,6 +36,11 @@ static int64_t tile_rows(const trm_panels *panels) {
   return panels->isa->rows[panels->width / panels->isa->lanes - 1];
 }
 
+/* Whether one matrix of `b` stays in the level 2 cache. */
+static bool is_small(const trm_panels *panels) {
+  return panels->rows * panels->padded_columns <= 96 * 1024;
+}
+
 static struct trm_run last_run(const trm_view *view) {
   return view->rank ? view->run[view->rank - 1] : (struct trm_run){1, 1};
 }
@@ -48,7 +53,8 @@ static void point_at_a(task *t, int64_t first, int64_t depth) {
   t->job.segment_count = 0;
   for (int64_t k = first, length; k < first + depth; k += length) {
     length = TRM_MIN(run.size - k % run.size, first + depth - k);
-    t->segments[t->job.segment_count++] = (trm_segment){trm_view_position(&p->a.columns, k), length};
+    t->segments[t->job.segment_count++] =
+        (trm_segment){trm_view_position(&p->a.columns, k), length};
   }
 }
 
@@ -118,19 +124,17 @@ static void run_panel(task *t, int64_t panel, int64_t first, int64_t depth) {
   }
 }
 
-static void run_task(const void *context, int64_t index, int thread) {
-  const trm_head_call *call = context;
+/* At most `p->rows` rows of one matrix, by one group of panels. */
+static void run_block(const trm_head_call *call, int thread, int64_t row, int64_t rows,
+                      int64_t group) {
   const product *p = (const product *)call->head;
-  int64_t within = index % (p->row_blocks * p->panel_groups);
-  int64_t block = p->rows_are_outer ? within / p->panel_groups : within % p->row_blocks;
-  int64_t group = p->rows_are_outer ? within % p->panel_groups : within / p->row_blocks;
   task t;
   t.p = p;
   t.call = call;
   t.scratch = (float *)(call->scratch + (size_t)thread * p->head.scratch_bytes);
-  t.matrix = index / (p->row_blocks * p->panel_groups);
-  t.first_row = block * p->rows;
-  t.rows = TRM_MIN(p->rows, p->m - t.first_row);
+  t.matrix = row / p->m;
+  t.first_row = row % p->m;
+  t.rows = rows;
   t.first_panel = group * p->panel_group;
   t.job.segments = t.segments;
   if (!p->packs_a) trm_view_positions(&p->a.rows, t.first_row, t.rows, t.row_offsets);
@@ -140,6 +144,47 @@ static void run_task(const void *context, int64_t index, int thread) {
     (p->packs_a ? pack_a : point_at_a)(&t, first, depth);
     for (int64_t panel = t.first_panel; panel < end; panel++) run_panel(&t, panel, first, depth);
   }
+}
+
+static void run_task(const void *context, int64_t index, int thread) {
+  const trm_head_call *call = context;
+  const product *p = (const product *)call->head;
+  int64_t each = p->row_blocks * p->panel_groups, within = index % each;
+  int64_t row = (p->rows_are_outer ? within / p->panel_groups : within % p->row_blocks) * p->rows;
+  int64_t group = p->rows_are_outer ? within % p->panel_groups : within / p->row_blocks;
+  run_block(call, thread, index / each * p->m + row, TRM_MIN(p->rows, p->m - row), group);
+}
+
+static void run_part(const trm_head_call *call, int64_t part, int64_t parts) {
+  const product *p = (const product *)call->head;
+  int64_t count = p->batch * p->m / parts;
+  for (int64_t row = part * count, end = row + count, rows; row < end; row += rows) {
+    int64_t left = TRM_MIN(end - row, p->m - row % p->m);
+    rows = trm_ceil_div(left, trm_ceil_div(left, p->rows));
+    for (int64_t group = 0; group < p->panel_groups; group++) run_block(call, 0, row, rows, group);
+  }
+}
+
+static trm_view whole_view(const trm_stack *stack) {
+  trm_view view = stack->batch;
+  for (int i = 0; i < stack->rows.rank; i++)
+    trm_view_add(&view, stack->rows.run[i].size, stack->rows.run[i].stride);
+  for (int i = 0; i < stack->columns.rank; i++)
+    trm_view_add(&view, stack->columns.run[i].size, stack->columns.run[i].stride);
+  return view;
+}
+
+/* Each part of a matrix reads all of `b` again. */
+static bool divides(const trm_head *head, int64_t parts, trm_view out_reads[2]) {
+  const product *p = (const product *)head;
+  int64_t rows = p->batch * p->m / parts;
+  bool is_cheap = is_small(&p->panels) && !p->packs_b;
+  out_reads[0] = whole_view(&p->a);
+  out_reads[1] = p->packs_b && p->batch % parts == 0 ? whole_view(&p->b) : (trm_view){0};
+  return rows * parts == p->batch * p->m &&
+         (rows % p->m == 0 || (p->m % rows == 0 && rows >= (is_cheap     ? 16
+                                                            : p->packs_b ? 64
+                                                                         : 128)));
 }
 
 /* The size of the fewest equal parts, each at most about `most` and a multiple of `unit`. */
@@ -165,20 +210,23 @@ static void choose_blocks(product *p, int threads) {
   int64_t k = panels->rows, unit = tile_rows(panels);
   struct trm_run run = last_run(&p->a.columns);
   /* With few rows, reading `b` takes longer than multiplying. */
-  double work = (double)p->batch * (double)TRM_MAX(p->m, 8) * (double)k * (double)panels->padded_columns;
+  double work =
+      (double)p->batch * (double)TRM_MAX(p->m, 8) * (double)k * (double)panels->padded_columns;
   p->head.threads = work < SHARED_WORK ? 1 : threads;
   p->packs_a = llabs(run.stride) > 8 && panels->count > 1 && p->m > unit;
   int64_t deepest = p->packs_a ? MOST_DEPTH / 4 : MOST_DEPTH;
   p->depth = even_part(k, TRM_MIN(deepest, run.size * MOST_SEGMENTS), 1);
   p->rows_are_outer = p->m > panels->columns;
-  bool is_small = k * panels->padded_columns <= 96 * 1024;
-  p->panel_group = p->packs_a || (p->rows_are_outer && is_small) ? even_part(panels->count, 8, 1) : 1;
-  p->rows = even_part(p->m, p->packs_a ? 144 : p->rows_are_outer && is_small ? 48 : 256, unit);
+  bool stays = p->rows_are_outer && is_small(panels) && p->batch < 2 * p->head.threads;
+  p->panel_group = p->packs_a || stays ? even_part(panels->count, 8, 1) : 1;
+  p->rows = even_part(p->m, p->packs_a ? 144 : stays ? 48 : 256, unit);
   for (count_tasks(p); !is_balanced(p); count_tasks(p)) {
     if (p->panel_group > 1 && (p->rows <= 48 || !p->packs_a))
       p->panel_group = trm_ceil_div(p->panel_group, 2);
-    else if (p->rows > 4 * unit) p->rows = even_part(p->m, p->rows - unit, unit);
-    else break;
+    else if (p->rows > 4 * unit)
+      p->rows = even_part(p->m, p->rows - unit, unit);
+    else
+      break;
   }
 }
 
@@ -200,6 +248,8 @@ static trm_tensor *plan(product *p, trm_tensor *x, int64_t n, int threads) {
   p->head.name = "product";
   p->head.columns = n;
   p->head.run = run_task;
+  p->head.divides = divides;
+  p->head.run_part = run_part;
   p->panels = trm_panels_for(x->type.dims[2], n);
   p->batch = x->type.dims[0];
   p->m = x->type.dims[1];

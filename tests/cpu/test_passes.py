@@ -1,0 +1,144 @@
+"""Each pass acts where it should and nowhere else, and leaves the results as PyTorch has them."""
+
+import re
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+from harness import assert_close, random, step
+from training.driver import op
+from tremula._ir import Module
+from tremula._session import Session
+
+
+@pytest.fixture(autouse=True)
+def _cpu(monkeypatch):
+    monkeypatch.setenv("TREMULA_DEVICE", "cpu")
+    monkeypatch.setenv("TREMULA_NUM_THREADS", "2")
+    monkeypatch.setenv("TREMULA_CHECK_MEMORY", "1")
+
+
+def on_and_off(name, build, expected, *feeds):
+    """The session with the pass and without, each with its last program as `text`."""
+    module = Module()
+    module.main.set_outputs([build(*(module.main.add_input(x.shape, x.dtype) for x in feeds))])
+    wanted = expected(*map(torch.from_numpy, feeds)).numpy()
+    sessions = []
+    for disabled in ([], [name]):
+        texts = {}
+        session = Session(module, disabled_passes=disabled, on_program=texts.__setitem__)
+        session.text = list(texts.values())[-1]
+        assert_close(step(session, *feeds)[0], wanted, atol=3e-5 * np.abs(wanted).max())
+        sessions.append(session)
+    return sessions
+
+
+def kernels(session):
+    return session.text.count("Kernel")
+
+
+def test_simplify_merges_equal_work():
+    on, off = on_and_off(
+        "simplify",
+        lambda x: op("Add", op("Exp", x), op("Exp", x)),
+        lambda x: 2 * x.exp(),
+        random(99),
+    )
+    assert (on.text.count("exp"), off.text.count("exp")) == (1, 2)
+
+
+def test_simplify_keeps_a_zero_that_changes_a_sign():
+    on, _ = on_and_off(
+        "simplify",
+        lambda x: op("Add", x, x.graph.add_constant(0.0, np.float32)),
+        lambda x: x + 0,
+        random(99),
+    )
+    assert not np.signbit(step(on, np.full(99, -0.0, np.float32))[0]).any()
+
+
+def test_fuse_makes_one_kernel_of_a_softmax():
+    on, off = on_and_off("fuse", lambda x: op("Softmax", x), lambda x: x.softmax(-1), random(9, 70))
+    assert kernels(on) == 1 < kernels(off)
+
+
+def test_fuse_waits_for_a_value_that_is_read_across():
+    def build(x):
+        y = op("Exp", x)
+        return op("Add", y, op("Transpose", y))
+
+    on, _ = on_and_off("fuse", build, lambda x: x.exp() + x.exp().T, random(40, 40))
+    assert kernels(on) == 2
+
+
+def test_reuse_writes_over_a_dead_operand():
+    def build(x):
+        return op("MatMul", op("Softmax", op("MatMul", x, op("Transpose", x))), x)
+
+    on, off = on_and_off("reuse", build, lambda x: (x @ x.T).softmax(-1) @ x, random(200, 4))
+    assert on.working_bytes < 0.6 * off.working_bytes
+
+
+@pytest.mark.parametrize("is_constant", [True, False])
+def test_hoist_packs_only_constant_weights_ahead(is_constant):
+    w = random(300, 64)
+
+    def build(x, fed):
+        return op("MatMul", x, x.graph.add_constant(w) if is_constant else fed)
+
+    on, off = on_and_off("hoist", build, lambda x, fed: x @ fed, random(900, 300), w)
+    assert off.launch_count - on.launch_count == is_constant
+
+
+def convolving(stride):
+    def build(x, w):
+        for _ in range(2):
+            x = op("Relu", op("Conv", x, w, pads=(1,) * 4, strides=(stride,) * 2))
+        return x
+
+    def expected(x, w):
+        return F.conv2d(F.conv2d(x, w, None, stride, 1).relu(), w, None, stride, 1).relu()
+
+    return build, expected, random(2, 32, 20, 20), random(32, 32, 3, 3)
+
+
+def test_layout_keeps_channels_last_between_convolutions():
+    on, off = on_and_off("layout", *convolving(2))
+    assert kernels(on) <= kernels(off)
+    assert on.text != off.text
+
+
+def test_layout_leaves_plain_operands_alone():
+    on, off = on_and_off("layout", lambda x: op("Exp", x), torch.exp, random(8, 9))
+    assert on.text == off.text
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_winograd_takes_only_stride_1(stride):
+    on, off = on_and_off("winograd", *convolving(stride))
+    assert ("Winograd" in on.text, "Winograd" in off.text) == (stride == 1, False)
+
+
+@pytest.mark.parametrize("heads, tokens", [(16, 197), (2, 1024), (1, 8192)])
+def test_chain_keeps_attention_scores_out_of_memory(heads, tokens):
+    feeds = [random(1, heads, tokens, 16, seed=i) for i in range(3)]
+    on, off = on_and_off(
+        "chain",
+        lambda *x: op("ScaledDotProductAttention", *x),
+        F.scaled_dot_product_attention,
+        *feeds,
+    )
+    scores = heads * tokens * tokens * 4
+    assert re.search("Chain.*product.*exp.*product", on.text)
+    assert on.working_bytes - 5 * feeds[0].nbytes < scores / 4
+    assert off.working_bytes >= scores
+
+
+def test_chain_does_not_split_a_value_that_is_read_across():
+    def build(x):
+        return op("MatMul", op("Transpose", op("Exp", x)), x)
+
+    on, _ = on_and_off("chain", build, lambda x: x.exp().T @ x, random(4096, 128))
+    assert "Chain" not in on.text
