@@ -142,3 +142,31 @@ def test_torch_compile_keeps_wide_types_and_refuses_a_backward_pass():
     assert n.item() == 2**40 + 1
     with pytest.raises(poptorch.Error, match="trainingModel"):
         y.backward()
+
+
+def test_torch_compile_keeps_views_across_a_graph_break():
+    def function(x):
+        flat, y = x.view(-1), x * 2
+        row = y[1]
+        torch._dynamo.graph_break()
+        flat += 1
+        row -= 1
+        return x, y, torch.cond(row.sum() > 0, torch.sin, torch.cos, (row,))
+
+    fast = torch.compile(function, backend=compile_graph, mode="max-autotune")
+    for sign in (1, -1):
+        ours, theirs = (torch.arange(6.0).view(3, 2).mul(sign)[1:] for _ in range(2))
+        torch.testing.assert_close((fast(ours), ours), (function(theirs), theirs))
+
+
+def test_torch_compile_under_autocast():
+    model, x = nn.Linear(4, 2), torch.randn(3, 4)
+    with torch.autocast("cpu"), torch.no_grad():
+        fast = torch.compile(model, backend=compile_graph)
+        torch.testing.assert_close(fast(x), model(x), rtol=0.02, atol=0.02)
+
+
+def test_a_model_may_have_parts_under_torch_compile():
+    part = torch.compile(lambda x: x * 2, backend="eager")
+    model = compiled(lambda x: torch.cond(x.sum() > 0, part, torch.neg, (x,)))
+    assert [model(tensor([n])).item() for n in (3.0, -1.0)] == [6, 1]

@@ -15,7 +15,11 @@ AT = tensor([[0, 2, 1, 0], [0, 1, 1, 2]])
 
 # A function, and the shapes of the tensors that it is differentiated by.
 DIFFERENTIABLE = {
-    "arithmetic": (lambda x, y: (x + 2 * y, torch.sub(x, y, alpha=3), 1 - x, x / y, 2 / y), M, (4,)),
+    "arithmetic": (
+        lambda x, y: (x + 2 * y, torch.sub(x, y, alpha=3), 1 - x, x / y, 2 / y),
+        M,
+        (4,),
+    ),
     "powers": (lambda x, y: (x**2, x**3, x.abs() ** y, 2**x, x.abs().rsqrt(), x**-1), M, M),
     "rounding": (lambda x: (x * x.floor(), x.trunc(), x.round(decimals=1), x.frac(), x % 0.7), M),
     "logarithms": (lambda x: [f(x.abs()) for f in (torch.log, torch.log1p, torch.log2)], M),
@@ -33,29 +37,56 @@ DIFFERENTIABLE = {
     "norms": (lambda x: (x.norm(), x.norm(3, 1), (x * 0).norm(), F.normalize(x)), M),
     "distances": (lambda x, y: (torch.cdist(x, y), F.cosine_similarity(x, y)), M, M),
     "order": (lambda x: (*x.sort(0, True), *x.topk(2), *x.median(1), x.kthvalue(2)[0]), M),
+    "rare-reductions": (lambda x: (x.logcumsumexp(1), F.pdist(x), *(x.round() + 0).mode(1)), M),
+    "histogram": (lambda x: (x, x.detach().histc(4), x.detach().histc(3, -1, 1)), M),
+    "flat-index": (lambda x, y: (x.put(ROWS, y, True), x.detach().clone().resize_(2, 5)), M, (4,)),
+    "combinations": (lambda x: (torch.combinations(x), *x.tensor_split(tensor([1, 3]))), (4,)),
+    "gaussian": (lambda x, y: F.gaussian_nll_loss(x, y, x.exp(), full=True, eps=0.5), M, M),
     "views": (lambda x: (x.t()[1:], x[:, ::2].reshape(-1), x[0].expand(2, 4), x.diagonal()), M),
     "unfold": (lambda x: (x.unfold(2, 3, 2), F.unfold(x, 2), F.pixel_shuffle(x, 2)), IMAGE),
     "view-of-permuted-result": (lambda x: (x.t() + 1).t().view(-1), M),
     "joins": (lambda x, y: (torch.cat([x, y], 1), torch.stack([x, y]), *x.split([1, 2])), M, M),
     "moves": (lambda x: (x.flip(0), x.roll(1, 1), x.repeat(2, 1, 2), x.repeat_interleave(2)), M),
-    "pads": (lambda x: [F.pad(x, (1, 2, 2, 0), m) for m in ("reflect", "replicate", "circular")], IMAGE),
+    "pads": (
+        lambda x: [F.pad(x, (1, 2, 2, 0), m) for m in ("reflect", "replicate", "circular")],
+        IMAGE,
+    ),
     "crop": (lambda x: F.pad(x, (-1, 2), value=3.0), M),
     "index": (lambda x: (x[:, ROWS], x[:, ROWS, ROWS], x[[1, 0, 1, 1], :, ROWS]), IMAGE),
     "constant-mask": (lambda x: x[tensor([True, False, True])], M),
     "gather": (lambda x: (x.gather(0, AT), x.index_select(1, LABELS), x.take(ROWS)), M),
-    "scatter": (lambda x, y: (x.scatter_add(0, AT, y[1:]), x.scatter(1, AT[:1, :3], y[:1, :3])), M, M),
-    "scatter-mean": (lambda x, y: x.scatter_reduce(0, AT, y, "mean", include_self=False), M, (2, 4)),
-    "index-put": (lambda x, y: (x.index_put((ROWS,), y, True), x.index_fill(1, LABELS, 2)), M, (4,)),
+    "scatter": (
+        lambda x, y: (x.scatter_add(0, AT, y[1:]), x.scatter(1, AT[:1, :3], y[:1, :3])),
+        M,
+        M,
+    ),
+    "scatter-mean": (
+        lambda x, y: x.scatter_reduce(0, AT, y, "mean", include_self=False),
+        M,
+        (2, 4),
+    ),
+    "index-put": (
+        lambda x, y: (x.index_put((ROWS,), y, True), x.index_fill(1, LABELS, 2)),
+        M,
+        (4,),
+    ),
     "masked-scatter": (lambda x, y: x.masked_scatter(x > 0, y), M, M),
     "embedding": (lambda w: F.embedding(AT, w, padding_idx=1), M),
     "embedding-bag": (lambda w: [F.embedding_bag(AT, w, mode=m) for m in ("mean", "sum")], M),
     "products": (lambda x, y: (x @ y, x[0] @ y, torch.einsum("ij,bjk->bki", x, y)), M, (2, 4, 5)),
     "addmm": (lambda b, x, y: torch.addmm(b, x, y.t(), beta=2, alpha=0.5), (3,), M, M),
     "softmax": (lambda x: (x.softmax(0), x.log_softmax(-1)), M),
-    "attention": (lambda q, k: F.scaled_dot_product_attention(q, k, k, is_causal=True), IMAGE, IMAGE),
+    "attention": (
+        lambda q, k: F.scaled_dot_product_attention(q, k, k, is_causal=True),
+        IMAGE,
+        IMAGE,
+    ),
     "max-pool": (lambda x: F.max_pool2d(x, 3, 2, 1, ceil_mode=True, return_indices=True), IMAGE),
     "average-pool": (lambda x: (F.avg_pool2d(x[0], 2, 1, 1), F.adaptive_avg_pool2d(x, 4)), IMAGE),
-    "resize": (lambda x: [F.interpolate(x, (7, 10), mode=m) for m in ("nearest", "bicubic")], IMAGE),
+    "resize": (
+        lambda x: [F.interpolate(x, (7, 10), mode=m) for m in ("nearest", "bicubic")],
+        IMAGE,
+    ),
     "rescale": (lambda x: F.interpolate(x, scale_factor=1.7, mode="bilinear"), IMAGE),
     "cross-entropy": (lambda x: F.cross_entropy(x, LABELS, ignore_index=1, label_smoothing=0.1), M),
     "soft-labels": (lambda x, y: F.cross_entropy(x, y.softmax(1), torch.arange(4.0)), M, M),
@@ -64,7 +95,7 @@ DIFFERENTIABLE = {
     "binary": (lambda x, y: F.binary_cross_entropy(x.sigmoid(), y.sigmoid().detach()), M, M),
     "logits": (lambda x, y: F.binary_cross_entropy_with_logits(x, y.sigmoid().detach()), M, M),
     "ctc": (lambda x: F.ctc_loss(x.log_softmax(2), tensor([1, 2, 2]), [5, 4], [2, 1]), (5, 2, 3)),
-}  # fmt: skip
+}
 
 LAYERS = {
     "linear": (lambda: nn.Linear(5, 3), IMAGE),
@@ -95,6 +126,8 @@ ON_INTEGERS = {
     "buckets": lambda x, y: torch.bucketize(x, tensor([-3, 0, 5]), right=True),
     "limits": lambda x, y: x.clamp(max=torch.iinfo(torch.int64).max),
     "scalar-index": lambda x, y: (x[y[0]], x.view(2, 2)[:, y[0] - 1]),
+    "moving": lambda x, y: (x.narrow(0, y[0], 2), x.take(y % 4), x.nonzero_static(size=4)),
+    "scalars-in-a-list": lambda x, y: torch.tensor([[x[0], 1], [y[1], 2]]),
     "ranges": lambda x, y: (torch.arange(1, 2, 0.3), torch.linspace(0, 1, 4) + x, torch.eye(2)),
 }
 

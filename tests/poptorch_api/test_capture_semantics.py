@@ -197,6 +197,18 @@ def test_gradients_follow_autograd(function):
     check_training(Function(function, torch.randn(2, 3), torch.randn(3)))
 
 
+def test_hooks_registered_beforehand_are_applied_or_refused():
+    model = Function(lambda w, x: poptorch.identity_loss(w * x, "sum"), tensor([1.0]))
+    model.weights[0].register_hook(lambda gradient: gradient * 2)
+    model.weights[0].register_hook(lambda gradient: gradient + 1)
+    step = poptorch.trainingModel(model, optimizer=torch.optim.SGD(model.parameters(), lr=1))
+    step(tensor([3.0]))
+    assert model.weights[0].item() == 1 - 7
+    model.register_full_backward_hook(print)
+    with pytest.raises(poptorch.Error, match="backward hook"):
+        capture(model, [tensor([3.0])], {}, training=True)
+
+
 def train_once(function):
     model = Function(function, tensor([1.0]))
     poptorch.trainingModel(model, optimizer=torch.optim.SGD(model.parameters(), lr=1))(
@@ -235,6 +247,7 @@ def test_values_made_of_constants_can_steer_the_model():
         (lambda x: x if x.sum() > 0 else -x, "poptorch.cond"),
         (lambda x: x[x > 0], "torch.where"),
         (lambda x: x.tolist(), "tolist"),
+        (lambda x: torch.view_as_complex(x), "complex"),
         (lambda x: x[x.argmax() : x.argmin()], "length of this slice"),
         (lambda x: x * torch.rand(1).item(), "item"),
         (lambda x: torch.linalg.eigvalsh(x), "poptorch.CPU"),

@@ -1,5 +1,6 @@
 """The back end behind `torch.compile(model, backend="tremula")`, for inference."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,14 +9,21 @@ from torch import Tensor
 
 import tremula
 from poptorch._capture.model import capture
-from poptorch._capture.structure import unflatten
-from poptorch._capture.tensors import torch_dtype
+from poptorch._capture.structure import flatten, unflatten
+from poptorch._capture.tensors import Alias, Layout, torch_dtype
+from poptorch._capture.tracer import current
 from poptorch.poptorch_core import Error
 from tremula._session import Session
 
 
 def _memory(x: Tensor) -> tuple[int, int]:
     return x.data_ptr(), x.nbytes
+
+
+def _view(x: Tensor, layout: Layout | None) -> Tensor:
+    if layout is None:
+        return x
+    return x.as_strided(layout.shape, layout.strides, x.storage_offset() + layout.offset)
 
 
 def _is_weight(item: Any) -> bool:
@@ -31,12 +39,36 @@ class _Bound(torch.nn.Module):
         super().__init__()
         self.call = [function]  # In a list, so that it is no submodule.
         self.args = list(args)
+        # For each result, its place among the arguments and then the computed tensors.
+        self.views: list[tuple[int, Layout | None]] = []
+        self.structure: Any = None
         for position, item in enumerate(args):
             if _is_weight(item):
                 self.register_buffer(str(position), item)
 
     def forward(self, given: dict[int, Tensor]) -> Any:
-        return self.call[0](*(given.get(i, item) for i, item in enumerate(self.args)))
+        """Results that share a storage are returned once, whole, so that they still share it."""
+        tracer = current()
+        args = [given.get(i, item) for i, item in enumerate(self.args)]
+        homes = {
+            tracer.alias(x).storage: i
+            for i, x in enumerate(args)
+            if isinstance(x, Tensor) and self.args[i].is_contiguous()
+        }
+        results, self.structure = flatten(self.call[0](*args))
+        aliases = [tracer.alias(y) for y in results]
+        uses = Counter(alias.storage for alias in aliases)
+        computed = []
+        for y, alias in zip(results, aliases, strict=True):
+            if alias.storage not in homes:
+                homes[alias.storage] = len(args) + len(computed)
+                if uses[alias.storage] == 1:
+                    self.views.append((homes[alias.storage], None))
+                    computed.append(y)
+                    continue
+                computed.append(tracer.stand_in(Alias(alias.storage), y.dtype))
+            self.views.append((homes[alias.storage], alias.layout))
+        return computed
 
 
 class _Executable:
@@ -47,7 +79,9 @@ class _Executable:
         if elsewhere := {str(x.device) for x in args if isinstance(x, Tensor) and not x.is_cpu}:
             raise Error(f"the tremula back end takes CPU tensors, not ones on {elsewhere.pop()}")
         self.positions = list(given)
-        self.capture = captured = capture(_Bound(function, args), [given], {}, narrow=False)
+        bound = _Bound(function, args)
+        self.capture = captured = capture(bound, [given], {}, narrow=False)
+        self.views, self.structure = bound.views, bound.structure
         self.results = [*captured.outputs, *captured.changed_inputs.values()]
         captured.module.main.set_outputs(self.results)
         self.session = Session(captured.module)
@@ -103,7 +137,9 @@ class Compiled:
         self.executables: dict[tuple[Any, ...], _Executable] = {}
 
     def __call__(self, *args: Any) -> Any:
-        key = tuple((x.shape, x.dtype) if isinstance(x, Tensor) else x for x in args)
+        key = tuple(
+            (x.shape, x.dtype, x.is_contiguous()) if isinstance(x, Tensor) else x for x in args
+        )
         try:
             if key not in self.executables:
                 self.executables[key] = _Executable(self.function, args)
@@ -112,8 +148,13 @@ class Compiled:
             results = _NoBackward.apply(executable, *args) if guarded else executable(args)
         except tremula.Error as failure:
             raise Error(str(failure)) from None
-        return unflatten(executable.capture.structure, results)
+        homes = *args, *results
+        views = (_view(homes[place], layout) for place, layout in executable.views)
+        return unflatten(executable.structure, views)
 
 
-def compile_graph(graph: torch.fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+def compile_graph(
+    graph: torch.fx.GraphModule, example_inputs: Sequence[Any], **tuning: Any
+) -> Callable[..., Any]:
+    """`mode` and `options` tune PyTorch's own back end, and have no effect."""
     return Compiled(graph.forward).__call__

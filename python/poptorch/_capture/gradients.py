@@ -34,6 +34,37 @@ def with_backward(
     return [Alias(Storage(y, tracer.scope, needs_gradient=True)) for y in outputs]
 
 
+def add_hooks(tracer: Tracer, x: torch.Tensor, hooks: Sequence[Callable[..., Any]]) -> None:
+    """The gradient from the later uses of `x` passes through each hook in turn."""
+
+    def backward(gradient: torch.Tensor) -> list[torch.Tensor]:
+        for hook in hooks:
+            changed = hook(gradient)
+            gradient = gradient if changed is None else changed
+        return [gradient]
+
+    attach_functions(tracer)
+    if tracer.needs_gradient(x):
+        [alias] = with_backward(tracer, [x], [x], backward)
+        with torch.enable_grad():
+            tracer.write(x, tracer.stand_in(alias, x.dtype))
+
+
+def adopt_hooks(tracer: Tracer, model: torch.nn.Module) -> None:
+    """Takes over the hooks that were registered before the capture."""
+    for name, module in model.named_modules():
+        if module._backward_hooks or module._backward_pre_hooks:
+            raise error(
+                f"the backward hook of module '{name}' cannot be compiled; call register_hook on "
+                "a tensor in forward(), or write a torch.autograd.Function"
+            )
+    for name, weight in model.named_parameters():
+        if weight._post_accumulate_grad_hooks:
+            raise error(f"the post-accumulate hook of '{name}' cannot be compiled")
+        if weight._backward_hooks:
+            add_hooks(tracer, weight, list(weight._backward_hooks.values()))
+
+
 def _rerun_checkpoint(tracer: Tracer, node: Any, results: list[StandIn]) -> list[Alias]:
     """Its backward would call PyTorch's autograd, so the function is captured again."""
     inputs = list(node.inputs)

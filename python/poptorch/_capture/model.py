@@ -117,6 +117,9 @@ def capture(
         given = [tracer.wrap(value, x.dtype) for value, x in zip(inputs, examples, strict=True)]
         storages = [x.alias.storage for x in given]
         args, kwargs = unflatten(arguments, given)
+        if training:
+            gradients.adopt_hooks(tracer, model)
+        hooked = {name: tracer.alias(state[name]).storage.value for name in tracer.variables}
         with _attributes_kept(model) as replaced:
             tracer.before_op = before_op
             results, structure = flatten(model(*args, **kwargs))
@@ -128,7 +131,7 @@ def capture(
                 assign(buffer, value)
 
     finals = {name: tracer.alias(state[name]).storage.value for name in tracer.variables}
-    updated = [name for name, value in finals.items() if value != tracer.variables[name]]
+    updated = [name for name, first in (tracer.variables | hooked).items() if finals[name] != first]
     changed = {i: s.value for i, s in enumerate(storages) if s.value != inputs[i]}
     # A value that is a variable itself would show the assignments below.
     stale = {tracer.variables[name] for name in updated}

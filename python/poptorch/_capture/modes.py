@@ -5,20 +5,22 @@ Autograd's dispatch keys are off, so composite ops such as linear and lstm arriv
 
 import contextlib
 import functools
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch._decomp import decomposition_table
-from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from poptorch._capture import gradients
+from poptorch._capture.calls import Calls
+from poptorch._capture.control import cond
 from poptorch._capture.diagnosis import refusal
 from poptorch._capture.rules import RULES
-from poptorch._capture.rules.table import assign
-from poptorch._capture.subscripts import subscript
+from poptorch._capture.rules.table import assign, become
+from poptorch._capture.structure import flatten, unflatten
 from poptorch._capture.tensors import Alias, Layout, StandIn, dense_strides
 from poptorch._capture.tracer import BadOperands, Tracer, activated, current, error
 from tremula import _ir
@@ -37,10 +39,6 @@ _one_at_a_time = threading.RLock()  # A capture sets flags that all threads shar
 _RESHAPES = frozenset({"view", "_unsafe_view", "_reshape_alias"})
 # With `out=`, these compute in its type.
 _ACCUMULATING = frozenset({"sum", "nansum", "prod", "mean", "cumsum", "cumprod"})
-_LOSSES = frozenset(
-    {"cross_entropy", "kl_div", "binary_cross_entropy", "binary_cross_entropy_with_logits"}
-    | {name for name in dir(torch.nn.functional) if name.endswith("_loss")}
-)
 
 
 def _view(func: Any, x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
@@ -61,19 +59,12 @@ def _view(func: Any, x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
     detached = base.detached or (unseen and base.storage.needs_gradient)
 
     def view(y: torch.Tensor) -> StandIn:
+        if y.is_complex():
+            raise error("complex numbers are not supported")
         layout = Layout(tuple(y.shape), y.stride(), int(y.storage_offset()))
         return tracer.stand_in(Alias(base.storage, layout, detached), x.dtype)
 
     return view(result) if isinstance(result, torch.Tensor) else [view(y) for y in result]
-
-
-def _become(x: torch.Tensor, other: StandIn) -> torch.Tensor:
-    if not isinstance(x, StandIn):
-        raise error("the shape of a parameter, buffer or constant cannot change in place")
-    with torch._C._DisableTorchDispatch():
-        x.data = other
-    x.alias = other.alias
-    return x
 
 
 def _in_place(pure: Handler, x: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
@@ -91,14 +82,14 @@ def _into(pure: Handler, names: list[str], *args: Any, **kwargs: Any) -> Any:
         kwargs["dtype"] = targets[0].dtype
     results = pure(*args, **kwargs)
     for x, y in zip(targets, results if len(names) > 1 else [results], strict=True):
-        assign(x, y) if x.shape == y.shape else _become(x, current().copy(y, x.dtype))
+        assign(x, y) if x.shape == y.shape else become(x, current().copy(y, x.dtype))
     return tuple(targets) if len(names) > 1 else targets[0]
 
 
 def _unsupported(func: Any, *args: Any, **kwargs: Any) -> None:
     raise error(
-        f"the op {func._opname} is not supported. Write it with other ops, or run it on the host with "
-        "poptorch.CPU."
+        f"the op {func._opname} is not supported. Write it with other ops, or run it on the host "
+        "with poptorch.CPU."
     )
 
 
@@ -123,7 +114,7 @@ def _plan(func: Any) -> tuple[Handler, bool]:
         return rule, True
     pure = name.endswith("_") and not name.endswith("__") and getattr(packets, name[:-1], None)
     if pure and torch.Tag.inplace_view in func.tags:
-        return lambda x, *args, **kwargs: _become(x, pure(x, *args, **kwargs)), True
+        return lambda x, *args, **kwargs: become(x, pure(x, *args, **kwargs)), True
     if pure:
         return functools.partial(_in_place, pure), True
     if composite := _kernel(func, _Key.CompositeImplicitAutograd):
@@ -135,13 +126,31 @@ def _plan(func: Any) -> tuple[Handler, bool]:
     return decomposition_table.get(func) or functools.partial(_unsupported, func), True
 
 
+def _cond(condition: Any, then: Handler, otherwise: Handler, operands: Any) -> Any:
+    def branch(function: Handler) -> list[torch.Tensor]:
+        results, structure = flatten(function(*operands))
+        structures.append(structure)
+        return results
+
+    structures: list[Any] = []
+    results = cond(condition, lambda: branch(then), [], lambda: branch(otherwise), [])
+    return unflatten(structures[0], results)
+
+
 class _Ops(TorchDispatchMode):
+    supports_higher_order_operators = True
+
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # Skipping it would import it, which takes longer than most captures.
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         tracer = current()
+        if isinstance(func, torch._ops.HigherOrderOperator):
+            if func.name() != "cond":
+                raise error(f"{func.name()} is not supported; for a loop, use poptorch.for_loop")
+            with Calls(), self:
+                return _cond(*args)
         handler, calls_ops = _plan(func)
         outer = tracer.line
         tracer.line = outer or _ir.user_line()
@@ -166,64 +175,6 @@ class _Ops(TorchDispatchMode):
             tracer.depth -= 1
 
 
-def _is_device(item: Any) -> bool:
-    return isinstance(item, str | torch.device) and str(item).partition(":")[0] == "ipu"
-
-
-def _set_data(x: torch.Tensor, value: torch.Tensor) -> None:
-    if x.shape == value.shape:
-        assign(x.detach(), value.detach())
-    else:
-        _become(x, current().copy(value.detach(), value.dtype))
-
-
-def _register_hook(x: torch.Tensor, hook: Callable[..., Any]) -> Any:
-    def backward(gradient: torch.Tensor) -> list[torch.Tensor]:
-        changed = hook(gradient)
-        return [gradient if changed is None else changed]
-
-    tracer = current()
-    gradients.attach_functions(tracer)
-    if tracer.needs_gradient(x):
-        [alias] = gradients.with_backward(tracer, [x], [x], backward)
-        with torch.enable_grad():
-            tracer.write(x, tracer.stand_in(alias, x.dtype))
-    return torch.utils.hooks.RemovableHandle(torch.nn.Module()._backward_hooks)
-
-
-def _refuse_backward(*args: Any, **kwargs: Any) -> None:
-    raise error("a model cannot run autograd itself; return its loss, and use trainingModel")
-
-
-# Calls that do not reach the dispatcher as they are.
-_METHODS: dict[Any, Handler] = {
-    torch.Tensor.__getitem__: functools.partial(subscript, torch.Tensor.__getitem__),
-    torch.Tensor.__setitem__: functools.partial(subscript, torch.Tensor.__setitem__),
-    torch.Tensor.tolist: lambda x: current().elements(x, "tolist()").tolist(),
-    torch.Tensor.numpy: lambda x, force=False: current().elements(x, "numpy()"),
-    torch.Tensor.__array__: lambda x, *a, **k: current().elements(x, "NumPy").__array__(*a, **k),
-    torch.Tensor.__deepcopy__: lambda x, memo: x.detach().clone(),
-    torch.Tensor.ipu: lambda x, *args, **kwargs: x,
-    torch.Tensor.data.__set__: _set_data,  # type: ignore[attr-defined]
-    torch.Tensor.register_hook: _register_hook,
-    torch.Tensor.backward: _refuse_backward,
-    torch.autograd.grad: _refuse_backward,
-}
-
-
-class _Functions(TorchFunctionMode):
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if _is_device(kwargs.get("device")):
-            kwargs = {**kwargs, "device": "cpu"}
-        if func is torch.Tensor.to:
-            args = ["cpu" if _is_device(item) else item for item in args]
-        result = _METHODS.get(func, func)(*args, **kwargs)
-        if getattr(func, "__name__", None) in _LOSSES and isinstance(result, torch.Tensor):
-            current().mark_loss(result, kwargs.get("reduction", "mean"))
-        return result
-
-
 @contextlib.contextmanager
 def _set(owner: object, name: str, value: object) -> Iterator[None]:
     before = getattr(owner, name)
@@ -240,6 +191,23 @@ def _compiling() -> contextlib.AbstractContextManager[object]:
     return session() if session else _set(torch.compiler, "_is_compiling_flag", True)
 
 
+def _no_dynamo() -> contextlib.AbstractContextManager[object]:
+    """The parts of a model that are under `torch.compile` are captured like the rest."""
+    loaded = "torch._dynamo" in sys.modules
+    return torch.compiler.set_stance("force_eager") if loaded else contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def _no_autocast_cache() -> Iterator[None]:
+    """It would freeze a weight into the graph, or keep a stand-in after the capture."""
+    before = torch.is_autocast_cache_enabled()
+    torch.set_autocast_cache_enabled(False)
+    try:
+        yield
+    finally:
+        torch.set_autocast_cache_enabled(before)
+
+
 @contextlib.contextmanager
 def intercepting(tracer: Tracer) -> Iterator[None]:
     with (
@@ -247,11 +215,13 @@ def intercepting(tracer: Tracer) -> Iterator[None]:
         # These two keep libraries from checks that branch on data.
         _set(torch.distributions.Distribution, "_validate_args", False),
         _compiling(),
+        _no_dynamo(),
+        _no_autocast_cache(),
         activated(tracer),
         torch.inference_mode(False),
         torch.set_grad_enabled(tracer.training),
         torch._C._AutoDispatchBelowADInplaceOrView(),
-        _Functions(),
+        Calls(),
         _Ops(),
     ):
         yield

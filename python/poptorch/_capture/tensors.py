@@ -117,3 +117,6 @@ class StandIn(torch.Tensor):
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:
         return f"tensor(..., size={tuple(self.shape)}, dtype={self.dtype})"
+
+    def __format__(self, spec: str) -> str:
+        return repr(self)

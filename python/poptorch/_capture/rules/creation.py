@@ -72,6 +72,11 @@ def _copy(x: Tensor, dtype: Dtype = None, **placement: Any) -> Tensor:
     return current().copy(x, dtype or x.dtype)
 
 
+@rule("resize")
+def _resize(x: Tensor, size: Sequence[int], memory_format: Any = None) -> Tensor:
+    return torch.constant_pad_nd(x.flatten(), [0, math.prod(size) - x.numel()]).view(size)
+
+
 @rule("view.dtype")
 def _reinterpret(x: Tensor, dtype: torch.dtype) -> Tensor:
     tracer = current()

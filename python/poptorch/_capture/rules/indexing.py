@@ -19,6 +19,7 @@ from poptorch._capture.rules.table import (
     op,
     rule,
 )
+from poptorch._capture.tensors import dense_strides
 from poptorch._capture.tracer import ShapeDependsOnData, current
 
 Indices = Sequence[Tensor | None]
@@ -44,6 +45,9 @@ def _repeat(x: Tensor, counts: list[int]) -> Tensor:
 
 
 def _pad(mode: str, x: Tensor, amounts: list[int], value: Number = 0) -> Tensor:
+    if mode != "constant" and min(amounts) < 0:  # PyTorch extends first, and then crops.
+        extended = _pad(mode, x, [max(n, 0) for n in amounts])
+        return _pad("constant", extended, [min(n, 0) for n in amounts])
     pairs = [*amounts, *[0] * (2 * x.dim() - len(amounts))]
     pads = ints([*pairs[-2::-2], *pairs[::-2]])
     return op("Pad", x, pads, cast(value, x.dtype) if mode == "constant" else None, mode=mode)
@@ -130,6 +134,8 @@ def _corner(x: Tensor, shape: Sequence[int], but: int = -1) -> Tensor:
 
 @rule("gather")
 def _gather(x: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> Tensor:
+    if not index.numel():
+        return x.new_empty(index.shape)
     x, at = torch.atleast_1d(x, index)
     axis = axis_of(dim, x)
     return op("GatherElements", _corner(x, at.shape, axis), at, axis=axis).view(index.shape)
@@ -199,6 +205,26 @@ def _nonzero(x: Tensor) -> Tensor:
     return op("Identity", np.argwhere(known).astype(np.int64))
 
 
+@rule("nonzero_static")
+def _first_nonzero(x: Tensor, size: int, fill_value: int = -1) -> Tensor:
+    seen = (x.flatten() != 0).cumsum(0)
+    at = torch.searchsorted(seen, torch.arange(1, size + 1)).unsqueeze(1)
+    strides, sizes = (torch.tensor(n, dtype=at.dtype) for n in (dense_strides(x.shape), x.shape))
+    return (at // strides % sizes).masked_fill(at == x.numel(), fill_value)
+
+
+@rule("tensor_split.tensor_indices_or_sections")
+def _split_at(x: Tensor, where: Tensor, dim: int = 0) -> Sequence[Tensor]:
+    return x.tensor_split(current().elements(where, "tensor_split").tolist(), dim)
+
+
+@rule("narrow.Tensor")
+def _narrow(x: Tensor, dim: int, start: Tensor, length: int) -> Tensor:
+    if current().is_known(start):
+        return x.narrow(dim, int(start), length)
+    return _index_select(x, dim, start + torch.arange(length))
+
+
 @rule("repeat_interleave.Tensor")
 def _repeated_indices(counts: Tensor, output_size: int | None = None) -> Tensor:
     if output_size is None:
@@ -264,6 +290,14 @@ def _index_put(
     at = _along(merged, axis, linear)
     result = _scatter(merged, axis, at, values, "add" if accumulate else "none")
     return result.view([x.shape[axis] for axis in order]).permute(np.argsort(order).tolist())
+
+
+@rule("put")
+def _put(x: Tensor, at: Tensor, values: Tensor, accumulate: bool = False) -> Tensor:
+    return _index_put(x.flatten(), [at.flatten()], values.flatten(), accumulate).view(x.shape)
+
+
+rule("take")(lambda x, at: op("Gather", x.flatten(), at))
 
 
 @rule("bincount")

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -143,6 +144,44 @@ rule("median.default")(lambda x: _median(x.reshape(-1), 0)[0])
 
 
 family(
-    lambda op_type, x, dim: tuple(ops(2, op_type, x, axis=dim)),
+    lambda op_type, x, dim: tuple(ops(2, op_type, x, axis=dim)) if x.dim() else _top(x, 1),
     {"cummax": "CumMax", "cummin": "CumMin"},
 )
+
+
+@rule("logcumsumexp")
+def _log_cumulative_sum(x: Tensor, dim: int) -> Tensor:
+    """A scan by doubling, since no one shift keeps every prefix in range."""
+    size, step = x.shape[dim] if x.dim() else 1, 1
+    while step < size:
+        rest = x.narrow(dim, step, size - step).logaddexp(x.narrow(dim, 0, size - step))
+        x, step = torch.cat([x.narrow(dim, 0, step), rest], dim), 2 * step
+    return x.clone()
+
+
+@rule("mode")
+def _mode(x: Tensor, dim: int = -1, keepdim: bool = False) -> tuple[Tensor, ...]:
+    """The smallest of the commonest values, at its last position."""
+    if not x.dim():
+        return tuple(_top(x, 1))
+    values, at = _sort(x.movedim(dim, -1))
+    so_far = torch.arange(x.shape[dim]) - torch.searchsorted(values, values)
+    best = so_far.argmax(-1, keepdim=True)
+    picked = (part.gather(-1, best).movedim(-1, dim) for part in (values, at))
+    return tuple(part if keepdim else part.squeeze(dim) for part in picked)
+
+
+@rule("histc")
+def _histogram(x: Tensor, bins: int = 100, low: Any = 0, high: Any = 0) -> Tensor:
+    x = x.detach().flatten()
+    if low == high:
+        flat = cast(x.min() == x.max(), x.dtype)
+        low, high = x.min() - flat, x.max() + flat
+    at = ((x - low) * bins / (high - low)).long().clamp(0, bins - 1)
+    return x.new_zeros(bins).scatter_add(0, at, cast((x >= low) & (x <= high), x.dtype))
+
+
+@rule("pdist")
+def _pairwise_distances(x: Tensor, p: float = 2) -> Tensor:
+    first, second = (op("Gather", x, ints(rows)) for rows in np.triu_indices(len(x), 1))
+    return _norm(first - second, p, -1)

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from poptorch._capture.tensors import StandIn
 from poptorch._capture.tracer import Operand, current, error
 from tremula._types import Array
 
@@ -122,3 +123,13 @@ def assign(target: Tensor, source: Value, non_blocking: bool = False) -> Tensor:
     value = cast(source, target.dtype)
     current().write(target, value if value.shape == target.shape else value.expand(target.shape))
     return target
+
+
+def become(x: Tensor, other: StandIn) -> Tensor:
+    """`x` takes the shape and the storage of `other`."""
+    if not isinstance(x, StandIn):
+        raise error("the shape of a parameter, buffer or constant cannot change in place")
+    with torch._C._DisableTorchDispatch():
+        x.data = other
+    x.alias = other.alias
+    return x

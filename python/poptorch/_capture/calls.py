@@ -1,0 +1,97 @@
+"""Intercepts the calls that do not reach PyTorch's dispatcher as the user wrote them."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
+
+from poptorch._capture import gradients
+from poptorch._capture.rules.table import assign, become
+from poptorch._capture.subscripts import subscript
+from poptorch._capture.tensors import StandIn
+from poptorch._capture.tracer import current, error
+
+Handler = Callable[..., Any]
+_LOSSES = frozenset(
+    {"cross_entropy", "kl_div", "binary_cross_entropy", "binary_cross_entropy_with_logits"}
+    | {name for name in dir(torch.nn.functional) if name.endswith("_loss")}
+)
+
+
+def _is_device(item: Any) -> bool:
+    return isinstance(item, str | torch.device) and str(item).partition(":")[0] == "ipu"
+
+
+def _set_data(x: torch.Tensor, value: torch.Tensor) -> None:
+    if x.shape == value.shape:
+        assign(x.detach(), value.detach())
+    else:
+        become(x, current().copy(value.detach(), value.dtype))
+
+
+def _register_hook(x: torch.Tensor, hook: Callable[..., Any]) -> Any:
+    gradients.add_hooks(current(), x, [hook])
+    return torch.utils.hooks.RemovableHandle(torch.nn.Module()._backward_hooks)
+
+
+def _from_data(make: Handler, data: Any, *args: Any, **kwargs: Any) -> torch.Tensor:
+    """PyTorch would read the scalar tensors in a list."""
+    if not isinstance(data, list | tuple) or StandIn not in map(type, tree_leaves(data)):
+        return make(data, *args, **kwargs)
+    parts = [_from_data(make, item, *args, **kwargs) for item in data]
+    return torch.stack(parts).detach()
+
+
+def _gaussian_loss(
+    x: torch.Tensor,
+    target: torch.Tensor,
+    var: torch.Tensor | float,
+    full: bool = False,
+    eps: float = 1e-6,
+    reduction: str = "mean",
+) -> torch.Tensor:
+    """PyTorch's own branches on the values of `var`, to check them."""
+    var = torch.as_tensor(var).clone()
+    var = var.unsqueeze(-1) if var.dim() == x.dim() - 1 else var
+    var.detach().clamp_(min=eps)
+    losses = (var.log() + (x - target).square() / var + full * math.log(2 * math.pi)) / 2
+    return {"mean": torch.mean, "sum": torch.sum, "none": torch.clone}[reduction](losses)
+
+
+def _refuse_backward(*args: Any, **kwargs: Any) -> None:
+    raise error("a model cannot run autograd itself; return its loss, and use trainingModel")
+
+
+_METHODS: dict[Any, Handler] = {
+    torch.Tensor.__getitem__: functools.partial(subscript, torch.Tensor.__getitem__),
+    torch.Tensor.__setitem__: functools.partial(subscript, torch.Tensor.__setitem__),
+    torch.Tensor.tolist: lambda x: current().elements(x, "tolist()").tolist(),
+    torch.Tensor.numpy: lambda x, force=False: current().elements(x, "numpy()"),
+    torch.Tensor.__array__: lambda x, *a, **k: current().elements(x, "NumPy").__array__(*a, **k),
+    torch.Tensor.__deepcopy__: lambda x, memo: x.detach().clone(),
+    torch.tensor: functools.partial(_from_data, torch.tensor),
+    torch.as_tensor: functools.partial(_from_data, torch.as_tensor),
+    torch.nn.functional.gaussian_nll_loss: _gaussian_loss,
+    torch.Tensor.ipu: lambda x, *args, **kwargs: x,
+    torch.Tensor.data.__set__: _set_data,  # type: ignore[attr-defined]
+    torch.Tensor.register_hook: _register_hook,
+    torch.Tensor.backward: _refuse_backward,
+    torch.autograd.grad: _refuse_backward,
+}
+
+
+class Calls(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if _is_device(kwargs.get("device")):
+            kwargs = {**kwargs, "device": "cpu"}
+        if func is torch.Tensor.to:
+            args = ["cpu" if _is_device(item) else item for item in args]
+        result = _METHODS.get(func, func)(*args, **kwargs)
+        if getattr(func, "__name__", None) in _LOSSES and isinstance(result, torch.Tensor):
+            current().mark_loss(result, kwargs.get("reduction", "mean"))
+        return result
