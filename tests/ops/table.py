@@ -69,9 +69,17 @@ def module_of(cases):
 
 
 @functools.cache
+def cases_by_family():
+    return {
+        path.stem.removeprefix("cases_"): importlib.import_module(f"ops.{path.stem}").CASES
+        for path in sorted(Path(__file__).parent.glob("cases_*.py"))
+    }
+
+
+@functools.cache
 def cases_by_op():
     table = {}
-    for path in sorted(Path(__file__).parent.glob("cases_*.py")):
-        for case in importlib.import_module(f"ops.{path.stem}").CASES:
+    for cases in cases_by_family().values():
+        for case in cases:
             table.setdefault(case.op, []).append(case)
     return table

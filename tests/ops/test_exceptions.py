@@ -1,4 +1,4 @@
-"""What the floating-point checks make of each op: poles, overflows and infinities that are meant."""
+"""What the floating-point checks make of each op: poles, overflows and intended infinities."""
 
 import numpy as np
 import pytest
