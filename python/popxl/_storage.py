@@ -90,19 +90,17 @@ class Storage:
             return True
         return any(team[0] // len(local) != team[-1] // len(local) for team in self._teams())
 
-    def first_copies(self, among: range | None = None) -> dict[int, Array]:
-        """The parts of each group's first copy."""
-        teams = [team for team in self._teams() if among is None or team[0] in among]
-        assignment, parts = self.variable.replica_grouping.assignment, self.parts()
-        first = {assignment[team[0]]: team for team in reversed(teams)}
-        return {replica: parts[replica] for team in first.values() for replica in team}
-
     def sources(self, local: range) -> dict[int, Array]:
         """The parts that are read back: those of one copy for each group, or of every copy."""
+        grouping, teams = self.variable.replica_grouping, self._teams()
         if self.variable._retrieves_all:
             self.replicas = self.by_replica()
             return self.parts()
-        return self.first_copies(None if self.is_spread(local) else local)
+        if not self.is_spread(local):
+            teams = [team for team in teams if team[0] in local]
+        first = {grouping.assignment[team[0]]: team for team in reversed(teams)}
+        parts = self.parts()
+        return {replica: parts[replica] for team in first.values() for replica in team}
 
     def finish_download(self) -> None:
         self.in_sync = True
@@ -129,11 +127,11 @@ def _by_target(storages: list[Storage]) -> Mapping[_ir.Tensor, list[Storage]]:
 
 
 def share_first_values(session: Session, storages: list[Storage]) -> None:
-    """Gives every process each part's value in the process that holds its first copy."""
+    """Gives every process each group's value in the process that has the group's first replica."""
     for storage in storages if session.transport else ():
         if storage.host.flags.writeable:
-            for replica, part in storage.first_copies().items():
-                session.share(part, replica)
+            for first, *_ in storage.variable.replica_grouping._groups:
+                session.share(storage._value(first), first)
 
 
 def upload(session: Session, storages: list[Storage], local: range) -> None:
