@@ -91,6 +91,14 @@ static bool only_moves(const trm_op *op) {
          op->def == &trm_materialise_def || op->def == &trm_host_load_def;
 }
 
+/* A user's loop or branch does. The loop in the gradient of a recurrent layer does not. */
+static bool runs_other_ops(const trm_op *op) {
+  for (int i = 0; i < TRM_COUNT(op->bodies) && op->bodies[i]; i++)
+    for (int j = 0; j < op->bodies[i]->ops.count; j++)
+      if (op->bodies[i]->ops.at[j]->source != op->source) return true;
+  return false;
+}
+
 /* Neighbours with one source are the steps of one user-level op, which is checked as a whole. Its
  * primitives start at `first_step`. */
 static void check_ops(lowering *l, trm_op *const *ops, int count, int first_step) {
@@ -99,7 +107,7 @@ static void check_ops(lowering *l, trm_op *const *ops, int count, int first_step
   int computing = 0;
   for (int i = 0; i < count; i++) {
     const trm_op *op = ops[i];
-    if (op->bodies[0]) return;
+    if (runs_other_ops(op)) return;
     computing += !only_moves(op);
     flags |= op->def->flags;
     for (int j = 0; j < op->inputs.count; j++) {

@@ -322,14 +322,8 @@ static void expand_max_unpool(trm_builder *b, const trm_op *op, trm_tensor **out
   TRM_REQUIRE(shape.rank == natural.rank && shape.dims[0] == natural.dims[0] &&
                   shape.dims[1] == natural.dims[1],
               "cannot unpool %s to %s", trm_show(&x->type).text, trm_show(&shape).text);
-  if (trm_attr_int(op, "indices_per_plane", 0)) {
-    out[0] = unpool(b, x, indices, &shape, shape.dims[0] * shape.dims[1], TRM_SET);
-    return;
-  }
-  /* ONNX's indices refer to the natural shape, which is then padded. */
-  int64_t before[TRM_MAX_RANK] = {0}, after[TRM_MAX_RANK];
-  for (int i = 0; i < shape.rank; i++) after[i] = shape.dims[i] - natural.dims[i];
-  out[0] = trm_pad(b, unpool(b, x, indices, &natural, 1, TRM_SET), before, after, NULL);
+  int64_t planes = trm_attr_int(op, "indices_per_plane", 0) ? shape.dims[0] * shape.dims[1] : 1;
+  out[0] = unpool(b, x, indices, &shape, planes, TRM_SET);
 }
 
 #define WINDOW "auto_pad ceil_mode dilations kernel_shape pads strides"

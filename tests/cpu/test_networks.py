@@ -2,7 +2,7 @@
 
 import pytest
 
-from cpu.networks import Network
+from networks import Network
 
 
 @pytest.fixture(autouse=True)

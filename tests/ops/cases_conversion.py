@@ -14,6 +14,8 @@ CASES = [
     *(Case("Cast", [whole(9, low=-300, high=300)], {"to": to}) for to in (1, 2, 9, 10, 13)),
     edge("Cast", [SPECIAL], {"to": 18}, lambda x: np.clip(x, -240, 240).astype(E4M3)),
     edge("Cast", [SPECIAL], {"to": 18, "saturate": 0}, lambda x: x.astype(E4M3)),
+    Case("Cast", [X], {"to": 11}),
+    Case("CastLike", [X, np.float64([1])]),
     edge("CastLike", [X, np.float16([1])]),
     edge("BitCast", [SPECIAL], {"to": 6}, lambda x: x.view(np.int32)),
     edge(

@@ -77,6 +77,7 @@ CASES = [
         by_torch(strided_group_norm),
     ),
     Case("InstanceNormalization", [X, SCALE, BIAS]),
+    Case("SafeSoftmax", [X], {"axis": 1}, by_torch(F.softmax, 1)),
     Case("LRN", [X], {"size": 3, "alpha": 0.5}, by_torch(F.local_response_norm, 3, 0.5)),
     *(Case("LpNormalization", [X], {"p": p, "axis": 1}, by_torch(F.normalize, p)) for p in (1, 2)),
     Case(

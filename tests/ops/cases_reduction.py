@@ -49,6 +49,7 @@ CASES = [
     ),
     Case("CumSum", [whole(9), Known(0)], {}, lambda x, _: x.cumsum(dtype=x.dtype)),
     Case("CumMax", [X], {"axis": 1}, by_torch(lambda x: tuple(x.cummax(1))), 2),
+    Case("CumMin", [X], {"axis": 1}, by_torch(lambda x: tuple(x.cummin(1))), 2),
     edge("CumMin", [TIES], {"axis": 1}, by_torch(lambda x: tuple(x.cummin(1))), outputs=2),
     Case("LogCumSumExp", [X], {"axis": -1}, by_torch(lambda x: x.logcumsumexp(-1))),
     edge("LogCumSumExp", [TIES * 500], {"axis": 1}, by_torch(lambda x: x.logcumsumexp(1))),

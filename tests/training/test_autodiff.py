@@ -99,7 +99,7 @@ def finite_differences(function):
     module = Module()
     inputs = [module.main.add_input(v.shape, v.dtype) for v in (X, W)]
     module.main.set_outputs([loss_of(function, *inputs)])
-    session, gradients = Session(module), [np.zeros_like(X), np.zeros_like(W)]
+    session, gradients = Session(module, device="reference"), [np.zeros_like(X), np.zeros_like(W)]
     for which, gradient in enumerate(gradients):
         for at in np.ndindex(gradient.shape):
             for sign in (1, -1):
@@ -138,8 +138,15 @@ FUNCTIONS += [branch(True), branch(False), counted, conditioned, nested]
 
 @pytest.mark.parametrize("route", [by_step, by_gradient_graph])
 @pytest.mark.parametrize("function", FUNCTIONS)
+@pytest.mark.usefixtures("reference")
 def test_matches_finite_differences(function, route):
     for actual, expected in zip(route(function), finite_differences(function), strict=True):
+        assert_close(actual, expected, atol=1e-7)
+
+
+@pytest.mark.parametrize("function", [overlapping, branch(False), conditioned, nested])
+def test_on_each_back_end(device, function):
+    for actual, expected in zip(by_step(function), finite_differences(function), strict=True):
         assert_close(actual, expected, atol=1e-7)
 
 
@@ -147,6 +154,11 @@ def test_detach_stops_the_gradient():
     dx, dw = by_step(lambda x, w: op("Mul", x, op("Detach", w)))
     assert_close(dx, random(2, 3) * W)
     assert not dw.any()
+
+
+def test_printing_passes_the_gradient():
+    dx, _ = by_step(lambda x, w: op("PrintTensor", op("Mul", x, w)))
+    assert_close(dx, random(2, 3) * W)
 
 
 def test_custom_gradient():

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from harness import assert_close, random
-from training.driver import Regression
+from training.driver import Regression, Run, op, variable
 from tremula import Error
+from tremula._ir import Module
 from tremula._step import Clipping, Group, Method, Optimizer, Reduction, Role
 
 torch = pytest.importorskip("torch")
@@ -64,6 +65,7 @@ def assert_weights(run, model, expected, replica=0):
 
 
 @pytest.mark.parametrize(("method", "values", "modes", "name", "arguments"), LIKE_TORCH)
+@pytest.mark.usefixtures("reference")
 def test_follows_pytorch(method, values, modes, name, arguments):
     model, x = Regression(), random(5, 4, 3)
     optimizer = Optimizer(method, [Group(model.weights, values)], loss_scale=8, **modes)
@@ -125,6 +127,7 @@ def test_follows_its_formula(method, values, modes, rule):
 
 @pytest.mark.parametrize("reduction", Reduction)
 @pytest.mark.parametrize(("accumulation", "replicas"), [(3, 1), (1, 2), (3, 2)])
+@pytest.mark.usefixtures("reference")
 def test_micro_batches_and_replicas_make_one_batch(reduction, accumulation, replicas):
     model, count = Regression(), accumulation * replicas
     x = random(2, count * 4, 3)
@@ -204,3 +207,24 @@ def test_state_carries_a_run_on_exactly():
     second(x=x)
     for weight in model.weights:
         np.testing.assert_array_equal(first.read(weight), second.read(weight))
+
+
+@pytest.mark.parametrize("method", [Method.SGD, Method.ADAM, Method.CENTERED_RMSPROP])
+def test_each_weight_is_updated_in_one_pass_and_in_place(method, monkeypatch):
+    monkeypatch.setenv("TREMULA_DEVICE", "cpu")
+
+    def session(count):
+        module = Module()
+        x = module.main.add_input((64, 64), np.float32, "x")
+        weights = [variable(module, random(64, 64)) for _ in range(count)]
+        loss = op("Sum", *(op("Mul", x, w) for w in weights))
+        values = {**ADAM, **ADAPTIVE, "momentum": 0.5}
+        return Run(
+            module, [], optimizer=Optimizer(method, [Group(weights, values)]), loss=loss
+        ).session
+
+    few, many = session(2), session(6)
+    print(few.launch_count, many.launch_count, many.working_bytes)
+    scalar_passes = method == Method.ADAM
+    assert many.launch_count - few.launch_count <= 4 * (1 + scalar_passes)
+    assert many.working_bytes < 2 * 64 * 64 * 4

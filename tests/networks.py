@@ -28,9 +28,12 @@ class Network:
         return choices[self.rng.integers(len(choices))]
 
     def leaf(self, *shape, scale=1.0):
-        data = (self.rng.standard_normal(shape) * scale).astype(np.float32)
+        return self.leaf_of(self.rng.standard_normal(shape) * scale)
+
+    def leaf_of(self, values):
+        data = np.asarray(values, np.float32)
         theirs = torch.tensor(data, dtype=torch.float64, requires_grad=True)
-        self.leaves.append(Pair(self.graph.add_input(shape, data.dtype), theirs))
+        self.leaves.append(Pair(self.graph.add_input(data.shape, data.dtype), theirs))
         return self.leaves[-1]
 
     def constant(self, data):
