@@ -176,7 +176,7 @@ IMPLEMENTED = {
     "enablePipelining": "Stages are checked, then run one after another.",
     "enableReplicatedGraphs": "Turns `replicatedGraphCount` on.",
     "enableStochasticRounding": "Rounds float16 and bfloat16 results up or down at random.",
-    "engineOptions": "Only `autoReport.*`, which saves a [profile](profiling.md).",
+    "engineOptions": "Only `autoReport.*`, which saves a [profile](debugging.md).",
     "globalReplicaOffset": "The first replica of this process.",
     "globalReplicationFactor": "Replicas in all processes.",
     "groupNormStridedChannelGrouping": "Puts channel c in group c modulo the group count.",

@@ -94,8 +94,6 @@ class Session:
                 self._ir.module,
                 device=self._device.backend,
                 replicas=len(self._local),
-                first_replica=self._local.start,
-                total_replicas=self.ir.replication_factor,
                 **_options.for_compiler(options),
             )
 

@@ -121,8 +121,13 @@ static void check_ops(lowering *l, trm_op *const *ops, int count, int first_step
   }
   if (count > 1) flags &= TRM_OP_POLE_AT_ZERO | TRM_OP_POLE_AT_ONE | TRM_OP_POLE_UP_TO_ZERO;
   bool may_fault = flags & TRM_OP_COMPARES;
-  for (int i = first_step; i < l->b.graph->ops.count; i++)
-    may_fault |= trm_may_fault(l->b.graph->ops.at[i]);
+  for (int i = first_step; i < l->b.graph->ops.count; i++) {
+    const trm_op *step = l->b.graph->ops.at[i];
+    may_fault |= trm_may_fault(step);
+    /* A slope has poles of its own, as that of Sqrt does. */
+    if (step->source->is_gradient && step->def == &trm_map_def && trm_fn_of(step) == TRM_DIV)
+      flags |= TRM_OP_POLE_AT_ZERO;
+  }
   if (computing && may_fault) trm_add_checks(&l->b, flags, operands, results);
 }
 

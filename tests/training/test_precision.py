@@ -99,6 +99,6 @@ def test_an_overflow_on_one_replica_skips_the_update_on_all():
 def test_checks_cover_the_update(device):
     model = Linear()
     run = model.train(sgd([model.w], 1e3), check=True)
-    with pytest.raises(Error, match=r"the update of 'w'.*overflow at element \[2\]"):
+    with pytest.raises(Error, match=r"Update 'w'.*overflow at element \[2\]"):
         run(x=np.float16([1, 1, 100, 1]))
     assert not run.read(model.w).any()

@@ -55,7 +55,7 @@ static void add_weight(trm_stepper *s, int group, trm_tensor_id id) {
   trm_origin origin = {.name = x->name};
   TRM_PUSH(trm_scratch(), t->weights,
            (trm_weight){x, s->step->slots[id], group,
-                        trm_source_new(s->b.graph->module, "the update of", &origin),
+                        trm_source_new(s->b.graph->module, "Update", &origin),
                         .waits = s->options.automatic_loss_scaling != NULL});
   t->weight_of[id] = t->weights.count;
 }
