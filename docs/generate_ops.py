@@ -18,8 +18,8 @@ TEMPLATE = """\
 
 `python docs/generate_ops.py` writes this page from the code.
 
-All front ends build graphs from one vocabulary: ONNX's ops as they are in opset {opset}, and some of
-Tremula's own. The [importer](onnx.md) adapts older opsets. An attribute that an op does not
+All front ends build graphs from one vocabulary: ONNX's ops as they are in opset {opset}, and some
+of Tremula's own. The [importer](onnx.md) adapts older opsets. An attribute that an op does not
 implement is refused by name. `tremula inspect model.onnx` checks a model against this page.
 
 ## ONNX ops that are supported

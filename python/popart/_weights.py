@@ -129,7 +129,9 @@ class Weights:
                 continue
             for data, group in zip(weight.values(), weight.groups, strict=True):
                 for replica in filter(session.local.__contains__, group):
-                    session.write_variable(weight.variable, dense(data), session.local.index(replica))
+                    session.write_variable(
+                        weight.variable, dense(data), session.local.index(replica)
+                    )
         if self.random_state:
             session.random_state, self.random_state = self.random_state, None
 
@@ -139,7 +141,9 @@ class Weights:
             weight.set(weight.values())
             assert weight.host is not None
             for index, group in enumerate(weight.groups):
-                session.share(weight.host[index : index + 1], group[0] if replica is None else replica)
+                session.share(
+                    weight.host[index : index + 1], group[0] if replica is None else replica
+                )
 
     def download(self, session: Session) -> None:
         for weight in self.weights.values():

@@ -531,11 +531,6 @@ class TrainingSession(Session):
             compiled = self._ready("updateOptimizerFromHost")
             self._step.set_optimizer(compiled, self._for_core(optimizer))
 
-    def broadcastWeights(self, rootRank: int = 0) -> None:
-        """There is one process, and it has its own weights already."""
-        if rootRank != 0:
-            raise popart_exception(f"there is no process of rank {rootRank}: this is the only one")
-
     def _run_program(self, name: str, stepio: IStepIO) -> None:
         is_there = self._options.createImplicitPipeliningFwdOnlyProgram
         if name != "implicitPipeliningFwdOnly" or not is_there:

@@ -286,7 +286,7 @@ class DataLoader(data.DataLoader[Any]):
 
     @property
     def options(self) -> Options:
-        return self._options  # type: ignore[no-any-return]
+        return self._options
 
     @property
     def combinedBatchSize(self) -> int | None:

@@ -29,7 +29,7 @@ def inferenceModel(model: _Model, options: Options | None = None) -> PoplarExecu
 def trainingModel(
     model: _Model, options: Options | None = None, optimizer: torch.optim.Optimizer | None = None
 ) -> PoplarExecutor:
-    """Each call of the result runs `forward`, which must compute a loss, and updates the weights."""
+    """A call of the result runs `forward`, which must compute a loss, and updates the weights."""
     model = _module(model)
     if _wrapping.isWrapped(model):
         raise RuntimeError("poptorch.trainingModel already wraps this model: destroy() it first")

@@ -128,7 +128,8 @@ def rewrapModelIfNecessary(model: torch.nn.Module) -> None:
     """Undoes `unwrapModelIfNecessary`."""
     for part in _parts(model):
         if not isWrapped(part) and trainer_of(part):
-            part.__class__ = _watched_class(type(part))
+            plain: type = type(part)
+            part.__class__ = _watched_class(plain)
 
 
 def unwrapModelIfNecessary(model: torch.nn.Module) -> None:

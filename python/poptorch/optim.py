@@ -73,7 +73,7 @@ class Optimizer(torch.optim.Optimizer):
         own = super().state_dict()  # A hook of the training model's refreshes the rest.
         return self._state_dict | own
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:  # type: ignore[override]
+    def load_state_dict(self, state: dict[str, Any]) -> None:
         if not state or not state.keys() >= {"ipu_state", "ipu_param"}:
             raise RuntimeError(
                 "this is not the state of a poptorch.optim optimizer; "
@@ -210,6 +210,6 @@ class LAMB(Optimizer):
     def max_weight_norm(self) -> float:
         return float(self.defaults["max_weight_norm"])
 
-    def step(self, closure: Callable[[], float] | None = None) -> Any:  # type: ignore[override]
+    def step(self, closure: Callable[[], float] | None = None) -> Any:
         """For training in PyTorch itself, which has no LAMB."""
         return _adam_step(self, closure)

@@ -72,8 +72,9 @@ static trm_tensor *restored(trm_builder *b, const trm_op *op, const trm_gradient
 /* Elements that tie share the gradient, as in PyTorch. With `whole_ties` each gets all of it. */
 static void differentiate_extreme(trm_builder *b, const trm_op *op, const trm_gradient *g) {
   trm_tensor *x = trm_widen(b, g->x[0]), *dy = restored(b, op, g, g->dy[0]);
-  trm_tensor *wins = trm_binary(b, TRM_OR, trm_binary(b, TRM_EQ, x, restored(b, op, g, g->y[0])),
-                                trm_binary(b, TRM_NE, x, x));
+  trm_tensor *y = restored(b, op, g, trm_exact_result(b, op, g));
+  trm_tensor *wins =
+      trm_binary(b, TRM_OR, trm_binary(b, TRM_EQ, x, y), trm_binary(b, TRM_NE, x, x));
   if (!trm_attr_int(op, "whole_ties", 0))
     dy = trm_div(b, dy,
                  trm_reduce(b, TRM_ADD, trm_cast(b, wins, x->type.dtype), reduced_axes(op, g->x)));

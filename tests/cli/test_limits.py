@@ -84,17 +84,18 @@ def test_array_that_claims_more_than_it_holds(tmp_path):
     assert "x.npy: is truncated" in capped_run(tmp_path).stderr
 
 
-def test_external_weights_over_4_gb_are_not_copied(tmp_path):
-    rows, last = 2**28 + 1, np.float32([[1, 2, 3, 4]])
+def test_external_weights_past_4_gb_into_their_file(tmp_path):
+    offset, last = 2**32 + 4096, np.float32([[1, 2, 3, 4]])
     model = parse("g (int64[1] x) => (float[1,4] y) { y = Gather(w, x) }")
-    weight = model.graph.initializer.add(name="w", data_type=1, dims=[rows, 4])
+    weight = model.graph.initializer.add(name="w", data_type=1, dims=[1, 4])
+    weight.external_data.add(key="offset", value=str(offset))
     weight.data_location = onnx.TensorProto.EXTERNAL
     weight.external_data.add(key="location", value="w.bin")
     (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
     with open(tmp_path / "w.bin", "wb") as sparse:
-        sparse.seek((rows - 1) * last.nbytes)
+        sparse.seek(offset)
         sparse.write(last.tobytes())
-    np.save(tmp_path / "x.npy", np.int64([rows - 1]))
+    np.save(tmp_path / "x.npy", np.int64([0]))
     done = capped_run(tmp_path, "-o", "y.npy", memory=6 << 30)
     assert done.returncode == 0, done.stderr
     assert_close(np.load(tmp_path / "y.npy"), last)

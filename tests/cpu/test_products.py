@@ -85,7 +85,9 @@ def add_convolutions(graph, op):
         rank = len(taps)
         x = random(n, c, *pixels)
         w = random(*((m, c // groups) if op == "Conv" else (c, m // groups)), *taps, seed=1)
-        function = getattr(torch.nn.functional, f"conv{'' if op == 'Conv' else '_transpose'}{rank}d")
+        function = getattr(
+            torch.nn.functional, f"conv{'' if op == 'Conv' else '_transpose'}{rank}d"
+        )
         options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
         expected.append(function(*(torch.tensor(v).double() for v in (x, w)), **options).numpy())
         attrs = {"strides": [stride] * rank, "dilations": [dilation] * rank, "group": groups}

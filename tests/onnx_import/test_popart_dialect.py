@@ -3,10 +3,10 @@
 import numpy as np
 import onnx
 import pytest
+
 from harness import assert_close, random, step
 from harness import run as run_module
 from onnx_models import parse, run
-
 from tremula import Error
 from tremula._ir import Module
 from tremula._onnx import Model, Scope

@@ -4,9 +4,9 @@ import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
-from torch_models import Regression, batch
 
 import poptorch
+from torch_models import Regression, batch
 
 pytestmark = pytest.mark.usefixtures("reference")
 

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 import torch
 from torch.testing import assert_close
-from torch_models import Regression, batch
 
 import poptorch
+from torch_models import Regression, batch
 
 SAMPLE = Path(__file__).with_name("executable_1.poptorch")
 RESUME = """

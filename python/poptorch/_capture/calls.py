@@ -59,7 +59,7 @@ def _gaussian_loss(
     var = var.unsqueeze(-1) if var.dim() == x.dim() - 1 else var
     var.detach().clamp_(min=eps)
     losses = (var.log() + (x - target).square() / var + full * math.log(2 * math.pi)) / 2
-    return {"mean": torch.mean, "sum": torch.sum, "none": torch.clone}[reduction](losses)
+    return {"mean": losses.mean, "sum": losses.sum, "none": losses.clone}[reduction]()  # type: ignore[operator]
 
 
 def _refuse_backward(*args: Any, **kwargs: Any) -> None:
@@ -76,7 +76,7 @@ _METHODS: dict[Any, Handler] = {
     torch.tensor: functools.partial(_from_data, torch.tensor),
     torch.as_tensor: functools.partial(_from_data, torch.as_tensor),
     torch.nn.functional.gaussian_nll_loss: _gaussian_loss,
-    torch.Tensor.ipu: lambda x, *args, **kwargs: x,
+    torch.Tensor.ipu: lambda x, *args, **kwargs: x,  # type: ignore[attr-defined]
     torch.Tensor.data.__set__: _set_data,  # type: ignore[attr-defined]
     torch.Tensor.register_hook: _register_hook,
     torch.Tensor.backward: _refuse_backward,

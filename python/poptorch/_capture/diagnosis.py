@@ -23,5 +23,6 @@ def refusal(func: Any, args: Any, kwargs: Any) -> Error | None:
     try:
         func(*args, **kwargs)
     except (RuntimeError, IndexError, ValueError, TypeError) as failure:
-        return error(f"{func._opname}: {failure}", _also_error(type(failure)))
+        kind: type = type(failure)
+        return error(f"{func._opname}: {failure}", _also_error(kind))
     return None

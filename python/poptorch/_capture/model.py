@@ -140,8 +140,8 @@ def capture(
         for x in stale & {*outputs, *finals.values(), *changed.values()}
     }
     for name in updated:
-        value = copies.get(finals[name], finals[name])
-        graph.add_op("Assign", [tracer.variables[name], value], in_place=True)
+        final = copies.get(finals[name], finals[name])
+        graph.add_op("Assign", [tracer.variables[name], final], in_place=True)
     loss = _final_loss(tracer, outputs) if training else None
     return Capture(
         tracer.module,

@@ -50,7 +50,7 @@ def _view(func: Any, x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
     meta = whole.as_strided(shape, strides, offset)
     if func._opname in _RESHAPES:
         result = meta.reshape(args[0])
-        if result._cdata != meta._cdata and not torch._C._is_alias_of(result, meta):
+        if result._cdata != meta._cdata and not torch._C._is_alias_of(result, meta):  # type: ignore[attr-defined]
             # Results here are dense where PyTorch's may be permuted, so this view has to copy.
             return _view(func, tracer.copy(x, x.dtype), *args)
     else:

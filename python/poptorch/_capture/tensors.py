@@ -100,14 +100,20 @@ class StandIn(torch.Tensor):
         shape, strides, offset = alias.layout or (alias.storage.value.shape, None, None)
         needs_gradient = alias.storage.needs_gradient and not alias.detached
         x = torch.Tensor._make_wrapper_subclass(
-            cls, shape, strides, offset, dtype=dtype, device="cpu", requires_grad=needs_gradient
+            cls,
+            shape,
+            strides,
+            offset,
+            dtype=dtype,
+            device=torch.device("cpu"),
+            requires_grad=needs_gradient,
         )
         x.alias = alias
         alias.storage.stand_ins.append(x)
         return x
 
     @classmethod
-    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         if func is torch.ops.aten._has_compatible_shallow_copy_type.default:
             return True
         raise Error(
@@ -115,7 +121,7 @@ class StandIn(torch.Tensor):
             "has no values. Return the tensor from forward() to read it."
         )
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"tensor(..., size={tuple(self.shape)}, dtype={self.dtype})"
 
     def __format__(self, spec: str) -> str:

@@ -51,7 +51,6 @@ family(_alike, {"zeros_like empty_like zero": 0, "ones_like": 1})
 rule("new_full")(lambda x, size, value, **options: _new(value, x, size, **options))
 rule("full_like fill")(lambda x, value, **options: _alike(value, x, **options))
 rule("scalar_tensor")(lambda value, **options: _filled(value, (), **options))
-rule("copy")(lambda x, source, non_blocking=False: _copy(source.expand(x.shape), x.dtype))
 rule("_local_scalar_dense item")(lambda x: current().elements(x, "item(), if or while").item())
 rule("is_same_size")(lambda x, y: x.shape == y.shape)
 rule("equal")(lambda x, y: x.shape == y.shape and bool((x == y).all()))
@@ -167,3 +166,6 @@ def dropout(x: Tensor, p: float, train: bool) -> Tensor:
     if not train or not p:
         return x
     return x * 0 if p == 1 else op("Dropout", x, np.array(p, np.float32), np.array(True))
+
+
+rule("copy")(lambda x, source, non_blocking=False: _copy(source.expand(x.shape), x.dtype))

@@ -152,8 +152,8 @@ def _take_along(x: Tensor, index: Tensor, dim: int | None = None) -> Tensor:
 
 @rule("scatter")
 def _scatter(x: Tensor, dim: int, index: Tensor, source: Value, reduce: str = "none") -> Tensor:
-    base, index, source = torch.atleast_1d(x, index, cast(source, x.dtype))
-    source = source.expand(index.shape) if source.numel() == 1 else _corner(source, index.shape)
+    base, index, given = torch.atleast_1d(x, index, cast(source, x.dtype))
+    source = given.expand(index.shape) if given.numel() == 1 else _corner(given, index.shape)
     reduction = _COMBINE.get(reduce, reduce)
     return op("ScatterElements", base, index, source, axis=dim, reduction=reduction).view(x.shape)
 

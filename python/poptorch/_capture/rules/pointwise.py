@@ -104,10 +104,6 @@ rule("round.decimals")(lambda x, decimals: (x * 10.0**decimals).round() / 10.0**
 rule("fmod")(lambda x, y: _same("Mod", x, y, fmod=1))
 rule("fmax")(lambda x, y: torch.where(y.isnan() | (x >= y), x, y))
 rule("fmin")(lambda x, y: torch.where(y.isnan() | (x <= y), x, y))
-rule("clamp_min")(lambda x, low: _clamp(x, low))
-rule("clamp_max")(lambda x, high: _clamp(x, None, high))
-rule("hardtanh")(lambda x, low=-1, high=1: cast(_clamp(x, low, high), x.dtype))
-rule("masked_fill")(lambda x, mask, value: _where(mask, cast(value, x.dtype), x))
 rule("threshold")(lambda x, limit, value: x.masked_fill(x <= limit, value))
 rule("gelu")(lambda x, approximate="none": op("Gelu", x, approximate=approximate))
 rule("softshrink")(lambda x, lambd=0.5: op("Shrink", x, lambd=float(lambd), bias=float(lambd)))
@@ -164,3 +160,9 @@ def _rrelu(
 ) -> Tensor:
     slope = torch.empty_like(x).uniform_(low, high) if training else (low + high) / 2
     return _where(x > 0, x, x * slope)
+
+
+rule("clamp_min")(lambda x, low: _clamp(x, low))
+rule("clamp_max")(lambda x, high: _clamp(x, None, high))
+rule("hardtanh")(lambda x, low=-1, high=1: cast(_clamp(x, low, high), x.dtype))
+rule("masked_fill")(lambda x, mask, value: _where(mask, cast(value, x.dtype), x))
