@@ -35,7 +35,8 @@ lint: install-lint
 	ruff format --check .
 	mypy
 	clang-format --dry-run --Werror $(C_FILES)
-	printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -n 8 -P $$(nproc) clang-tidy --quiet -p build/c
+	printf '%s\n' $(filter %.c,$(C_FILES)) | \
+	  xargs -n 1 -P $$(nproc) clang-tidy --quiet -p build/c --extra-arg=-Icli
 
 install-%: | $(VENV)/bin/python
 	python -m pip install --quiet --disable-pip-version-check -C build-dir=build/wheel '.[$*]'

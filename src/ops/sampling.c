@@ -71,6 +71,7 @@ static trm_tensor *sample(trm_builder *b, const sampler *s, trm_tensor *x,
                     trm_cast(b, inside, TRM_INT32));
   }
   x = trm_reshape(b, x, TRM_DIMS(x->type.dims[0], x->type.dims[1], pixels));
+  TRM_ASSERT(indices);
   const int64_t *dims = indices->type.dims;
   x = trm_gather(b, x, trm_reshape(b, indices, TRM_DIMS(dims[0], 1, dims[1] * dims[2])), 2);
   x = trm_reshape(b, x, TRM_DIMS(dims[0], x->type.dims[1], dims[1], dims[2]));

@@ -18,7 +18,7 @@ typedef struct {
 
 static void inline_graph(trm_builder *b, const trm_graph *source, trm_inlining *io, int depth);
 
-static cell *bind(inliner *in, const trm_tensor *x, trm_tensor *value) {
+static cell *bind_one(inliner *in, const trm_tensor *x, trm_tensor *value) {
   cell *fresh = TRM_NEW(trm_scratch(), cell, 1);
   *fresh = (cell){.value = value, .changed = in->writes, .checked = in->writes};
   return in->cells[x->index] = fresh;
@@ -27,7 +27,7 @@ static cell *bind(inliner *in, const trm_tensor *x, trm_tensor *value) {
 static cell *cell_of(inliner *in, const trm_tensor *x) {
   if (in->cells[x->index]) return in->cells[x->index];
   TRM_REQUIRE(x->kind == TRM_TENSOR_CONSTANT, "tensor '%s' is used, but nothing makes it", x->name);
-  return bind(in, x, trm_tensor_new(in->b->graph, x->kind, x->name, &x->type, x->data));
+  return bind_one(in, x, trm_tensor_new(in->b->graph, x->kind, x->name, &x->type, x->data));
 }
 
 static trm_tensors read_all(inliner *in, trm_tensors tensors);
@@ -117,7 +117,7 @@ static void write(inliner *in, const trm_tensor *x, trm_tensor *value) {
 }
 
 static void bind_all(inliner *in, trm_tensors tensors, trm_tensors values) {
-  for (int i = 0; i < tensors.count; i++) bind(in, tensors.at[i], values.at[i]);
+  for (int i = 0; i < tensors.count; i++) bind_one(in, tensors.at[i], values.at[i]);
 }
 
 static trm_tensors part_of(trm_tensors tensors, int first, int count) {
@@ -242,7 +242,7 @@ static void inline_plain(inliner *in, const trm_op *op, trm_tensors operands) {
       in->cells[y->index] = cell_of(in, op->inputs.at[0]);
       continue;
     }
-    cell *own = bind(in, y, results.at[i]);
+    cell *own = bind_one(in, y, results.at[i]);
     if (op->in_place && op->def->flags & TRM_OP_VIEW) make_view(in, own, op, i);
   }
 }

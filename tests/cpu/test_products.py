@@ -5,8 +5,10 @@ import pytest
 import torch
 
 from harness import random, run
+from training.driver import Run, op, variable
 from tremula._ir import Module
 from tremula._session import Session
+from tremula._step import Anchor, Group, Method, Optimizer, Role
 
 
 @pytest.fixture(autouse=True, params=["", "avx2", "portable"])
@@ -111,4 +113,33 @@ def test_winograd_runs_on_wide_3x3_convolutions_alone(disabled, count):
     module, programs = Module(), {}
     add_convolutions(module.main, "Conv")
     Session(module, disabled_passes=disabled, on_program=programs.__setitem__)
-    assert programs["fuse"].count("WinogradTiles") == count
+    assert programs["fuse"].count(" winograd") == count
+
+
+# Images, channels in and out, pixels. They reach both tile sizes, with weights that are transformed
+# once or by each task, narrow last panels, and gradients that are summed in parts.
+WIDE = [(2, 32, 48, (53, 46)), (5, 80, 144, (7, 7)), (9, 48, 32, (4, 2)), (1, 144, 80, (60, 30))]
+
+
+def test_winograd_in_training():
+    module, expected, anchors, weights, losses = Module(), {}, [], [], []
+    for i, (n, c, m, pixels) in enumerate(WIDE):
+        values = random(n, c, *pixels), random(m, c, 3, 3, seed=1), random(n, m, *pixels, seed=2)
+        x, w = (variable(module, value) for value in values[:2])
+        y = op("Conv", x, w, pads=[1] * 4)
+        losses.append(
+            op("ReduceSum", op("Mul", y, module.main.add_constant(values[2])), keepdims=0)
+        )
+        weights += x, w
+        anchors += (
+            Anchor(f"y{i}", y),
+            *(Anchor(f"{k}{i}", t, Role.GRADIENT) for k, t in zip("xw", (x, w), strict=True)),
+        )
+        x, w, dy = (torch.tensor(value).double().requires_grad_() for value in values)
+        (y := torch.nn.functional.conv2d(x, w, padding=1)).backward(dy)
+        expected |= {f"y{i}": y.detach(), f"x{i}": x.grad, f"w{i}": w.grad}
+    optimizer = Optimizer(Method.SGD, [Group(weights, {"learning_rate": 0.1})])
+    for name, actual in Run(
+        module, anchors, optimizer=optimizer, loss=op("Sum", *losses)
+    )().items():
+        assert_near(actual[0, 0], expected[name].numpy(), name)

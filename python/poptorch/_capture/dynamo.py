@@ -58,7 +58,7 @@ class _Bound(torch.nn.Module):
         results, self.structure = flatten(self.call[0](*args))
         aliases = [tracer.alias(y) for y in results]
         uses = Counter(alias.storage for alias in aliases)
-        computed: list[_ir.Tensor] = []
+        computed: list[Any] = []
         for y, alias in zip(results, aliases, strict=True):
             if alias.storage not in homes:
                 homes[alias.storage] = len(args) + len(computed)

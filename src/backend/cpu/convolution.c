@@ -1,8 +1,9 @@
 /* Convolutions and their gradients as products of sliding windows, with the channels last.
  *
- * Below, an image is [n, pixels..., groups, channels] and weights are [groups, taps..., in, out]. */
+ * Below, an image is [n, pixels..., groups, channels] and weights are [groups, taps..., in, out].
+ */
 #include "backend/cpu/cpu.h"
-#include "backend/cpu/winograd.h"
+#include "backend/cpu/winograd/winograd.h"
 
 typedef struct {
   trm_builder *b;
@@ -80,17 +81,21 @@ static trm_tensor *convolve(const lowering *c, trm_tensor *image, trm_tensor *w,
   if (in == 1 && groups > 1) {
     w = trm_move_axis(b, trm_squeeze(b, w, 2U << c->rank), 0, c->rank);
     trm_tensor *terms = trm_mul(b, windows, trm_dense(b, w));
-    return trm_reshape_as(b, trm_reduce(b, TRM_ADD, terms, axis_range(c->rank + 1, c->rank)), &result);
+    return trm_reshape_as(b, trm_reduce(b, TRM_ADD, terms, axis_range(c->rank + 1, c->rank)),
+                          &result);
   }
-  trm_tensor *rows = trm_reshape(b, trm_move_axis(b, windows, -2, 0), TRM_DIMS(groups, pixels, tap_count * in));
+  trm_tensor *rows =
+      trm_reshape(b, trm_move_axis(b, windows, -2, 0), TRM_DIMS(groups, pixels, tap_count * in));
   trm_tensor *y = trm_matmul(b, rows, trm_reshape(b, w, TRM_DIMS(groups, tap_count * in, out)));
   return trm_reshape_as(b, trm_swap_axes(b, y, 0, 1), &result);
 }
 
 /* The pixels of `x` whose position along each axis leaves the same remainder by the stride get
- * their gradient from the same taps: a convolution of `dy` with stride 1. NULL if there are none. */
-static trm_tensor *phase_gradient(const lowering *c, trm_tensor *dy, trm_tensor *w, const trm_view *pixels,
-                                  const int64_t *remainders, const trm_conv_params *p) {
+ * their gradient from the same taps: a convolution of `dy` with stride 1. NULL if there are none.
+ */
+static trm_tensor *phase_gradient(const lowering *c, trm_tensor *dy, trm_tensor *w,
+                                  const trm_view *pixels, const int64_t *remainders,
+                                  const trm_conv_params *p) {
   trm_conv_params phase = {.groups = p->groups};
   for (int i = 0; i < c->rank; i++) {
     int64_t stride = p->strides[i], dilation = p->dilations[i], taps = w->type.dims[i + 1];
@@ -146,7 +151,8 @@ static trm_tensor *weight_gradient(const lowering *c, trm_tensor *image, trm_ten
   if (dw) return dw;
   trm_tensor *windows = windows_of(c, image, &w->dims[2], p);
   if (in == 1 && groups > 1) {
-    /* A pixel's taps come before it, so that each tap sums over the pixels with vectors of channels. */
+    /* A pixel's taps come before it, so that each tap sums over the pixels with vectors of
+     * channels. */
     for (int i = 0; i < c->rank; i++) windows = trm_move_axis(b, windows, 2 * c->rank, 0);
     dw = trm_reduce(b, TRM_ADD, trm_mul(b, windows, dy), axis_range(c->rank, c->rank + 1));
     dw = trm_swap_axes(b, trm_reshape(b, dw, TRM_DIMS(taps, groups * out)), 0, 1);

@@ -359,7 +359,7 @@ static void open_outer_loops(printer *p) {
   int64_t elements = nest->reduced_count * TRM_MAX(p->chunk, 1);
   int first = 1;
   while (first < nest->rank && inner >> first & 1) first++;
-  for (int i = nest->rank; --i;) {
+  for (int i = TRM_MIN(nest->rank, TRM_MAX_LOOPS) - 1; i > 0; i--) {
     if (inner >> i & 1 || nest->size[i] == 1) continue;
     if (!kernel->head && unit == 1 && i > first && elements * nest->size[i] <= 4 * (int64_t)CHUNK) {
       nested |= (uint64_t)1 << i;
@@ -390,7 +390,7 @@ static void choose_grain(trm_kernel *kernel) {
     cost += trm_is_access(step) ? 3 : step->inputs ? trm_function_of(step->fn)->cost : 0;
   }
   int64_t tasks = TRM_MIN(kernel->count * cost / TASK_WORK, 8 * (int64_t)kernel->threads);
-  tasks = tasks < kernel->threads ? TRM_MAX(tasks, 1) : tasks / kernel->threads * kernel->threads;
+  tasks = TRM_MAX(tasks < kernel->threads ? tasks : tasks - tasks % kernel->threads, 1);
   kernel->grain = (kernel->outer_count + tasks - 1) / tasks;
 }
 

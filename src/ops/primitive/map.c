@@ -104,6 +104,7 @@ trm_tensor *trm_map(trm_builder *b, trm_fn fn, trm_tensors operands) {
   trm_dtype dtype = x->type.dtype;
   trm_require_defined(fn, x);
   if (fn == TRM_NOT && dtype == TRM_BOOL) return trm_with(b, TRM_XOR, x, 1);
+  TRM_ASSERT(operands.count > 0);
   for (int i = 0; i < operands.count; i++) {
     require_same_dtype(x, operands.at[i]);
     wide[i] = trm_widen(b, operands.at[i]);

@@ -3,8 +3,8 @@
  * 144, or one of 2x2 takes 16. Those are a stack of ordinary products.
  *
  * Operands are laid out as in convolution.c. Both functions give NULL where it would not pay. */
-#ifndef TRM_BACKEND_CPU_WINOGRAD_H
-#define TRM_BACKEND_CPU_WINOGRAD_H
+#ifndef TRM_BACKEND_CPU_WINOGRAD_WINOGRAD_H
+#define TRM_BACKEND_CPU_WINOGRAD_WINOGRAD_H
 
 #include "compile/program.h"
 

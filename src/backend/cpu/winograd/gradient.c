@@ -1,0 +1,92 @@
+/* The gradient of the weights, as [parts * out, in * taps]. A task sums over one part of the tiles,
+ * for a block of output channels by a panel of input channels. */
+#include "backend/cpu/winograd/tiling.h"
+#include "backend/cpu/winograd/winograd.h"
+
+enum { DEPTH = 32, BLOCK_VECTORS = 4, VECTOR = 16 };
+
+typedef struct {
+  trm_head head;
+  trm_tiling t;
+  trm_squares image, gradient;
+  trm_panels panels; /* Of the input channels. */
+  int64_t out, parts, blocks;
+  int64_t image_offset, sums_offset; /* In a thread's scratch, in floats, after the gradient. */
+} weight_gradient;
+
+static void finish_rows(const trm_head_call *call, const trm_tiling *t, const float *sums,
+                        trm_span rows, trm_span channels) {
+  _Alignas(64) float taps[TRM_TAPS][TRM_MOST_PANEL_COLUMNS], row[TRM_MOST_PANEL_COLUMNS][TRM_TAPS];
+  int64_t width = channels.count, plane = trm_plane_of(rows.count, width);
+  trm_transform_job job = {.out = taps[0], .out_stride = TRM_MOST_PANEL_COLUMNS, .count = width};
+  for (int64_t i = 0; i < rows.count; i++) {
+    for (int64_t point = 0; point < t->points; point++)
+      job.in[point] = sums + point * plane + i * width;
+    t->transforms->to_weights(&job);
+    for (int64_t j = 0; j < width; j++) {
+      _Pragma("GCC unroll 9") for (int tap = 0; tap < TRM_TAPS; tap++) row[j][tap] = taps[tap][j];
+    }
+    trm_finish_tile(call, row[0], 0, rows.first + i, 1, channels.first * TRM_TAPS,
+                    width * TRM_TAPS);
+  }
+}
+
+static void run_task(const void *context, int64_t task, int thread) {
+  const trm_head_call *call = context;
+  const weight_gradient *g = (const weight_gradient *)call->head;
+  float *scratch = (float *)(call->scratch + (size_t)thread * g->head.scratch_bytes);
+  int64_t panel = task % g->panels.count, block = task / g->panels.count % g->blocks;
+  int64_t part = task / g->panels.count / g->blocks;
+  trm_span in = {panel * g->panels.width, trm_panel_width(&g->panels, panel)};
+  trm_span vectors = trm_part_of((trm_span){0, g->out / VECTOR}, block, g->blocks);
+  trm_span out = {vectors.first * VECTOR, vectors.count * VECTOR};
+  trm_span all = trm_part_of((trm_span){0, g->t.tiles}, part, g->parts);
+  trm_point_products p = {scratch,   scratch + g->image_offset, scratch + g->sums_offset,
+                          out.count, .width = in.count,         .transposes_a = true};
+  for (int64_t i = 0, count = trm_ceil_div(all.count, DEPTH); i < count; i++) {
+    trm_span tiles = trm_part_of(all, i, count);
+    trm_transform_squares(scratch, &g->t, &g->gradient, call->in[1], tiles, out);
+    trm_transform_squares(scratch + g->image_offset, &g->t, &g->image, call->in[0], tiles, in);
+    p.depth = tiles.count;
+    p.accumulates = i > 0;
+    trm_multiply_points(g->panels.isa, &g->t, &p);
+  }
+  finish_rows(call, &g->t, p.c, (trm_span){part * g->out + out.first, out.count}, in);
+}
+
+static void choose_blocks(weight_gradient *g) {
+  int64_t threads = g->head.threads, rows = BLOCK_VECTORS * VECTOR, width = g->panels.width;
+  g->blocks = trm_ceil_div(g->out, rows);
+  int64_t each = g->blocks * g->panels.count;
+  g->parts = 1;
+  while (g->parts * each % threads && g->parts * each < 8 * threads &&
+         g->t.tiles / g->parts > 2 * DEPTH)
+    g->parts++;
+  g->head.tasks = g->parts * each;
+  g->image_offset = g->t.points * trm_plane_of(DEPTH, rows);
+  g->sums_offset = g->image_offset + g->t.points * trm_plane_of(DEPTH, width);
+  g->head.scratch_bytes =
+      (size_t)(g->sums_offset + g->t.points * trm_plane_of(rows, width)) * sizeof(float);
+}
+
+trm_tensor *trm_winograd_weight_gradient(trm_builder *b, const trm_program *program,
+                                         trm_tensor *image, trm_tensor *dy, const trm_type *w,
+                                         const trm_conv_params *p) {
+  int64_t out = w->dims[0], in = w->dims[1];
+  trm_tiling t = trm_choose_tiling(program, &image->type, &w->dims[2], out, p, false);
+  if (!t.size) return NULL;
+  weight_gradient g = {{"winograd-gradient", in * TRM_TAPS, .threads = program->threads,
+                        .flops = 2 * (double)(t.points * t.tiles * in * out), .run = run_task},
+                       t,
+                       {t.transforms->of_image, t.size + 2, p->before[0], p->before[1]},
+                       {t.transforms->of_gradient, t.size},
+                       trm_panels_for(DEPTH, in),
+                       out};
+  choose_blocks(&g);
+  image = trm_cut_into_squares(b, image, &g.image);
+  dy = trm_cut_into_squares(b, dy, &g.gradient);
+  trm_type result = {TRM_FLOAT32, 3, {g.parts, out, in * TRM_TAPS}};
+  trm_tensor *sums =
+      trm_emit_primitive(b, &trm_head_def, TRM_LIST(image, dy), &g, sizeof g, &result);
+  return trm_reshape_as(b, g.parts > 1 ? trm_reduce(b, TRM_ADD, sums, 1) : sums, w);
+}
