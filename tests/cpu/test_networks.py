@@ -43,4 +43,4 @@ def test_gradients_by_winograd(shape, channels, padding):
     network, programs = Network(0), {}
     y = network.convolve(network.leaf(*shape), channels, 3, pad=padding)
     network.check(y, on_program=programs.__setitem__)
-    assert "WinogradWeightGradient" in programs["fuse"]
+    assert "winograd-gradient" in programs["fuse"]

@@ -2,7 +2,6 @@
  * a part through all of them. A value that only the chain reads never exists as a whole, so
  * attention needs memory for a few rows of its scores. */
 #include "backend/cpu/cpu.h"
-#include "backend/cpu/kernel.h"
 #include "base/pool.h"
 
 enum {

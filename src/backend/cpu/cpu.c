@@ -1,11 +1,19 @@
 #include "backend/cpu/cpu.h"
 
+#include "backend/cpu/product.h"
 #include "backend/cpu/toolchain.h"
+#include "backend/cpu/winograd/winograd.h"
+
+static const trm_rules rules = {trm_winograd_convolve, NULL, trm_winograd_weight_gradient,
+                                trm_product, 32};
+
+static void choose_layouts(trm_program *program) { trm_choose_layouts(program, &rules); }
+static void legalise(trm_program *program) { trm_legalise(program, &rules); }
 
 static const trm_pass passes[] = {
-    {"layout", trm_choose_layouts, true},
+    {"layout", choose_layouts, true},
     {"simplify", trm_simplify},
-    {"legalise", trm_legalise, true},
+    {"legalise", legalise, true},
     {"simplify", trm_simplify},
     {"fuse", trm_form_kernels, true},
     {"hoist", trm_hoist},

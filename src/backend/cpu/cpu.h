@@ -1,39 +1,29 @@
-/* The passes of the CPU back end, in the order they run. */
+/* The CPU back end's own passes, and how it runs a kernel. */
 #ifndef TRM_BACKEND_CPU_CPU_H
 #define TRM_BACKEND_CPU_CPU_H
 
-#include "backend/backend.h"
-#include "compile/rewrite.h"
+#include "backend/fusion/fusion.h"
+#include "backend/fusion/kernel.h"
 
-/* Writes convolutions as products on channels-last data, and computes each op in the order in which
- * its operands lie in memory, so that transposes cancel. */
-void trm_choose_layouts(trm_program *program);
-/* Leaves only what kernels are made of: products become heads, Pad and Concat become Place, and a
- * long reduction is divided so that threads can share it. */
-void trm_legalise(trm_program *program);
-/* Groups primitives into kernels. With "fuse" disabled, each has its own. */
-void trm_form_kernels(trm_program *program);
 /* Gives each kernel its code. */
 void trm_generate_code(trm_program *program);
-
 /* Joins neighbouring kernels that can run part by part. */
 void trm_form_chains(trm_program *program);
 
 /* The back end's `describe`. */
 void trm_describe_work(const trm_op *op, trm_work *work);
 
-/* Any of the three convolution primitives, as other ops. */
-trm_tensor *trm_lower_convolution(trm_builder *b, const trm_program *program, const trm_op *op,
-                                  trm_tensors inputs, bool has_static_weights);
+/* Appends the body of a trm_code_fn, and sets the kernel's outer loop. */
+void trm_print_kernel_code(trm_text *text, trm_kernel *kernel);
 
-/* `x` in memory of its own, if it is a view that is not contiguous. */
-extern const trm_op_def trm_dense_def;
-trm_tensor *trm_dense(trm_builder *b, trm_tensor *x);
+void trm_evaluate_kernel(const trm_op *op, const trm_buffers *io);
+/* Whether a kernel that has its code can run in equal parts. For each operand, gives whether part i
+ * touches only the i-th part of it. */
+bool trm_kernel_divides(const trm_op *op, int64_t parts, bool *out_is_sliced);
+/* On the calling thread, with a head's scratch for one. */
+void trm_run_kernel_part(const trm_op *op, const trm_buffers *io, int64_t part, int64_t parts);
 
-/* Border(value): a tensor that holds the value outside a box, and anything inside it. With no
- * operand it holds anything anywhere. A Place then fills it. */
-extern const trm_op_def trm_border_def;
-trm_tensor *trm_border(trm_builder *b, const trm_type *type, trm_tensor *value,
-                       const int64_t *before, const int64_t *inside, int threads);
+void trm_finish_tile(const trm_head_call *call, const float *tile, int64_t stride, int64_t row,
+                     int64_t rows, int64_t column, int64_t columns);
 
 #endif

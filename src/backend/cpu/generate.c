@@ -2,7 +2,6 @@
 #include <dlfcn.h>
 
 #include "backend/cpu/cpu.h"
-#include "backend/cpu/kernel.h"
 #include "backend/cpu/toolchain.h"
 #include "base/table.h"
 
@@ -31,6 +30,7 @@ static functions print_kernels(const trm_module *module) {
   for (int i = 0; i < module->ops.count; i++) {
     const trm_op *op = module->ops.at[i];
     trm_kernel *kernel = trm_kernel_of(op);
+    if (kernel) kernel->def.evaluate = trm_evaluate_kernel;
     bool is_used = false;
     for (int j = 0; j < op->outputs.count; j++) is_used |= uses[op->outputs.at[j]->id] > 0;
     if (!kernel || !is_used || only_stores_its_head(kernel)) continue;

@@ -1,5 +1,5 @@
 /* Whether a kernel can run in equal parts, and what each part then touches. */
-#include "backend/cpu/kernel.h"
+#include "backend/cpu/cpu.h"
 
 /* Whether part i of the view's domain reaches only part i of the tensor. */
 static bool stays_in_part(const trm_view *whole, const trm_tensor *x, int64_t parts) {

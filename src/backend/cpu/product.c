@@ -8,6 +8,7 @@ enum {
   MOST_ROWS = 512,   /* In a task. */
   MOST_DEPTH = 1024, /* A panel this deep takes a quarter of a small level 2 cache. */
   MOST_SEGMENTS = 160,
+  LONG_DEPTH = 4096,
   SHARED_WORK = 1 << 19, /* Multiplications that are worth waking other threads. */
 };
 
@@ -258,18 +259,31 @@ static trm_tensor *plan(product *p, trm_tensor *x, int64_t n, int threads) {
   return base;
 }
 
-trm_tensor *trm_packed_product(trm_builder *b, trm_tensor *x, trm_tensor *packed, int64_t n,
-                               int threads) {
-  product p;
-  trm_tensor *a = plan(&p, x, n, threads);
-  return emit(b, &p, a, packed);
-}
-
-trm_tensor *trm_product(trm_builder *b, trm_tensor *x, trm_tensor *y, bool y_is_static,
-                        int threads) {
+static trm_tensor *plain_product(trm_builder *b, trm_tensor *x, trm_tensor *y, bool y_is_static,
+                                 int threads) {
   product p;
   trm_tensor *a = plan(&p, x, y->type.dims[2], threads);
   /* A panel that few tasks use is best packed by each, into its own cache. */
   p.packs_b = !y_is_static && p.row_blocks <= 2;
   return emit(b, &p, a, p.packs_b ? trm_stack_of(y, &p.b) : trm_pack(b, y, threads));
+}
+
+trm_tensor *trm_product(trm_builder *b, const trm_program *program, trm_tensor *x, trm_tensor *y,
+                        bool y_is_static) {
+  int64_t m = x->type.dims[1], k = x->type.dims[2], n = y->type.dims[2];
+  /* A small result of long sums, as in the gradient of a weight, is shared out by parts of them. */
+  int64_t parts = 1;
+  if (x->type.dims[0] == 1 && k >= TRM_MAX(LONG_DEPTH, 2 * m) && m * n <= 16 * k && !y_is_static) {
+    trm_stack left, right;
+    trm_stack_of(x, &left);
+    trm_stack_of(y, &right);
+    parts = trm_divisor(k, TRM_MIN(k / 1024, 32));
+    while (parts > 1 &&
+           !(trm_view_split(&left.columns, k / parts) && trm_view_split(&right.rows, k / parts)))
+      parts = trm_divisor(k, parts - 1);
+  }
+  if (parts == 1) return plain_product(b, x, y, y_is_static, program->threads);
+  x = trm_swap_axes(b, trm_reshape(b, x, TRM_DIMS(m, parts, k / parts)), 0, 1);
+  y = trm_reshape(b, y, TRM_DIMS(parts, k / parts, n));
+  return trm_reduce(b, TRM_ADD, plain_product(b, x, y, false, program->threads), 1);
 }

@@ -5,8 +5,8 @@
 #ifndef TRM_BACKEND_CPU_PRODUCT_H
 #define TRM_BACKEND_CPU_PRODUCT_H
 
+#include "backend/cpu/cpu.h"
 #include "backend/cpu/isa.h"
-#include "backend/cpu/kernel.h"
 
 /* A stack of matrices, as a view of one tensor for each of its three axes. */
 typedef struct trm_stack {
@@ -41,11 +41,8 @@ void trm_pack_rows(float *out, const trm_panels *panels, const trm_stack *stack,
 /* Adds an op that packs all of `x`. */
 trm_tensor *trm_pack(trm_builder *b, trm_tensor *x, int threads);
 
-/* Add a head for x [batch,m,k] times y [batch,k,n], or times a stack that is packed already. */
-trm_tensor *trm_product(trm_builder *b, trm_tensor *x, trm_tensor *y, bool y_is_static, int threads);
-trm_tensor *trm_packed_product(trm_builder *b, trm_tensor *x, trm_tensor *packed, int64_t n,
-                               int threads);
-
-static inline int64_t trm_ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+/* Adds a head for x [batch,m,k] times y [batch,k,n]. */
+trm_tensor *trm_product(trm_builder *b, const trm_program *program, trm_tensor *x, trm_tensor *y,
+                        bool y_is_static);
 
 #endif

@@ -1,6 +1,6 @@
 #include "backend/cpu/winograd/tiling.h"
 
-#include "backend/cpu/cpu.h"
+#include "backend/fusion/fusion.h"
 
 enum { FEWEST_CHANNELS = 32, CHANNEL_BLOCK = 128 };
 

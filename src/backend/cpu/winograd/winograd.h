@@ -2,7 +2,7 @@
  * image and the weights are transformed so that a tile of 4x4 results takes 36 multiplications, not
  * 144, or one of 2x2 takes 16. Those are a stack of ordinary products.
  *
- * Operands are laid out as in convolution.c. Both functions give NULL where it would not pay. */
+ * Both functions are trm_rules, and give NULL where it would not pay. */
 #ifndef TRM_BACKEND_CPU_WINOGRAD_WINOGRAD_H
 #define TRM_BACKEND_CPU_WINOGRAD_WINOGRAD_H
 

@@ -1,7 +1,7 @@
 /* The memory into which a Pad or a Concat places its operands. */
 #include <string.h>
 
-#include "backend/cpu/cpu.h"
+#include "backend/fusion/fusion.h"
 #include "base/pool.h"
 
 enum { TASK_BYTES = 256 * 1024 };
@@ -56,8 +56,9 @@ static void evaluate(const trm_op *op, const trm_buffers *io) {
   const border_params *params = op->params;
   const trm_type *type = &op->outputs.at[0]->type;
   size_t size = trm_dtype_size(type->dtype);
-  filling f = {params, trm_view_dense(type), io->in[0], io->out[0], size,
-               !memcmp(io->in[0], &(int64_t){0}, size)};
+  filling f = {params,    trm_view_dense(type),
+               io->in[0], io->out[0],
+               size,      !memcmp(io->in[0], &(int64_t){0}, size)};
   trm_parallel((int)params->threads, params->tasks, run_task, &f);
 }
 

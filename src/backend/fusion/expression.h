@@ -1,6 +1,6 @@
 /* C text for scalar types, values and functions. All of it is in scratch memory. */
-#ifndef TRM_BACKEND_CPU_EXPRESSION_H
-#define TRM_BACKEND_CPU_EXPRESSION_H
+#ifndef TRM_BACKEND_FUSION_EXPRESSION_H
+#define TRM_BACKEND_FUSION_EXPRESSION_H
 
 #include "ops/primitive/functions.h"
 

@@ -1,6 +1,6 @@
 /* What fusion must know of each tensor before it groups ops. */
-#ifndef TRM_BACKEND_CPU_ROLES_H
-#define TRM_BACKEND_CPU_ROLES_H
+#ifndef TRM_BACKEND_FUSION_ROLES_H
+#define TRM_BACKEND_FUSION_ROLES_H
 
 #include "compile/program.h"
 

@@ -1,19 +1,14 @@
-#include "backend/cpu/cpu.h"
-#include "backend/cpu/product.h"
+#include "backend/fusion/fusion.h"
 
-enum {
-  LONG_REDUCTION = 32768, /* Elements in all. */
-  ENOUGH_ROWS = 32, /* For threads to share, whatever their number: sums do not depend on it. */
-  LONG_DEPTH = 4096,
-};
+enum { LONG_REDUCTION = 32768 }; /* Elements in all. */
 
 typedef struct {
   const bool *is_static;
-  int threads;
+  const trm_program *program;
+  const trm_rules *rules;
 } legaliser;
 
-/* The largest that is at most `most`. */
-static int64_t divisor(int64_t count, int64_t most) {
+int64_t trm_divisor(int64_t count, int64_t most) {
   while (count % most) most--;
   return most;
 }
@@ -22,7 +17,9 @@ static bool is_static(const trm_rewriter *r, const trm_tensor *old) {
   return ((const legaliser *)r->state)->is_static[old->id];
 }
 
-static int threads_of(const trm_rewriter *r) { return ((const legaliser *)r->state)->threads; }
+static int threads_of(const trm_rewriter *r) {
+  return ((const legaliser *)r->state)->program->threads;
+}
 
 /* Reduces the outermost reduced axis in two stages, if too few results could be made at once. */
 static trm_tensor *legalise_reduce(trm_rewriter *r, const trm_op *op, trm_tensor *x) {
@@ -32,15 +29,16 @@ static trm_tensor *legalise_reduce(trm_rewriter *r, const trm_op *op, trm_tensor
   int64_t length = 1, count = trm_elements(x), kept = trm_type_elements(result);
   while (end < type->rank && result->dims[end] == 1) length *= type->dims[end++];
   int64_t rows = trm_lines_along(type, axis).outer;
-  int64_t most = TRM_MIN(TRM_MIN(count / kept / 32, count / 4096), 2 * (int64_t)ENOUGH_ROWS / rows);
-  if (count < LONG_REDUCTION || rows >= ENOUGH_ROWS || most < 2 || type->rank == TRM_MAX_RANK)
+  int64_t enough = ((const legaliser *)r->state)->rules->enough_rows;
+  int64_t most = TRM_MIN(TRM_MIN(count / kept / 32, count / 4096), 2 * enough / rows);
+  if (count < LONG_REDUCTION || rows >= enough || most < 2 || type->rank == TRM_MAX_RANK)
     return NULL;
   trm_view view;
   trm_view_base(x, &view);
-  int64_t parts = divisor(length, most);
+  int64_t parts = trm_divisor(length, most);
   /* A part must end where a run of the operand does. */
   while (parts > 1 && !trm_view_split(&view, count / rows / parts))
-    parts = divisor(length, parts - 1);
+    parts = trm_divisor(length, parts - 1);
   if (parts == 1) return NULL;
   trm_type split = {type->dtype, 3, {rows, parts, length / parts}};
   unsigned axes = 4;
@@ -58,27 +56,12 @@ static trm_tensor *legalise_matmul(trm_rewriter *r, const trm_op *op, trm_tensor
                                    trm_tensor *y) {
   trm_builder *b = &r->b;
   const trm_type *result = &op->outputs.at[0]->type;
-  int64_t k = x->type.dims[2], m = result->dims[1], n = result->dims[2];
   if (x->type.dtype != TRM_FLOAT32) {
     trm_tensor *terms = trm_mul(b, trm_unsqueeze(b, x, 8), trm_unsqueeze(b, y, 2));
     return trm_reshape_as(b, trm_reduce(b, TRM_ADD, terms, 4), result);
   }
-  /* A small result of long sums, as in the gradient of a weight, is shared out by parts of them. */
-  int64_t parts = 1;
-  if (result->dims[0] == 1 && k >= TRM_MAX(LONG_DEPTH, 2 * m) && m * n <= 16 * k &&
-      !is_static(r, op->inputs.at[1])) {
-    trm_stack left, right;
-    trm_stack_of(x, &left);
-    trm_stack_of(y, &right);
-    parts = divisor(k, TRM_MIN(k / 1024, 32));
-    while (parts > 1 &&
-           !(trm_view_split(&left.columns, k / parts) && trm_view_split(&right.rows, k / parts)))
-      parts = divisor(k, parts - 1);
-  }
-  if (parts == 1) return trm_product(b, x, y, is_static(r, op->inputs.at[1]), threads_of(r));
-  x = trm_swap_axes(b, trm_reshape(b, x, TRM_DIMS(m, parts, k / parts)), 0, 1);
-  y = trm_reshape(b, y, TRM_DIMS(parts, k / parts, n));
-  return trm_reduce(b, TRM_ADD, trm_product(b, x, y, false, threads_of(r)), 1);
+  const legaliser *state = r->state;
+  return state->rules->multiply(b, state->program, x, y, is_static(r, op->inputs.at[1]));
 }
 
 static trm_tensor *legalise_pad(trm_rewriter *r, const trm_op *op, trm_tensor *x,
@@ -133,8 +116,8 @@ static trm_tensors rule(trm_rewriter *r, const trm_op *op, trm_tensors inputs) {
   return y ? trm_only(y) : trm_rewrite_copy(r, op, inputs);
 }
 
-void trm_legalise(trm_program *program) {
-  legaliser state = {trm_find_static(program->module), program->threads};
+void trm_legalise(trm_program *program, const trm_rules *rules) {
+  legaliser state = {trm_find_static(program->module), program, rules};
   trm_rewrite(program, &(trm_rewriter){.rule = rule, .state = &state});
   trm_prune(program);
 }

@@ -1,13 +1,11 @@
 /* Convolutions and their gradients as products of sliding windows, with the channels last.
- *
- * Below, an image is [n, pixels..., groups, channels] and weights are [groups, taps..., in, out].
- */
-#include "backend/cpu/cpu.h"
-#include "backend/cpu/winograd/winograd.h"
+ * Images and weights are laid out as trm_rules says. */
+#include "backend/fusion/fusion.h"
 
 typedef struct {
   trm_builder *b;
   const trm_program *program;
+  const trm_rules *rules;
   int rank; /* Of the spatial axes. */
   bool has_static_weights;
 } lowering;
@@ -71,7 +69,7 @@ static trm_tensor *convolve(const lowering *c, trm_tensor *image, trm_tensor *w,
   trm_builder *b = c->b;
   const int64_t *taps = &w->type.dims[1];
   int64_t groups = w->type.dims[0], in = taps[c->rank], out = taps[c->rank + 1];
-  trm_tensor *fast = trm_winograd_convolve(b, c->program, image, w, p, c->has_static_weights);
+  trm_tensor *fast = c->rules->convolve(b, c->program, image, w, p, c->has_static_weights);
   if (fast) return fast;
   trm_tensor *windows = windows_of(c, image, taps, p);
   trm_type result = image->type;
@@ -123,8 +121,12 @@ static trm_tensor *input_gradient(const lowering *c, trm_tensor *dy, trm_tensor 
     phases *= spans[i] = TRM_MIN(p->strides[i], x->dims[i + 2]);
   }
   result.dims[c->rank + 2] = x->dims[1] / p->groups;
+  trm_tensor *dx = c->rules->input_gradient
+                       ? c->rules->input_gradient(c->b, c->program, dy, w, &result, p)
+                       : NULL;
+  if (dx) return dx;
   w = trm_swap_axes(c->b, w, -1, -2);
-  trm_tensor *dx = trm_full(c->b, &result, 0);
+  dx = trm_full(c->b, &result, 0);
   for (int64_t phase = 0; phase < phases; phase++) {
     trm_view pixels = trm_view_dense(&result);
     int64_t remainders[TRM_MAX_SPATIAL];
@@ -147,7 +149,7 @@ static trm_tensor *weight_gradient(const lowering *c, trm_tensor *image, trm_ten
   trm_builder *b = c->b;
   int64_t groups = p->groups, in = w->dims[1], out = w->dims[0] / groups;
   int64_t pixels = product_of(dy->type.dims, c->rank + 1), taps = product_of(&w->dims[2], c->rank);
-  trm_tensor *dw = trm_winograd_weight_gradient(b, c->program, image, dy, w, p);
+  trm_tensor *dw = c->rules->weight_gradient(b, c->program, image, dy, w, p);
   if (dw) return dw;
   trm_tensor *windows = windows_of(c, image, &w->dims[2], p);
   if (in == 1 && groups > 1) {
@@ -166,11 +168,12 @@ static trm_tensor *weight_gradient(const lowering *c, trm_tensor *image, trm_ten
   return trm_reshape_as(b, trm_dense(b, dw), w);
 }
 
-trm_tensor *trm_lower_convolution(trm_builder *b, const trm_program *program, const trm_op *op,
-                                  trm_tensors inputs, bool has_static_weights) {
+trm_tensor *trm_lower_convolution(trm_builder *b, const trm_program *program,
+                                  const trm_rules *rules, const trm_op *op, trm_tensors inputs,
+                                  bool has_static_weights) {
   const trm_conv_params *p = op->params;
   const trm_type *result = &op->outputs.at[0]->type;
-  lowering c = {b, program, result->rank - 2, has_static_weights};
+  lowering c = {b, program, rules, result->rank - 2, has_static_weights};
   trm_tensor *image = as_image(&c, inputs.at[0], p->groups);
   if (op->def == &trm_conv_weight_gradient_def)
     return weight_gradient(&c, image, as_image(&c, inputs.at[1], p->groups), result, p);

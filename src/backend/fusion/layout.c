@@ -2,10 +2,11 @@
  * the operand's order instead, and hands the view on to its own users. */
 #include <stdlib.h>
 
-#include "backend/cpu/cpu.h"
+#include "backend/fusion/fusion.h"
 
 typedef struct {
   const trm_program *program;
+  const trm_rules *rules;
   const bool *is_static;
   const bool *is_read_across; /* By tensor id: a product whose user walks down its columns. */
   bool reorders;
@@ -67,11 +68,13 @@ static trm_type shape_of(const trm_view *view) {
   return shape;
 }
 
-static trm_tensor *reordered(trm_builder *b, trm_tensor *x, const trm_type *shape, const int64_t *order) {
+static trm_tensor *reordered(trm_builder *b, trm_tensor *x, const trm_type *shape,
+                             const int64_t *order) {
   return trm_transpose(b, trm_reshape_as(b, x, shape), shape->rank, order);
 }
 
-static trm_tensor *restored(trm_builder *b, trm_tensor *y, const int64_t *order, const trm_type *result) {
+static trm_tensor *restored(trm_builder *b, trm_tensor *y, const int64_t *order,
+                            const trm_type *result) {
   int64_t inverse[TRM_MAX_RANK];
   for (int i = 0; i < y->type.rank; i++) inverse[order[i]] = i;
   return trm_reshape_as(b, trm_transpose(b, y, y->type.rank, inverse), result);
@@ -98,7 +101,8 @@ static trm_tensor *reorder_reduce(trm_builder *b, const trm_op *op, trm_tensor *
   /* Splits the runs where reduced and kept axes meet, and finds which are reduced. */
   trm_view dense = trm_view_dense(&x->type);
   for (int i = 0; i + 1 < x->type.rank; i++)
-    if ((params->axes >> i ^ params->axes >> (i + 1)) & 1 && !trm_view_split(&view, dense.run[i].stride))
+    if ((params->axes >> i ^ params->axes >> (i + 1)) & 1 &&
+        !trm_view_split(&view, dense.run[i].stride))
       return NULL;
   if (view.rank > TRM_MAX_RANK || !storage_order(&view, order)) return NULL;
   trm_type shape = shape_of(&view);
@@ -128,7 +132,8 @@ static trm_tensor *reorder_pad(trm_builder *b, const trm_op *op, trm_tensor *x, 
     before[i] = params->before[order[i]];
     after[i] = result->dims[order[i]] - x->type.dims[order[i]] - before[i];
   }
-  return restored(b, trm_pad(b, reordered(b, x, &x->type, order), before, after, value), order, result);
+  return restored(b, trm_pad(b, reordered(b, x, &x->type, order), before, after, value), order,
+                  result);
 }
 
 static trm_tensor *reorder_concat(trm_builder *b, const trm_op *op, trm_tensors parts) {
@@ -136,7 +141,8 @@ static trm_tensor *reorder_concat(trm_builder *b, const trm_op *op, trm_tensors 
   if (!axis_order(leader_of(parts), order)) return NULL;
   int axis = 0;
   while (order[axis] != ((const trm_axis_params *)op->params)->axis) axis++;
-  for (int i = 0; i < parts.count; i++) parts.at[i] = reordered(b, parts.at[i], &parts.at[i]->type, order);
+  for (int i = 0; i < parts.count; i++)
+    parts.at[i] = reordered(b, parts.at[i], &parts.at[i]->type, order);
   return restored(b, trm_concat(b, parts, axis), order, &op->outputs.at[0]->type);
 }
 
@@ -148,21 +154,27 @@ static bool order_for_updates(const trm_type *base, const trm_view *place, trm_t
   for (int axis = 0; axis < base->rank; axis++) {
     for (int64_t i = place->rank, unit = 1; i--; unit *= place->run[i].size) {
       /* One run may cover several axes. */
-      int64_t stride = llabs(place->run[i].stride), steps = stride ? TRM_MAX(dense.run[axis].stride / stride, 1) : 0;
-      if (!steps || steps >= place->run[i].size || steps * stride >= dense.run[axis].stride * base->dims[axis]) continue;
+      int64_t stride = llabs(place->run[i].stride),
+              steps = stride ? TRM_MAX(dense.run[axis].stride / stride, 1) : 0;
+      if (!steps || steps >= place->run[i].size ||
+          steps * stride >= dense.run[axis].stride * base->dims[axis])
+        continue;
       int64_t speed = llabs(trm_view_position(&view, unit * steps) - view.offset);
-      if (!speeds.run[axis].stride || speed < speeds.run[axis].stride) speeds.run[axis].stride = speed;
+      if (!speeds.run[axis].stride || speed < speeds.run[axis].stride)
+        speeds.run[axis].stride = speed;
     }
   }
   return storage_order(&speeds, order);
 }
 
-static trm_tensor *reorder_place(trm_builder *b, const trm_op *op, trm_tensor *base, trm_tensor *updates) {
+static trm_tensor *reorder_place(trm_builder *b, const trm_op *op, trm_tensor *base,
+                                 trm_tensor *updates) {
   const trm_place_params *params = op->params;
   int64_t order[TRM_MAX_VIEW_RANK], walk[TRM_MAX_VIEW_RANK];
   trm_scalar value;
-  bool moves = trm_is_uniform(base, &value) ? order_for_updates(&base->type, &params->view, updates, order)
-                                            : axis_order(base, order);
+  bool moves = trm_is_uniform(base, &value)
+                   ? order_for_updates(&base->type, &params->view, updates, order)
+                   : axis_order(base, order);
   if (!moves) return NULL;
   trm_tensor *moved = reordered(b, base, &base->type, order);
   trm_view dense = trm_view_dense(&moved->type), back = dense, view, own;
@@ -170,7 +182,8 @@ static trm_tensor *reorder_place(trm_builder *b, const trm_op *op, trm_tensor *b
   if (!trm_view_compose(&params->view, &back, &view)) return NULL;
   /* Updates that overwrite each other must keep their order. */
   trm_view_base(updates, &own);
-  if (own.rank <= TRM_MAX_RANK && (params->fn != TRM_SET || trm_view_is_injective(&view)) && storage_order(&own, walk)) {
+  if (own.rank <= TRM_MAX_RANK && (params->fn != TRM_SET || trm_view_is_injective(&view)) &&
+      storage_order(&own, walk)) {
     trm_type shape = shape_of(&own);
     trm_view natural = trm_view_dense(&shape), walked = natural;
     for (int i = 0; i < shape.rank; i++) walked.run[i] = natural.run[walk[i]];
@@ -188,15 +201,17 @@ static trm_tensor *reorder_gather(trm_builder *b, const trm_op *op, trm_tensors 
   const trm_axis_params *params = op->params;
   int axis = 0;
   while (order[axis] != params->axis) axis++;
-  for (int i = 0; i < inputs.count; i++) inputs.at[i] = reordered(b, inputs.at[i], &inputs.at[i]->type, order);
-  trm_tensor *y = op->def == &trm_gather_def
-                      ? trm_gather(b, inputs.at[0], inputs.at[1], axis)
-                      : trm_scatter(b, inputs.at[0], inputs.at[1], inputs.at[2], axis, (trm_fn)params->fn);
+  for (int i = 0; i < inputs.count; i++)
+    inputs.at[i] = reordered(b, inputs.at[i], &inputs.at[i]->type, order);
+  trm_tensor *y = op->def == &trm_gather_def ? trm_gather(b, inputs.at[0], inputs.at[1], axis)
+                                             : trm_scatter(b, inputs.at[0], inputs.at[1],
+                                                           inputs.at[2], axis, (trm_fn)params->fn);
   return restored(b, y, order, &op->outputs.at[0]->type);
 }
 
 static trm_tensor *transposed_product(trm_builder *b, trm_tensor *x, trm_tensor *y) {
-  return trm_swap_axes(b, trm_matmul(b, trm_swap_axes(b, y, 1, 2), trm_swap_axes(b, x, 1, 2)), 1, 2);
+  return trm_swap_axes(b, trm_matmul(b, trm_swap_axes(b, y, 1, 2), trm_swap_axes(b, x, 1, 2)), 1,
+                       2);
 }
 
 static trm_tensor *reorder(const chooser *c, trm_builder *b, const trm_op *op, trm_tensors inputs) {
@@ -208,7 +223,8 @@ static trm_tensor *reorder(const chooser *c, trm_builder *b, const trm_op *op, t
   if (def == &trm_place_def) return reorder_place(b, op, inputs.at[0], inputs.at[1]);
   if (def == &trm_scatter_def || (def == &trm_gather_def && !c->is_static[op->inputs.at[0]->id]))
     return reorder_gather(b, op, inputs);
-  if (def == &trm_matmul_def && c->is_read_across[op->outputs.at[0]->id] && !c->is_static[op->inputs.at[1]->id])
+  if (def == &trm_matmul_def && c->is_read_across[op->outputs.at[0]->id] &&
+      !c->is_static[op->inputs.at[1]->id])
     return transposed_product(b, inputs.at[0], inputs.at[1]);
   return NULL;
 }
@@ -217,8 +233,10 @@ static trm_tensors rule(trm_rewriter *r, const trm_op *op, trm_tensors inputs) {
   const chooser *c = r->state;
   const trm_op_def *def = op->def;
   trm_tensor *y = NULL;
-  if (def == &trm_conv_def || def == &trm_conv_input_gradient_def || def == &trm_conv_weight_gradient_def)
-    y = trm_lower_convolution(&r->b, c->program, op, inputs, c->is_static[op->inputs.at[1]->id]);
+  if (def == &trm_conv_def || def == &trm_conv_input_gradient_def ||
+      def == &trm_conv_weight_gradient_def)
+    y = trm_lower_convolution(&r->b, c->program, c->rules, op, inputs,
+                              c->is_static[op->inputs.at[1]->id]);
   else if (c->reorders)
     y = reorder(c, &r->b, op, inputs);
   return y ? trm_only(y) : trm_rewrite_copy(r, op, inputs);
@@ -238,8 +256,8 @@ static const bool *find_read_across(const trm_module *module) {
   return across;
 }
 
-void trm_choose_layouts(trm_program *program) {
-  chooser c = {program, trm_find_static(program->module), find_read_across(program->module),
+void trm_choose_layouts(trm_program *program, const trm_rules *rules) {
+  chooser c = {program, rules, trm_find_static(program->module), find_read_across(program->module),
                !trm_is_disabled(program, "layout")};
   trm_rewrite(program, &(trm_rewriter){.rule = rule, .state = &c});
   trm_prune(program);

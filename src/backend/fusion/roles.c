@@ -1,7 +1,7 @@
-#include "backend/cpu/roles.h"
+#include "backend/fusion/roles.h"
 
-#include "backend/cpu/cpu.h"
-#include "backend/cpu/kernel.h"
+#include "backend/fusion/fusion.h"
+#include "backend/fusion/kernel.h"
 
 enum {
   INTERPRETED_ELEMENTS = 4096, /* Work done once on so few costs less than compiling it. */
@@ -48,9 +48,12 @@ static void note_op(trm_role *roles, const trm_op *op) {
   bool is_plain = !trm_is_fusable(roles, op) || op->def == &trm_head_def;
   for (int i = 0; i < op->inputs.count; i++) {
     trm_tensor *x = op->inputs.at[i];
-    if (is_plain || (!i && op->def->flags & TRM_OP_UPDATES)) roles[x->id].is_stored = true;
-    else if (!i && op->def == &trm_gather_def) roles[trm_axis_view(x, &view)->id].is_stored = true;
-    else note_read(roles, op, op->def == &trm_view_def ? op->outputs.at[0] : x);
+    if (is_plain || (!i && op->def->flags & TRM_OP_UPDATES))
+      roles[x->id].is_stored = true;
+    else if (!i && op->def == &trm_gather_def)
+      roles[trm_axis_view(x, &view)->id].is_stored = true;
+    else
+      note_read(roles, op, op->def == &trm_view_def ? op->outputs.at[0] : x);
   }
 }
 
@@ -58,7 +61,8 @@ static void find_needs(trm_role *roles, const trm_graph *graph) {
   for (int i = 0; i < graph->outputs.count; i++) roles[graph->outputs.at[i]->id].is_stored = true;
   for (int i = graph->ops.count; i--;) {
     const trm_op *op = graph->ops.at[i];
-    for (int j = 0; j < TRM_COUNT(op->bodies) && op->bodies[j]; j++) find_needs(roles, op->bodies[j]);
+    for (int j = 0; j < TRM_COUNT(op->bodies) && op->bodies[j]; j++)
+      find_needs(roles, op->bodies[j]);
     note_op(roles, op);
   }
 }

@@ -1,9 +1,9 @@
 /* Translating primitives into the steps of a kernel. */
-#include "backend/cpu/group.h"
+#include "backend/fusion/group.h"
 
 #include <stdlib.h>
 
-#include "backend/cpu/cpu.h"
+#include "backend/fusion/fusion.h"
 
 enum { MOST_STEPS = 160 };
 
@@ -37,8 +37,8 @@ static trm_view seen_from(builder *b, const trm_view *frame, const trm_view *vie
 
 static int value_of(builder *b, trm_tensor *x, const trm_view *frame);
 
-/* `view` has a run per axis of a table. Takes out the indexed one, which it gives, and stretches the
- * view over `moved`. */
+/* `view` has a run per axis of a table. Takes out the indexed one, which it gives, and stretches
+ * the view over `moved`. */
 static struct trm_run take_indexed_axis(const trm_op *op, trm_view *view, const trm_type *moved) {
   int64_t axis = ((const trm_axis_params *)op->params)->axis;
   struct trm_run indexed = view->run[axis];
@@ -107,8 +107,10 @@ static bool is_apart(const trm_view *view, int run) {
   for (int i = 0; i < view->rank; i++) {
     int64_t stride = llabs(view->run[i].stride);
     if (i == run) continue;
-    if (stride <= step) reach += (view->run[i].size - 1) * stride;
-    else if (!step || stride % (step * view->run[run].size)) return false;
+    if (stride <= step)
+      reach += (view->run[i].size - 1) * stride;
+    else if (!step || stride % (step * view->run[run].size))
+      return false;
   }
   return reach < step;
 }
@@ -159,8 +161,9 @@ static int add_reduction(builder *b, const trm_op *op, const trm_view *frame) {
   trm_view view = dropping(&x->type, params->axes);
   if (!b->kernel->reduction) b->kernel->reduction = keep(b->s, &view);
   b->failed |= b->kernel->head || !trm_view_equal(&view, b->kernel->reduction);
-  return add(b, (trm_step){TRM_STEP_REDUCE, x->type.dtype, (trm_fn)params->fn, 1,
-                           {value_of(b, x, frame)}});
+  return add(
+      b,
+      (trm_step){TRM_STEP_REDUCE, x->type.dtype, (trm_fn)params->fn, 1, {value_of(b, x, frame)}});
 }
 
 /* The tensor whose elements the op walks over. */
@@ -172,12 +175,18 @@ static int64_t domain_of(const trm_op *op) {
 static trm_home translate(builder *b, const trm_op *op, const trm_view *frame) {
   trm_tensor *y = op->outputs.at[0];
   trm_home home = {b->group, -1, frame};
-  if (op->def == &trm_head_def) home.step = add(b, (trm_step){TRM_STEP_TILE, TRM_FLOAT32});
-  else if (op->def->flags & TRM_OP_UPDATES) add_update(b, op, frame);
-  else if (op->def == &trm_reduce_def) home.step = add_reduction(b, op, frame);
-  else if (op->def == &trm_materialise_def || op->def == &trm_dense_def) home.step = value_of(b, op->inputs.at[0], frame);
-  else if (op->def == &trm_view_def || op->def == &trm_iota_def) home.step = value_of(b, y, frame);
-  else home.step = compute(b, op, frame);
+  if (op->def == &trm_head_def)
+    home.step = add(b, (trm_step){TRM_STEP_TILE, TRM_FLOAT32});
+  else if (op->def->flags & TRM_OP_UPDATES)
+    add_update(b, op, frame);
+  else if (op->def == &trm_reduce_def)
+    home.step = add_reduction(b, op, frame);
+  else if (op->def == &trm_materialise_def || op->def == &trm_dense_def)
+    home.step = value_of(b, op->inputs.at[0], frame);
+  else if (op->def == &trm_view_def || op->def == &trm_iota_def)
+    home.step = value_of(b, y, frame);
+  else
+    home.step = compute(b, op, frame);
   if (op->def == &trm_reduce_def) home.frame = b->kernel->reduction;
   return home;
 }
@@ -231,8 +240,8 @@ static int64_t reduced_size(const trm_view *reduction) {
 bool trm_join_group(trm_grouping *s, trm_group *group, const trm_op *op) {
   builder b = {s, group, &group->kernel, false};
   trm_kernel *kernel = b.kernel;
-  if (kernel->is_serial || op->def == &trm_head_def || op->def == &trm_dense_def || op->def->flags & TRM_OP_OPAQUE ||
-      may_collide(op))
+  if (kernel->is_serial || op->def == &trm_head_def || op->def == &trm_dense_def ||
+      op->def->flags & TRM_OP_OPAQUE || may_collide(op))
     return false;
   const trm_view *reduction = kernel->reduction;
   bool is_whole = domain_of(op) == kernel->count;
@@ -258,7 +267,12 @@ void trm_finish_group(trm_grouping *s, trm_group *group) {
     trm_tensor *y = group->members.at[i]->outputs.at[0];
     const trm_home *home = &s->homes[y->id];
     if (home->step >= 0 && s->roles[y->id].is_stored)
-      add(&b, (trm_step){TRM_STEP_STORE, y->type.dtype, TRM_SET, 1, {home->step},
-                         .view = home->frame, .tensor = y});
+      add(&b, (trm_step){TRM_STEP_STORE,
+                         y->type.dtype,
+                         TRM_SET,
+                         1,
+                         {home->step},
+                         .view = home->frame,
+                         .tensor = y});
   }
 }

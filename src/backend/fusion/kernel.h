@@ -1,7 +1,7 @@
 /* The loop IR. A kernel does the work of several primitives in one walk over a flat domain, and
  * reaches each tensor through a view of that domain. */
-#ifndef TRM_BACKEND_CPU_KERNEL_H
-#define TRM_BACKEND_CPU_KERNEL_H
+#ifndef TRM_BACKEND_FUSION_KERNEL_H
+#define TRM_BACKEND_FUSION_KERNEL_H
 
 #include "backend/backend.h"
 
@@ -61,9 +61,6 @@ typedef struct trm_head {
 
 extern const trm_op_def trm_head_def;
 
-void trm_finish_tile(const trm_head_call *call, const float *tile, int64_t stride, int64_t row,
-                     int64_t rows, int64_t column, int64_t columns);
-
 typedef struct trm_kernel {
   trm_op_def def; /* Each has its own flags. */
   int64_t count;
@@ -81,17 +78,17 @@ typedef struct trm_kernel {
   trm_code_fn *code;
 } trm_kernel;
 
-/* Fills in `def`. */
+/* Fills in `def`, but for its `evaluate`. */
 void trm_define_kernel(trm_kernel *kernel, unsigned flags);
 /* NULL if the op is no kernel. */
 trm_kernel *trm_kernel_of(const trm_op *op);
 
 void trm_describe_kernel(const trm_op *op, trm_work *work);
-/* Whether a kernel that has its code can run in equal parts. For each operand, gives whether part i
- * touches only the i-th part of it. */
-bool trm_kernel_divides(const trm_op *op, int64_t parts, bool *out_is_sliced);
-/* On the calling thread, with a head's scratch for one. */
-void trm_run_kernel_part(const trm_op *op, const trm_buffers *io, int64_t part, int64_t parts);
+/* Gives the address of each load and store. An output that starts as an input is first copied from
+ * it, unless they share their memory. */
+typedef void trm_copy_fn(void *context, void *to, const void *from, size_t bytes);
+void trm_kernel_arguments(const trm_op *op, const trm_buffers *io, trm_copy_fn *copy, void *context,
+                          void **out_arguments);
 
 static inline bool trm_is_access(const trm_step *step) {
   return step->kind == TRM_STEP_LOAD || step->kind == TRM_STEP_STORE;
@@ -118,8 +115,5 @@ trm_nest trm_nest_of(const trm_kernel *kernel);
 bool trm_nest_strides(const trm_nest *nest, const trm_view *view, int64_t *out_strides);
 /* For each step, a bit for each loop along which it changes. */
 void trm_find_variation(const trm_kernel *kernel, const trm_nest *nest, uint64_t *out_masks);
-
-/* Appends the body of a trm_code_fn, and sets the kernel's outer loop. */
-void trm_print_kernel_code(trm_text *text, trm_kernel *kernel);
 
 #endif

@@ -1,9 +1,9 @@
 /* A kernel while ops are joining it. */
-#ifndef TRM_BACKEND_CPU_GROUP_H
-#define TRM_BACKEND_CPU_GROUP_H
+#ifndef TRM_BACKEND_FUSION_GROUP_H
+#define TRM_BACKEND_FUSION_GROUP_H
 
-#include "backend/cpu/kernel.h"
-#include "backend/cpu/roles.h"
+#include "backend/fusion/kernel.h"
+#include "backend/fusion/roles.h"
 
 typedef struct trm_group {
   const trm_op *first; /* If it is not fusable, it is the only op, and there is no kernel. */

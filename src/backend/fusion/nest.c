@@ -1,7 +1,7 @@
 /* Choosing a kernel's loops. */
 #include <string.h>
 
-#include "backend/cpu/kernel.h"
+#include "backend/fusion/kernel.h"
 
 enum { MOST_UNROLLED = 32, MOST_UNROLLED_STEPS = 600, SHORT_LOOP = 8 };
 

@@ -1,9 +1,5 @@
-/* Running a kernel, and telling the planner which buffers it may share. */
-#include "backend/cpu/kernel.h"
-
-#include <string.h>
-
-#include "base/pool.h"
+/* A kernel as an op: its operands, and which buffers they may share. */
+#include "backend/fusion/kernel.h"
 
 static void print_head(trm_text *text, const trm_op *op) {
   trm_append(text, " %s", ((const trm_head *)op->params)->name);
@@ -11,32 +7,8 @@ static void print_head(trm_text *text, const trm_op *op) {
 
 const trm_op_def trm_head_def = {"Head", .print = print_head};
 
-void trm_finish_tile(const trm_head_call *call, const float *tile, int64_t stride, int64_t row,
-                     int64_t rows, int64_t column, int64_t columns) {
-  if (call->code) {
-    call->code(call->arguments, row, rows, tile, stride, column, columns);
-    return;
-  }
-  for (int64_t i = 0; i < rows; i++)
-    memcpy((float *)call->arguments[0] + (row + i) * call->head->columns + column,
-           tile + i * stride, (size_t)columns * sizeof(float));
-}
-
-typedef struct {
-  const trm_kernel *kernel;
-  void *const *arguments;
-} loop_call;
-
-static void run_range(const void *context, int64_t task, int thread) {
-  (void)thread;
-  const loop_call *call = context;
-  const trm_kernel *kernel = call->kernel;
-  int64_t first = task * kernel->grain;
-  kernel->code(call->arguments, first, TRM_MIN(kernel->grain, kernel->outer_count - first), NULL, 0,
-               0, 0);
-}
-
-static void prepare_call(const trm_op *op, const trm_buffers *io, void **arguments) {
+void trm_kernel_arguments(const trm_op *op, const trm_buffers *io, trm_copy_fn *copy, void *context,
+                          void **out_arguments) {
   const trm_kernel *kernel = (const trm_kernel *)op->def;
   for (int i = 0, count = 0; i < kernel->steps.count; i++) {
     const trm_step *step = &kernel->steps.at[i];
@@ -44,37 +16,9 @@ static void prepare_call(const trm_op *op, const trm_buffers *io, void **argumen
     int output = step->operand - op->inputs.count;
     char *memory = output < 0 ? (char *)io->in[step->operand] : io->out[output];
     if (step->base && memory != io->in[step->base - 1])
-      memcpy(memory, io->in[step->base - 1], trm_type_bytes(&op->outputs.at[output]->type));
-    arguments[count++] = memory + step->view->offset * (int64_t)trm_dtype_size(step->dtype);
+      copy(context, memory, io->in[step->base - 1], trm_type_bytes(&op->outputs.at[output]->type));
+    out_arguments[count++] = memory + step->view->offset * (int64_t)trm_dtype_size(step->dtype);
   }
-}
-
-void trm_run_kernel_part(const trm_op *op, const trm_buffers *io, int64_t part, int64_t parts) {
-  const trm_kernel *kernel = (const trm_kernel *)op->def;
-  const trm_head *head = kernel->head;
-  void *arguments[TRM_MAX_ARGUMENTS];
-  int64_t count = kernel->outer_count / parts;
-  prepare_call(op, io, arguments);
-  if (head)
-    head->run_part(
-        &(trm_head_call){head, io->in, io->out[op->outputs.count - 1], kernel->code, arguments},
-        part, parts);
-  else
-    kernel->code(arguments, part * count, count, NULL, 0, 0, 0);
-}
-
-static void evaluate(const trm_op *op, const trm_buffers *io) {
-  const trm_kernel *kernel = (const trm_kernel *)op->def;
-  const trm_head *head = kernel->head;
-  void *arguments[TRM_MAX_ARGUMENTS];
-  prepare_call(op, io, arguments);
-  if (head)
-    trm_parallel(
-        (int)head->threads, head->tasks, head->run,
-        &(trm_head_call){head, io->in, io->out[op->outputs.count - 1], kernel->code, arguments});
-  else
-    trm_parallel(kernel->threads, (kernel->outer_count + kernel->grain - 1) / kernel->grain,
-                 run_range, &(loop_call){kernel, arguments});
 }
 
 /* Each element is loaded before it is stored if both go through one view, and no later phase comes
@@ -120,12 +64,12 @@ static void print(trm_text *text, const trm_op *op) {
 }
 
 void trm_define_kernel(trm_kernel *kernel, unsigned flags) {
-  kernel->def = (trm_op_def){"Kernel", .flags = flags, .evaluate = evaluate, .print = print,
-                             .may_overwrite = may_overwrite};
+  kernel->def =
+      (trm_op_def){"Kernel", .flags = flags, .print = print, .may_overwrite = may_overwrite};
 }
 
 trm_kernel *trm_kernel_of(const trm_op *op) {
-  return op->def->evaluate == evaluate ? (trm_kernel *)op->def : NULL;
+  return op->def->print == print ? (trm_kernel *)op->def : NULL;
 }
 
 void trm_describe_kernel(const trm_op *op, trm_work *work) {

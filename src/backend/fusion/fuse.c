@@ -2,8 +2,8 @@
  * each joins a group that it reads from, or a recent one that reads what it reads. */
 #include <stdlib.h>
 
-#include "backend/cpu/cpu.h"
-#include "backend/cpu/group.h"
+#include "backend/fusion/fusion.h"
+#include "backend/fusion/group.h"
 
 enum {
   WINDOW = 8, /* Joining an older group would keep the result alive for long. */
@@ -40,8 +40,10 @@ static void list_reads(const fuser *f, const trm_op *op, trm_tensors *reads) {
       if (op->def != &trm_view_def) x = trm_view_base(x, &view);
       if (trm_made_by(x, &trm_iota_def)) continue;
     }
-    if (f->s.roles[x->id].floats || trm_made_by(x, &trm_border_def)) list_reads(f, x->producer, reads);
-    else TRM_PUSH(trm_scratch(), *reads, x);
+    if (f->s.roles[x->id].floats || trm_made_by(x, &trm_border_def))
+      list_reads(f, x->producer, reads);
+    else
+      TRM_PUSH(trm_scratch(), *reads, x);
   }
 }
 

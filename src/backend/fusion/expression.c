@@ -1,4 +1,4 @@
-#include "backend/cpu/expression.h"
+#include "backend/fusion/expression.h"
 
 #include <inttypes.h>
 
@@ -9,7 +9,10 @@
 
 const char *trm_c_stored_type(trm_dtype dtype) {
   bool is_signed = !trm_is_float(dtype) && !trm_is_unsigned(dtype);
-  return FORMAT("%c%zu", is_signed ? 'i' : trm_is_float(dtype) && !trm_is_narrow(dtype) ? 'f' : 'u',
+  return FORMAT("%c%zu",
+                is_signed                                      ? 'i'
+                : trm_is_float(dtype) && !trm_is_narrow(dtype) ? 'f'
+                                                               : 'u',
                 8 * trm_dtype_size(dtype));
 }
 
@@ -39,10 +42,14 @@ static const char *cast(trm_dtype from, trm_dtype to, const char *x) {
 static const char *substitute(const char *pattern, trm_dtype dtype, const char *const *operands) {
   trm_text text = {.arena = trm_scratch()};
   for (const char *at = pattern; *at; at++) {
-    if (*at != '$') trm_append(&text, "%c", *at);
-    else if (*++at == 'f') trm_append(&text, "%s", dtype == TRM_FLOAT32 ? "f" : "");
-    else if (*at == 'b') trm_append(&text, "%zu", 8 * trm_dtype_size(dtype));
-    else trm_append(&text, "%s", operands[*at - '0']);
+    if (*at != '$')
+      trm_append(&text, "%c", *at);
+    else if (*++at == 'f')
+      trm_append(&text, "%s", dtype == TRM_FLOAT32 ? "f" : "");
+    else if (*at == 'b')
+      trm_append(&text, "%zu", 8 * trm_dtype_size(dtype));
+    else
+      trm_append(&text, "%s", operands[*at - '0']);
   }
   return trm_text_chars(&text);
 }
@@ -52,11 +59,10 @@ const char *trm_c_apply(trm_fn fn, trm_dtype from, trm_dtype to, const char *con
   if (fn == TRM_BITCAST)
     return FORMAT("TRM_PUN(%s, %s, %s)", trm_c_stored_type(from), trm_c_stored_type(to),
                   operands[0]);
-  const char *code =
-      fn == TRM_CAST
-          ? cast(from, to, operands[0])
-          : substitute(trm_is_float(from) ? function->float_code : function->integer_code, from,
-                       operands);
+  const char *code = fn == TRM_CAST ? cast(from, to, operands[0])
+                                    : substitute(trm_is_float(from) ? function->float_code
+                                                                    : function->integer_code,
+                                                 from, operands);
   bool stays_bool = function->gives_bool || fn == TRM_AND || fn == TRM_OR || fn == TRM_XOR ||
                     fn == TRM_SELECT || fn == TRM_SET;
   return to == TRM_BOOL && !stays_bool ? FORMAT("(%s) != 0", code) : code;

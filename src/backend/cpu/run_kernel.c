@@ -1,0 +1,63 @@
+/* Running a kernel on the thread pool. */
+#include <string.h>
+
+#include "backend/cpu/cpu.h"
+#include "base/pool.h"
+
+void trm_finish_tile(const trm_head_call *call, const float *tile, int64_t stride, int64_t row,
+                     int64_t rows, int64_t column, int64_t columns) {
+  if (call->code) {
+    call->code(call->arguments, row, rows, tile, stride, column, columns);
+    return;
+  }
+  for (int64_t i = 0; i < rows; i++)
+    memcpy((float *)call->arguments[0] + (row + i) * call->head->columns + column,
+           tile + i * stride, (size_t)columns * sizeof(float));
+}
+
+typedef struct {
+  const trm_kernel *kernel;
+  void *const *arguments;
+} loop_call;
+
+static void run_range(const void *context, int64_t task, int thread) {
+  (void)thread;
+  const loop_call *call = context;
+  const trm_kernel *kernel = call->kernel;
+  int64_t first = task * kernel->grain;
+  kernel->code(call->arguments, first, TRM_MIN(kernel->grain, kernel->outer_count - first), NULL, 0,
+               0, 0);
+}
+
+static void copy(void *context, void *to, const void *from, size_t bytes) {
+  (void)context;
+  memcpy(to, from, bytes);
+}
+
+void trm_run_kernel_part(const trm_op *op, const trm_buffers *io, int64_t part, int64_t parts) {
+  const trm_kernel *kernel = (const trm_kernel *)op->def;
+  const trm_head *head = kernel->head;
+  void *arguments[TRM_MAX_ARGUMENTS];
+  int64_t count = kernel->outer_count / parts;
+  trm_kernel_arguments(op, io, copy, NULL, arguments);
+  if (head)
+    head->run_part(
+        &(trm_head_call){head, io->in, io->out[op->outputs.count - 1], kernel->code, arguments},
+        part, parts);
+  else
+    kernel->code(arguments, part * count, count, NULL, 0, 0, 0);
+}
+
+void trm_evaluate_kernel(const trm_op *op, const trm_buffers *io) {
+  const trm_kernel *kernel = (const trm_kernel *)op->def;
+  const trm_head *head = kernel->head;
+  void *arguments[TRM_MAX_ARGUMENTS];
+  trm_kernel_arguments(op, io, copy, NULL, arguments);
+  if (head)
+    trm_parallel(
+        (int)head->threads, head->tasks, head->run,
+        &(trm_head_call){head, io->in, io->out[op->outputs.count - 1], kernel->code, arguments});
+  else
+    trm_parallel(kernel->threads, (kernel->outer_count + kernel->grain - 1) / kernel->grain,
+                 run_range, &(loop_call){kernel, arguments});
+}

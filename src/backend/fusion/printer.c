@@ -1,0 +1,195 @@
+#include "backend/fusion/printer.h"
+
+void trm_print_line(trm_printer *p, const char *code) {
+  trm_append(p->text, "%*s%s\n", 2 * p->depth, "", code);
+}
+
+void trm_open_block(trm_printer *p, const char *header) {
+  LINE("%s%s{", header, *header ? " " : "");
+  p->depth++;
+}
+
+void trm_close_to(trm_printer *p, int depth) {
+  for (int i = 0; i < p->step_count; i++)
+    if (p->defined_at[i] > depth) p->defined_at[i] = 0;
+  while (p->depth > depth) {
+    p->depth--;
+    trm_print_line(p, "}");
+  }
+}
+
+static const char *dot(const trm_printer *p, const int64_t *strides) {
+  trm_text text = {.arena = trm_scratch()};
+  for (int i = 0; i < p->nest.rank; i++)
+    if (strides[i] && p->nest.size[i] > 1)
+      trm_append(&text, "%si%d * %" PRId64, text.length ? " + " : "", i, strides[i]);
+  return text.length ? text.chars : "0";
+}
+
+/* Without the view's offset. */
+static const char *position(const trm_printer *p, const trm_view *view) {
+  int64_t strides[TRM_MAX_LOOPS], unit = 1;
+  if (trm_nest_strides(&p->nest, view, strides)) return dot(p, strides);
+  trm_text text = {.arena = trm_scratch()};
+  for (int64_t i = view->rank; i--; unit *= view->run[i].size)
+    trm_append(&text, "(%s) / %" PRId64 " %% %" PRId64 " * %" PRId64 "%s", dot(p, p->nest.unit),
+               unit, view->run[i].size, view->run[i].stride, i ? " + " : "");
+  return text.chars;
+}
+
+static const char *saved_place(const trm_printer *p, int step) {
+  int64_t strides[TRM_MAX_LOOPS] = {0}, unit = 1;
+  for (int i = p->nest.rank; i--;) {
+    if (!(p->nest.reduced >> i & 1)) continue;
+    strides[i] = unit;
+    unit *= p->nest.size[i];
+  }
+  return FORMAT("s%d[%s]", step, dot(p, strides));
+}
+
+static const char *value(trm_printer *p, int index);
+
+/* Declares xi, the index counted from the front, and oki, whether it is in range. */
+static const char *indexed_place(trm_printer *p, int index) {
+  const trm_step *step = &p->steps[index];
+  const char *raw = value(p, step->in[step->inputs - 1]);
+  LINE("const i64 x%d = %s < 0 ? %s + %" PRId64 "L : %s, ok%d = (u64)x%d < %" PRId64 "U;", index,
+       raw, raw, step->indexed.size, raw, index, index, step->indexed.size);
+  return FORMAT("p%d[%s + (ok%d ? x%d : 0) * %" PRId64 "]", index, position(p, step->view), index,
+                index, step->indexed.stride);
+}
+
+static const char *load(trm_printer *p, int index) {
+  const trm_step *step = &p->steps[index];
+  const char *truth = step->dtype == TRM_BOOL ? " != 0" : "";
+  if (!step->inputs) return FORMAT("p%d[%s]%s", index, position(p, step->view), truth);
+  const char *place = indexed_place(p, index);
+  LINE("const %s g%d = %s%s;", trm_c_type(step->dtype), index, place, truth);
+  return FORMAT("ok%d ? g%d : 0", index, index);
+}
+
+static const char *expression(trm_printer *p, int index) {
+  const trm_step *step = &p->steps[index];
+  const char *operands[3];
+  if (p->is_saved[index] && p->phase > step->phase) return saved_place(p, index);
+  switch (step->kind) {
+  case TRM_STEP_LITERAL: return trm_c_literal(step->dtype, step->literal);
+  case TRM_STEP_POSITION:
+    return FORMAT("%" PRId64 " + %s", step->view->offset, position(p, step->view));
+  case TRM_STEP_TILE: return "tile[(o - first) * tile_stride + l]";
+  case TRM_STEP_LOAD: return load(p, index);
+  case TRM_STEP_REDUCE: return FORMAT("a%d%s", index, p->total);
+  default:
+    for (int i = 0; i < step->inputs; i++) operands[i] = value(p, step->in[i]);
+    return trm_c_apply(step->fn, p->steps[step->in[step->inputs - 1]].dtype, step->dtype, operands);
+  }
+}
+
+/* The step's variable, which it declares if the block has none. */
+static const char *value(trm_printer *p, int index) {
+  const trm_step *step = &p->steps[index];
+  if (step->kind == TRM_STEP_REDUCE && !*p->total) return FORMAT("a%d", index);
+  if (!p->defined_at[index]) {
+    const char *code = expression(p, index);
+    LINE("const %s v%d = %s;", trm_c_type(step->dtype), index, code);
+    p->defined_at[index] = p->depth;
+  }
+  return FORMAT("v%d", index);
+}
+
+bool trm_is_full(const trm_printer *p, int index) { return p->varies[index] & p->nest.reduced; }
+
+void trm_print_invariants(trm_printer *p, uint64_t loops) {
+  for (int i = 0; i < p->step_count; i++)
+    if (p->steps[i].kind != TRM_STEP_STORE && p->steps[i].phase <= p->phase &&
+        !(p->varies[i] & loops))
+      value(p, i);
+}
+
+bool trm_accumulates(const trm_printer *p, int index) {
+  return p->steps[index].kind == TRM_STEP_REDUCE && p->steps[index].phase == p->phase + 1;
+}
+
+const char *trm_combined(const trm_step *step, const char *old, const char *new) {
+  return trm_c_apply(step->fn, step->dtype, step->dtype, (const char *[]){old, new});
+}
+
+static void accumulate(trm_printer *p, int index) {
+  const trm_step *step = &p->steps[index], *term = &p->steps[step->in[0]];
+  const char *total = FORMAT("a%d%s", index, p->partial);
+  if (step->fn == TRM_ADD && step->dtype == TRM_FLOAT32 && term->kind == TRM_STEP_APPLY &&
+      term->fn == TRM_MUL) {
+    const char *x = value(p, term->in[0]), *y = value(p, term->in[1]);
+    LINE("%s = trm_fma(%s, %s, %s);", total, x, y, total);
+  } else {
+    const char *x = value(p, step->in[0]);
+    LINE("%s = %s;", total, trm_combined(step, total, x));
+  }
+}
+
+static void store(trm_printer *p, int index) {
+  const trm_step *step = &p->steps[index];
+  const char *x = value(p, step->in[0]);
+  if (step->inputs > 1) {
+    const char *place = indexed_place(p, index);
+    const char *turn =
+        p->owners > 1 ? FORMAT(" && (u32)x%d %% %" PRId64 " == lane", index, p->owners) : "";
+    LINE("if (ok%d%s) %s = %s;", index, turn, place, trm_combined(step, place, x));
+  } else {
+    const char *place = FORMAT("p%d[%s]", index, position(p, step->view));
+    LINE("%s = %s;", place, trm_combined(step, place, x));
+  }
+}
+
+/* Inside the reduced loops: those of this phase. After them: all the rest. */
+static bool is_due(const trm_printer *p, int index, bool inside) {
+  const trm_step *step = &p->steps[index];
+  return step->kind == TRM_STEP_STORE && trm_is_full(p, index) == inside &&
+         (!inside || step->phase == p->phase);
+}
+
+void trm_print_stores(trm_printer *p, bool inside) {
+  for (int i = 0; i < p->step_count; i++)
+    if (is_due(p, i, inside)) value(p, p->steps[i].in[0]);
+  for (int i = 0; i < p->step_count; i++)
+    if (is_due(p, i, inside)) store(p, i);
+}
+
+void trm_print_element(trm_printer *p, int depth) {
+  for (int i = 0; i < p->step_count; i++) {
+    if (trm_accumulates(p, i)) accumulate(p, i);
+    if (!p->is_saved[i] || p->steps[i].phase != p->phase) continue;
+    const char *x = value(p, i);
+    LINE("%s = %s;", saved_place(p, i), x);
+  }
+  trm_print_stores(p, true);
+  trm_close_to(p, depth);
+}
+
+bool trm_phase_has_work(const trm_printer *p) {
+  for (int i = 0; i < p->step_count; i++)
+    if (trm_accumulates(p, i) || is_due(p, i, true)) return true;
+  return false;
+}
+
+trm_printer trm_start_printing(trm_text *text, trm_kernel *kernel) {
+  int count = kernel->steps.count;
+  trm_printer *p = &(trm_printer){.text = text,
+                                  .kernel = kernel,
+                                  .steps = kernel->steps.at,
+                                  .step_count = count,
+                                  .nest = trm_nest_of(kernel),
+                                  .varies = TRM_NEW(trm_scratch(), uint64_t, count),
+                                  .defined_at = TRM_NEW(trm_scratch(), int, count),
+                                  .is_saved = TRM_NEW(trm_scratch(), bool, count),
+                                  .partial = "",
+                                  .total = ""};
+  trm_find_variation(kernel, &p->nest, p->varies);
+  trm_open_block(p, "");
+  for (int i = 0, argument = 0; i < count; i++)
+    if (trm_is_access(&p->steps[i]))
+      LINE("%s%s *const p%d = arguments[%d];",
+           p->steps[i].kind == TRM_STEP_LOAD ? "const loose_" : "",
+           trm_c_stored_type(p->steps[i].dtype), i, argument++);
+  return *p;
+}

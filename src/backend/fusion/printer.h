@@ -1,0 +1,49 @@
+/* Printing a kernel's steps as C, inside loops that a back end opens. Step i is the variable vi,
+ * its accumulator is ai and its memory is pi. Loop i counts with ii. */
+#ifndef TRM_BACKEND_FUSION_PRINTER_H
+#define TRM_BACKEND_FUSION_PRINTER_H
+
+#include <inttypes.h>
+
+#include "backend/fusion/expression.h"
+#include "backend/fusion/kernel.h"
+
+#define FORMAT(...) trm_format(trm_scratch(), __VA_ARGS__)
+#define LINE(...) trm_print_line(p, FORMAT(__VA_ARGS__))
+#define OPEN(...) trm_open_block(p, FORMAT(__VA_ARGS__))
+
+typedef struct trm_printer {
+  trm_text *text;
+  trm_kernel *kernel;
+  const trm_step *steps;
+  int step_count;
+  trm_nest nest;
+  uint64_t *varies;
+  int *defined_at; /* The depth of the block that holds the step's variable, or 0. */
+  bool *is_saved;  /* In the array si, for later phases. */
+  int depth, phase;
+  const char *partial, *total; /* The subscript of an accumulator, while it sums and afterwards. */
+  int64_t
+      owners; /* If above 1, a scatter's indices are shared out among so many values of `lane`. */
+  int64_t chunk;
+  const char *start, *length; /* Of the CPU's vector loop. */
+} trm_printer;
+
+/* Opens the function's block, and names its `arguments`. */
+trm_printer trm_start_printing(trm_text *text, trm_kernel *kernel);
+
+void trm_print_line(trm_printer *p, const char *code);
+void trm_open_block(trm_printer *p, const char *header);
+void trm_close_to(trm_printer *p, int depth);
+/* Declares here the values that are known by now and do not change along `loops`. */
+void trm_print_invariants(trm_printer *p, uint64_t loops);
+bool trm_is_full(const trm_printer *p, int index);
+bool trm_accumulates(const trm_printer *p, int index);
+const char *trm_combined(const trm_step *step, const char *old, const char *new);
+/* All loads come first, since an output may be in the buffer of an input. */
+void trm_print_stores(trm_printer *p, bool inside);
+/* Prints the work of this phase for one element, and closes the blocks above `depth`. */
+void trm_print_element(trm_printer *p, int depth);
+bool trm_phase_has_work(const trm_printer *p);
+
+#endif
