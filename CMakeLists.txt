@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(tremula VERSION 0.1.0 LANGUAGES C)
 
-option(TREMULA_PYTHON "Build the Python extension module" ${SKBUILD})
+option(TREMULA_PYTHON "Build the Python extension module" OFF)
 option(TREMULA_TESTS "Build the C tests" OFF)
 option(TREMULA_FUZZ "Build the libFuzzer targets, with clang" OFF)
 option(TREMULA_WERROR "Treat warnings as errors" OFF)
