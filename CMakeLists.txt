@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(tremula VERSION 0.1.0 LANGUAGES C)
 
 option(TREMULA_PYTHON "Build the Python extension module" OFF)
+option(TREMULA_CUDA "Build the CUDA library, if the toolkit and cuDNN are found" ON)
 option(TREMULA_TESTS "Build the C tests" OFF)
 option(TREMULA_FUZZ "Build the libFuzzer targets, with clang" OFF)
 option(TREMULA_WERROR "Treat warnings as errors" OFF)
@@ -34,6 +35,7 @@ tremula_list_families(src/ops op_families.inc)
 
 tremula_embed(report.inc src/runtime/report.html)
 tremula_embed(prelude.inc src/base/bits.h src/backend/cpu/prelude.h)
+tremula_embed(cuda_prelude.inc src/base/bits.h src/backend/cuda/prelude.cuh)
 set_source_files_properties(
   src/backend/cpu/tiles/portable.c PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
@@ -53,11 +55,16 @@ target_link_libraries(tremula_objects PUBLIC m Threads::Threads ${CMAKE_DL_LIBS}
 
 add_library(tremula SHARED)
 target_link_libraries(tremula PRIVATE tremula_objects)
+# It loads libtremula_cuda from beside itself.
+set_target_properties(tremula PROPERTIES BUILD_RPATH $ORIGIN INSTALL_RPATH $ORIGIN)
 target_include_directories(tremula INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                              $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 
 include(cmake/install.cmake)
 add_subdirectory(cli)
+if(TREMULA_CUDA)
+  add_subdirectory(cuda)
+endif()
 if(TREMULA_PYTHON)
   add_subdirectory(python/tremula/binding)
 endif()

@@ -7,7 +7,7 @@ export PATH := $(VENV)/bin:$(PATH)
 # C tests run under these sanitizers; `make test SANITIZE=` does without.
 SANITIZE ?= address,undefined
 CMAKE_OPTIONS ?=
-C_FILES = $(shell git ls-files '*.c' '*.h')
+C_FILES = $(shell git ls-files '*.c' '*.h' '*.cuh' '*.hh')
 
 .PHONY: demo test test-c test-python bench lint clean
 

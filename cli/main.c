@@ -44,7 +44,7 @@ static const option options[] = {
     {"graph", 0, INSPECT, FLAG, FIELD(graph), "", "print the imported graph instead"},
     {"passes", 0, INSPECT, FLAG, FIELD(passes), "", "print the program after each pass instead"},
     {"source", 0, INSPECT, FLAG, FIELD(source), "", "print the generated C instead"},
-    {"device", 0, ALL, VALUE, FIELD(device), "NAME", "cpu (the default) or reference"},
+    {"device", 0, ALL, VALUE, FIELD(device), "NAME", "cpu (the default), cuda or reference"},
     {"threads", 0, ALL, VALUE, FIELD(threads), "N", "use this many threads (default: all cores)"},
     {"check-floating-point", 0, ALL, FLAG, FIELD(check_floating_point), "",
      "stop at the first op that makes a NaN or an infinity"},

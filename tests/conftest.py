@@ -1,9 +1,13 @@
+import os
+
 import pytest
 
+DEVICES = ["cuda"] if os.getenv("TREMULA_DEVICE") == "cuda" else ["reference", "cpu"]
 
-@pytest.fixture(params=["reference", "cpu"])
+
+@pytest.fixture(params=DEVICES)
 def device(request, monkeypatch):
-    """Runs a test once on each back end."""
+    """Runs a test once on each back end of the CPU, or on the GPU if TREMULA_DEVICE asks for it."""
     monkeypatch.setenv("TREMULA_DEVICE", request.param)
     return request.param
 

@@ -23,7 +23,7 @@ typedef struct trm_transport {
 
 /* Zero is the default of every field. */
 typedef struct trm_session_options {
-  /* "cpu" or "reference". The TREMULA_DEVICE variable overrides it. */
+  /* "cpu", "cuda", "cuda:N" or "reference". The TREMULA_DEVICE variable overrides it. */
   const char *device;
   int replicas; /* In this process. */
   trm_transport transport;

@@ -1,4 +1,4 @@
-/* A back end turns the Program into one whose ops it can run: each has an `evaluate`. */
+/* A back end turns the Program into one whose ops it can run. The host runs an op's `evaluate`. */
 #ifndef TRM_BACKEND_BACKEND_H
 #define TRM_BACKEND_BACKEND_H
 
@@ -23,6 +23,6 @@ typedef struct trm_backend {
   void (*describe)(const trm_op *op, trm_work *work);
 } trm_backend;
 
-extern const trm_backend trm_reference_backend, trm_cpu_backend;
+extern const trm_backend trm_reference_backend, trm_cpu_backend, trm_cuda_backend;
 
 #endif

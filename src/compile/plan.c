@@ -173,7 +173,8 @@ static void plan_plain(planner *p, const trm_op *op) {
     put(p, op->outputs.at[0], at);
     return;
   }
-  bool borrows = op->def == &trm_host_load_def && !p->wishes[op->outputs.at[0]->id];
+  bool borrows =
+      op->def == &trm_host_load_def && !p->wishes[op->outputs.at[0]->id] && !p->program->device;
   trm_launch_kind kind = borrows                          ? TRM_LAUNCH_LOAD
                          : op->def == &trm_collective_def ? TRM_LAUNCH_COLLECTIVE
                                                           : TRM_LAUNCH_EVALUATE;
@@ -322,8 +323,9 @@ static void plan_preparation(planner *p, const trm_graph *main, int count) {
   p->plan->prepared_bytes = trm_assign_offsets(kept.at, kept.count);
 }
 
-static bool is_large_store(const trm_op *op) {
-  return op->def == &trm_host_store_def && bytes_of(op->inputs.at[0]) >= LEND_BYTES;
+static bool is_large_store(const planner *p, const trm_op *op) {
+  return op->def == &trm_host_store_def && !p->program->device &&
+         bytes_of(op->inputs.at[0]) >= LEND_BYTES;
 }
 
 /* A large output is computed in the host's memory, if nothing writes its buffer afterwards. The
@@ -337,7 +339,7 @@ static void lend_outputs(planner *p, const trm_graph *main, int first_launch) {
   }
   for (int i = 0; i < main->ops.count; i++) {
     const trm_op *op = main->ops.at[i];
-    if (!is_large_store(op)) continue;
+    if (!is_large_store(p, op)) continue;
     trm_launch *lend = &p->plan->launches.at[first_launch++];
     buffer *held = place_of(p, op->inputs.at[0]).in;
     if (stores[trm_stream_of(op)] > 1 || held->home.base != TRM_BASE_WORK || held->slot ||
@@ -398,10 +400,10 @@ void trm_make_plan(const trm_program *program, trm_plan *plan) {
   while (preparing < main->ops.count && main->ops.at[preparing]->prepares) preparing++;
   plan_preparation(&p, main, preparing);
   for (int i = 0; i < main->ops.count; i++)
-    if (is_large_store(main->ops.at[i])) launch(&p, TRM_LAUNCH_LEND, main->ops.at[i], 1);
+    if (is_large_store(&p, main->ops.at[i])) launch(&p, TRM_LAUNCH_LEND, main->ops.at[i], 1);
   plan_ops(&p, main, preparing, main->ops.count);
   move_all(&p, main->outputs, targets, p.live.end[main->id]);
   lend_outputs(&p, main, plan->prepare_count);
-  detach_constants(&p);
+  if (!program->device) detach_constants(&p);
   resolve(&p);
 }

@@ -16,7 +16,8 @@ typedef struct trm_program {
   trm_arena *owner; /* Of `module`, if a pass may free it. */
   TRM_VEC(trm_stream_info) streams;
   int threads;
-  bool checks_memory; /* See runtime/guards.h. */
+  struct trm_device *device; /* A GPU with memory of its own, or NULL. */
+  bool checks_memory;        /* See runtime/guards.h. */
 } trm_program;
 
 typedef struct trm_pass {

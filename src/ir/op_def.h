@@ -42,7 +42,7 @@ enum trm_op_flag {
   TRM_OP_POLE_UP_TO_ZERO = 1 << 12,
   /* A primitive that is never merged with its like, folded or hoisted. */
   TRM_OP_OPAQUE = 1 << 10,
-  /* An effect that can end the run: such a run changes no variable. */
+  /* An effect that can end the run, if its first input is true. Such a run changes no variable. */
   TRM_OP_MAY_STOP = 1 << 11,
   /* A primitive whose result is its first input with a part changed; it is cheap in place. */
   TRM_OP_UPDATES = 1 << 20,

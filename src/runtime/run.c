@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/mapped.h"
+#include "runtime/gpu.h"
 #include "runtime/guards.h"
 #include "runtime/profile.h"
 
@@ -12,8 +13,16 @@ static void point_at_host(trm_replica *replica, const trm_launch *launch) {
   if (launch->kind == TRM_LAUNCH_LOAD) trm_transfer(&replica->host, launch->op, memory);
 }
 
-static void release_inputs(const trm_op *op, void *const *arguments) {
-  for (int i = 0; i < op->inputs.count; i++)
+static void compute(trm_replica *replica, const trm_launch *launch) {
+  const trm_op *op = launch->op;
+  void **arguments = replica->arguments;
+  if (launch->kind == TRM_LAUNCH_COPY) {
+    memcpy(arguments[1], arguments[0], (size_t)launch->amount);
+    return;
+  }
+  op->def->evaluate(op, &(trm_buffers){(const void *const *)arguments, arguments + op->inputs.count,
+                                       &replica->host});
+  for (int i = 0; op->prepares && i < op->inputs.count; i++)
     trm_release_mapped(arguments[i], trm_type_bytes(&op->inputs.at[i]->type));
 }
 
@@ -24,30 +33,31 @@ static const trm_launch *advance(trm_replica *replica, int end) {
   void **arguments = replica->arguments;
   while (replica->next < end) {
     const trm_launch *launch = &launches[replica->next++];
-    const trm_op *op = launch->op;
     if (session->program.checks_memory) trm_move_guards(replica, launch);
     for (int i = 0; i < launch->ref_count; i++)
-      arguments[i] = (void *)(replica->bases[launch->refs[i].base] + launch->refs[i].offset);
+      arguments[i] = trm_address(replica, launch->refs[i]);
     if (session->options.should_stop)
       trm_poll(session, launch->kind == TRM_LAUNCH_JUMP && launch->target < replica->next);
     session->interrupt.has_written |= launch->writes_variable;
     int64_t start = session->profile ? trm_nanoseconds() : 0;
     switch (launch->kind) {
     case TRM_LAUNCH_EVALUATE:
-      op->def->evaluate(op, &(trm_buffers){(const void *const *)arguments,
-                                           arguments + op->inputs.count, &replica->host});
-      if (op->prepares) release_inputs(op, arguments);
+    case TRM_LAUNCH_COPY:
+      if (session->gpu)
+        trm_advance_on_gpu(replica, end);
+      else
+        compute(replica, launch);
       break;
     case TRM_LAUNCH_COLLECTIVE:
     case TRM_LAUNCH_MEET: return launch;
-    case TRM_LAUNCH_COPY: memcpy(arguments[1], arguments[0], (size_t)launch->amount); break;
     case TRM_LAUNCH_LOAD:
     case TRM_LAUNCH_LEND:
       if (launch->slot) point_at_host(replica, launch);
       break;
     case TRM_LAUNCH_JUMP: replica->next = launch->target; break;
     case TRM_LAUNCH_JUMP_UNLESS:
-      if (!*(const uint8_t *)arguments[0]) replica->next = launch->target;
+      if (!(session->gpu ? trm_gpu_condition(replica) : *(const uint8_t *)arguments[0]))
+        replica->next = launch->target;
       break;
     case TRM_LAUNCH_START_COUNT: replica->counters[launch->slot] = launch->amount; break;
     case TRM_LAUNCH_COUNT_DOWN:
@@ -78,7 +88,10 @@ static void run_launches(trm_session *session, int first, int end) {
       continue;
     }
     int64_t start = session->profile ? trm_nanoseconds() : 0;
-    trm_run_collective(session, waiting->op);
+    if (session->gpu)
+      trm_run_gpu_collective(session, waiting);
+    else
+      trm_run_collective(session, waiting->op);
     if (start)
       trm_record_launch(session->profile, (int)(waiting - session->plan.launches.at), 0, start);
   }
@@ -88,7 +101,9 @@ static void run_part(trm_session *session, int first, int end) {
   int guarded = session->program.checks_memory ? session->replica_count : 0;
   trm_start_polling(session);
   for (int i = 0; i < guarded; i++) trm_poison_working_memory(&session->replicas[i]);
+  if (session->gpu) trm_use_gpu(session);
   run_launches(session, first, end);
+  if (session->gpu) trm_wait_for_gpu(session);
   for (int i = 0; i < guarded; i++) trm_move_guards(&session->replicas[i], NULL);
 }
 

@@ -5,21 +5,36 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "backend/cuda/cuda.h"
 #include "base/bits.h"
 #include "base/mapped.h"
 #include "base/pages.h"
 #include "base/pool.h"
+#include "runtime/gpu.h"
 #include "runtime/profile.h"
 #include "transform/ambiguity.h"
 
 enum { MAX_REPLICAS = 4096, MAX_PROCESSES = 65536 };
 
-static const trm_backend *choose_backend(const char *asked) {
+/* N for "cuda:N", 0 for "cuda", and otherwise -1. */
+static int gpu_named(const char *name) {
+  if (!strcmp(name, "cuda")) return 0;
+  size_t digits = strncmp(name, "cuda:", 5) ? 0 : strspn(name + 5, "0123456789");
+  return digits && digits < 6 && !name[5 + digits] ? (int)strtol(name + 5, NULL, 10) : -1;
+}
+
+static const trm_backend *choose_backend(trm_program *program) {
+  const char *asked = program->options->device;
   const char *forced = getenv("TREMULA_DEVICE");
   const char *name = forced && *forced ? forced : asked ? asked : "cpu";
   if (!strcmp(name, "reference")) return &trm_reference_backend;
+  if (gpu_named(name) >= 0) {
+    trm_open_gpu(program, gpu_named(name));
+    return &trm_cuda_backend;
+  }
   if (strcmp(name, "cpu") != 0)
-    trm_raise(TRM_UNSUPPORTED, "there is no device '%s'%s: the devices are cpu and reference", name,
+    trm_raise(TRM_UNSUPPORTED,
+              "there is no device '%s'%s: the devices are cpu, cuda, cuda:N and reference", name,
               name == forced ? ", which TREMULA_DEVICE names" : "");
   const char *obstacle = trm_cpu_backend.obstacle();
   if (!obstacle) return &trm_cpu_backend;
@@ -55,7 +70,7 @@ static void *find_variable(trm_host *host, trm_tensor_id id, const trm_type **ou
   return (void *)replica->bases[TRM_BASE_VARIABLES + index];
 }
 
-static void make_replica(trm_session *session, int index, const trm_module *source) {
+static void make_replica(trm_session *session, int index) {
   trm_arena *arena = &session->arena;
   const trm_plan *plan = &session->plan;
   uintptr_t *bases = TRM_NEW(arena, uintptr_t, plan->base_count);
@@ -67,14 +82,21 @@ static void make_replica(trm_session *session, int index, const trm_module *sour
                                            TRM_NEW(arena, void *, plan->most_refs),
                                            TRM_NEW(arena, int64_t, plan->counter_count),
                                            TRM_NEW(arena, int64_t, session->program.streams.count)};
+}
+
+uintptr_t trm_host_variable(trm_session *session, const trm_tensor *x) {
+  void *storage = trm_alloc_pages(&session->arena, trm_type_bytes(&x->type));
+  if (x->data) trm_copy_releasing(storage, x->data, trm_type_bytes(&x->type));
+  return (uintptr_t)storage;
+}
+
+static void place_on_host(trm_session *session, uintptr_t *bases, const trm_module *source) {
+  trm_arena *arena = &session->arena;
+  const trm_plan *plan = &session->plan;
   bases[TRM_BASE_WORK] = (uintptr_t)trm_alloc_pages(arena, plan->working_bytes);
   bases[TRM_BASE_PREPARED] = (uintptr_t)trm_alloc_pages(arena, plan->prepared_bytes);
-  for (int i = 0; i < source->variables.count; i++) {
-    const trm_tensor *x = source->variables.at[i];
-    void *storage = trm_alloc_pages(arena, trm_type_bytes(&x->type));
-    if (x->data) trm_copy_releasing(storage, x->data, trm_type_bytes(&x->type));
-    bases[TRM_BASE_VARIABLES + i] = (uintptr_t)storage;
-  }
+  for (int i = 0; i < source->variables.count; i++)
+    bases[TRM_BASE_VARIABLES + i] = trm_host_variable(session, source->variables.at[i]);
   for (int i = 0; i < plan->shadows.count; i++) {
     const trm_tensor *x = source->variables.at[plan->shadows.at[i].variable];
     bases[plan->shadows.at[i].base] = (uintptr_t)trm_alloc_pages(arena, trm_type_bytes(&x->type));
@@ -84,11 +106,11 @@ static void make_replica(trm_session *session, int index, const trm_module *sour
 static void compile(trm_session *session, trm_module *module) {
   static const trm_pass shared[] = {{"lower", trm_prune, true}, {"simplify", trm_simplify}, {0}};
   trm_program *program = &session->program;
-  *program = (trm_program){.arena = &session->arena,
-                           .options = &session->options,
-                           .threads = session->backend->uses_threads ? trm_thread_count() : 1};
+  *program = (trm_program){.arena = &session->arena, .options = &session->options};
+  session->backend = choose_backend(program);
+  program->threads = session->backend->uses_threads ? trm_thread_count() : 1;
   const char *check = getenv("TREMULA_CHECK_MEMORY");
-  program->checks_memory = check && *check && strcmp(check, "0") != 0;
+  program->checks_memory = check && *check && strcmp(check, "0") != 0 && !program->device;
   trm_report_progress(program, 0);
   if (session->options.refuse_ambiguous_writes) trm_refuse_ambiguous_writes(module);
   trm_arena mark = *trm_scratch();
@@ -115,13 +137,15 @@ static trm_status start(trm_session *session, trm_module *module) {
               "there is no process %d of %d; the limit is %d", transport->process,
               transport->processes, MAX_PROCESSES);
   TRM_REQUIRE(transport->processes <= 1 || transport->gather, "the transport needs `gather`");
-  session->backend = choose_backend(options->device);
   compile(session, module);
   trm_prepare_collectives(session);
   for (int i = 0; i < module->variables.count; i++)
     TRM_PUSH(&session->arena, session->variables, module->variables.at[i]->id);
   session->replicas = TRM_NEW(&session->arena, trm_replica, session->replica_count);
-  for (int i = 0; i < session->replica_count; i++) make_replica(session, i, module);
+  for (int i = 0; i < session->replica_count; i++) make_replica(session, i);
+  if (session->program.device) trm_place_on_gpu(session, module);
+  for (int i = 0; !session->gpu && i < session->replica_count; i++)
+    place_on_host(session, session->replicas[i].bases, module);
   trm_start_profile(session);
   if (!session->plan.prepares_from_variables) trm_prepare(session);
   trm_report_progress(&session->program, 100);
@@ -190,7 +214,9 @@ trm_status trm_session_write_variable(trm_session *session, trm_tensor_id variab
   bool all = replica == TRM_ALL_REPLICAS;
   for (int i = 0; i < (all ? session->replica_count : 1); i++) {
     void *storage = storage_of(session, variable, all ? i : replica, bytes);
-    if (bytes) memcpy(storage, data, bytes);
+    if (bytes &&
+        !trm_write_gpu_variable(session, variable_index(session, variable), storage, data, bytes))
+      memcpy(storage, data, bytes);
   }
   session->is_prepared &= !session->plan.prepares_from_variables;
   return TRM_LEAVE();
@@ -201,7 +227,9 @@ trm_status trm_session_read_variable(trm_session *session, trm_tensor_id variabl
   TRM_ENTER();
   trm_session_take_turn(session);
   const void *storage = storage_of(session, variable, replica, bytes);
-  if (bytes) memcpy(out_data, storage, bytes);
+  if (bytes &&
+      !trm_read_gpu_variable(session, variable_index(session, variable), out_data, storage, bytes))
+    memcpy(out_data, storage, bytes);
   return TRM_LEAVE();
 }
 

@@ -41,9 +41,17 @@ struct trm_session {
   char *gathered; /* Room for every replica's input to a collective between processes. */
   uint64_t seed;
   trm_interrupt interrupt;
+  struct trm_gpu_state *gpu;   /* Or NULL. */
   trm_profile *profile;        /* Or NULL. */
   const trm_binding *bindings; /* Of the current run. */
 };
+
+static inline void *trm_address(const trm_replica *replica, trm_ref ref) {
+  return (void *)(replica->bases[ref.base] + ref.offset);
+}
+
+/* New memory on the host that holds the variable's first value. */
+uintptr_t trm_host_variable(trm_session *session, const trm_tensor *x);
 
 /* Waits for the session's turn, which lasts until the nearest TRM_ENTER ends. */
 void trm_session_take_turn(trm_session *session);

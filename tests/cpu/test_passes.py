@@ -118,7 +118,7 @@ def test_layout_leaves_plain_operands_alone():
 @pytest.mark.parametrize("stride", [1, 2])
 def test_winograd_takes_only_stride_1(stride):
     on, off = on_and_off("winograd", *convolving(stride))
-    assert ("Winograd" in on.text, "Winograd" in off.text) == (stride == 1, False)
+    assert (" winograd" in on.text, " winograd" in off.text) == (stride == 1, False)
 
 
 @pytest.mark.parametrize("heads, tokens", [(16, 197), (2, 1024), (1, 8192)])

@@ -11,7 +11,7 @@ parser = argparse.ArgumentParser(prog="random_graphs", description=__doc__)
 parser.add_argument("count", type=int)
 parser.add_argument("--first", type=int, default=0, help="the first seed")
 parser.add_argument("--batch", type=int, default=25, help="graphs in each compiled program")
-parser.add_argument("--no-cpu", action="store_true", help="use only the reference back end")
+parser.add_argument("--device", default="cpu", help="the back end beside the reference one")
 parser.add_argument("--all-passes", action="store_true", help="leave out each pass in turn")
 parser.add_argument("--shrink", action="store_true", help="cut each failing graph down")
 options = parser.parse_args()
@@ -19,7 +19,7 @@ options = parser.parse_args()
 seeds, failures = range(options.first, options.first + options.count), 0
 for start in tqdm(range(0, len(seeds), options.batch), unit="batch", mininterval=1):
     batch = seeds[start : start + options.batch]
-    for report in check(batch, not options.no_cpu, options.all_passes, options.shrink):
+    for report in check(batch, options.device, options.all_passes, options.shrink):
         failures += 1
         print(report, flush=True)
 print(f"{failures} of {len(seeds)} graphs failed")

@@ -242,11 +242,11 @@ def describe(case, setup, fault, shrinks):
     return f"{where}: {fault}\ninputs {sorted(case.variables)} are variables\n{module}"
 
 
-def check(seeds, on_cpu=True, all_passes=False, shrinks=False):
+def check(seeds, backend="cpu", all_passes=False, shrinks=False):
     """Compiles the seeds' graphs as one program, and gives a report of each failure.
 
-    A back end runs with all its passes, and again without each in turn. That takes the CPU back end
-    long, so unless `all_passes` is set it leaves out one pass at random, for one batch in three.
+    A back end runs with all its passes, and again without each in turn. That takes one that
+    compiles long, so unless `all_passes` is set it leaves out one pass at random, for one batch in three.
     """
     cases, predictions, reports = [generate(seed) for seed in seeds], {}, {}
     rng = np.random.default_rng(seeds[0])
@@ -256,11 +256,11 @@ def check(seeds, on_cpu=True, all_passes=False, shrinks=False):
             if fault and case.seed not in reports:
                 reports[case.seed] = describe(generate(case.seed), setup, fault, shrinks)
 
-    for device in ["reference", "cpu"][: 1 + on_cpu]:
+    for device in dict.fromkeys(["reference", backend]):
         setup, passes = Setup(device, int(rng.choice([1, 1, 2, 3])), rng.random() < 0.3), ["reuse"]
         attempt(setup, passes)
         passes = sorted(set(passes) - ALWAYS_RUN)
-        if device == "cpu" and not all_passes:
+        if device != "reference" and not all_passes:
             passes = [str(rng.choice(passes))] * (rng.random() < 1 / 3)
         for name in passes:
             attempt(setup._replace(disabled=(name,)))

@@ -3,7 +3,8 @@ import pytest
 from random_graphs.check import check
 
 
-@pytest.mark.parametrize("first", range(0, 300, 25))
-def test_a_batch(first):
-    reports = check(range(first, first + 25), on_cpu=first < 150)
+@pytest.mark.parametrize("first", range(0, 150, 25))
+def test_a_batch(first, device):
+    first += 150 * (device == "reference")
+    reports = check(range(first, first + 25), device)
     assert not reports, "\n".join(reports)

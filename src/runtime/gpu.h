@@ -1,0 +1,28 @@
+/* Running a plan on a GPU. The host still walks the launch list, but replays each stretch of the
+ * GPU's launches as one CUDA graph, and waits only where it needs a value. */
+#ifndef TRM_RUNTIME_GPU_H
+#define TRM_RUNTIME_GPU_H
+
+#include "runtime/session.h"
+
+/* Moves the plan's constants to the GPU, and gives each replica its memory there. Variables that no
+ * launch names, which are remote buffers, stay on the host. */
+void trm_place_on_gpu(trm_session *session, const trm_module *source);
+
+/* Lasts until the nearest TRM_ENTER ends, and then waits for the GPU, however that ends. */
+void trm_use_gpu(trm_session *session);
+/* Waits, and raises if the GPU's work failed. */
+void trm_wait_for_gpu(trm_session *session);
+
+/* These give false, and do nothing, if the variable is on the host. */
+bool trm_write_gpu_variable(trm_session *session, ptrdiff_t index, void *storage, const void *data,
+                            size_t bytes);
+bool trm_read_gpu_variable(trm_session *session, ptrdiff_t index, void *data, const void *storage,
+                           size_t bytes);
+
+/* Does the replica's current launch, an EVALUATE or a COPY, and perhaps later ones before `end`. */
+void trm_advance_on_gpu(trm_replica *replica, int end);
+bool trm_gpu_condition(trm_replica *replica);
+void trm_run_gpu_collective(trm_session *session, const trm_launch *launch);
+
+#endif
