@@ -26,4 +26,9 @@ void trm_run_kernel_part(const trm_op *op, const trm_buffers *io, int64_t part, 
 void trm_finish_tile(const trm_head_call *call, const float *tile, int64_t stride, int64_t row,
                      int64_t rows, int64_t column, int64_t columns);
 
+static inline void trm_prefetch_tile(const trm_head_call *call, int64_t row, int64_t rows,
+                                     int64_t column, int64_t columns) {
+  if (call->prefetches) call->code(call->arguments, row, rows, NULL, 0, column, columns);
+}
+
 #endif

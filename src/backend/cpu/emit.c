@@ -4,10 +4,11 @@
 #include "backend/fusion/printer.h"
 
 enum {
-  LANES = 16,            /* Of a reduction along rows. */
-  CHUNK = 1024,          /* The most elements in one vector loop, where it can be divided. */
-  COLUMN_CHUNK = 256,    /* The same, where each needs an accumulator. */
-  SAVED_BYTES = 131072,  /* Of stack, for values that a later phase uses again. */
+  LANES = 16,           /* Of a reduction along rows. */
+  CHUNK = 1024,         /* The most elements in one vector loop, where it can be divided. */
+  COLUMN_CHUNK = 256,   /* The same, where each needs an accumulator. */
+  SAVED_BYTES = 131072, /* Of stack, for values that a later phase uses again. */
+  CACHED_ELEMENTS = 256 * 1024,
   TASK_WORK = 48 * 1024, /* Steps times elements that are worth a task. */
 };
 
@@ -188,6 +189,31 @@ static void open_outer_loops(trm_printer *p) {
     if (nested >> i & 1) open_loop(p, i);
 }
 
+static bool streams(const trm_printer *p, int index) {
+  const trm_step *step = &p->steps[index];
+  int64_t strides[TRM_MAX_LOOPS];
+  return trm_is_access(step) && !step->indexed.size &&
+         trm_nest_strides(&p->nest, step->view, strides) && strides[p->nest.vector] == 1 &&
+         p->varies[index] & ~vector_bit(p);
+}
+
+/* A head's code waits for large operands, unless they are fetched while the tile is being summed.
+ */
+static void print_prefetches(trm_printer *p) {
+  int depth = p->depth, count = 0, lane = p->nest.vector;
+  for (int i = 0; i < p->step_count; i++) count += streams(p, i);
+  p->kernel->prefetches = count > 1 && p->kernel->count >= CACHED_ELEMENTS;
+  if (!p->kernel->prefetches) return;
+  OPEN("if (!tile)");
+  OPEN("for (i64 i%d = column; i%d < column + columns; i%d += %d)", lane, lane, lane, LANES);
+  for (int i = 0; i < p->step_count; i++)
+    if (streams(p, i))
+      LINE("__builtin_prefetch(p%d + %s, 0, 2);", i, trm_position(p, p->steps[i].view));
+  trm_close_to(p, depth + 1);
+  LINE("continue;");
+  trm_close_to(p, depth);
+}
+
 static void choose_grain(trm_kernel *kernel) {
   int64_t cost = 0;
   for (int i = 0; i < kernel->steps.count; i++) {
@@ -208,6 +234,7 @@ void trm_print_kernel_code(trm_text *text, trm_kernel *kernel) {
     p->total = p->nest.schedule == TRM_COLUMNS ? "[l]" : "[0]";
   }
   open_outer_loops(p);
+  if (kernel->head) print_prefetches(p);
   if (p->nest.schedule == TRM_ROWS)
     print_rows(p);
   else if (p->nest.schedule == TRM_COLUMNS)

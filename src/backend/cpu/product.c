@@ -103,6 +103,7 @@ static void run_panel(task *t, int64_t panel, int64_t first, int64_t depth) {
   int64_t tiles = trm_ceil_div(t->rows, tile_rows(panels));
   int64_t least = t->rows / tiles, longer = t->rows % tiles;
   bool is_direct = !t->call->code && columns == width, is_deep = p->depth < panels->rows;
+  bool finishes = !is_direct && first + depth == panels->rows;
   trm_tile_fn *const *by_rows = panels->isa->tiles[width / panels->isa->lanes - 1];
   point_at_b(t, panel, first, depth);
   job->accumulates = first > 0;
@@ -115,9 +116,9 @@ static void run_panel(task *t, int64_t panel, int64_t first, int64_t depth) {
   job->rows = t->row_offsets;
   for (int64_t tile = 0; tile < tiles; tile++) {
     int64_t rows = least + (tile < longer);
+    if (finishes) trm_prefetch_tile(t->call, row, rows, column, columns);
     by_rows[rows - 1](job);
-    if (!is_direct && first + depth == panels->rows)
-      trm_finish_tile(t->call, job->c, width, row, rows, column, columns);
+    if (finishes) trm_finish_tile(t->call, job->c, width, row, rows, column, columns);
     if (is_direct || is_deep) job->c += rows * job->c_stride;
     job->rows += rows;
     job->prefetch += job->prefetch_step * (uintptr_t)depth;

@@ -41,9 +41,9 @@ void trm_run_kernel_part(const trm_op *op, const trm_buffers *io, int64_t part, 
   int64_t count = kernel->outer_count / parts;
   trm_kernel_arguments(op, io, copy, NULL, arguments);
   if (head)
-    head->run_part(
-        &(trm_head_call){head, io->in, io->out[op->outputs.count - 1], kernel->code, arguments},
-        part, parts);
+    head->run_part(&(trm_head_call){head, io->in, io->out[op->outputs.count - 1], kernel->code,
+                                    arguments, kernel->prefetches},
+                   part, parts);
   else
     kernel->code(arguments, part * count, count, NULL, 0, 0, 0);
 }
@@ -54,9 +54,9 @@ void trm_evaluate_kernel(const trm_op *op, const trm_buffers *io) {
   void *arguments[TRM_MAX_ARGUMENTS];
   trm_kernel_arguments(op, io, copy, NULL, arguments);
   if (head)
-    trm_parallel(
-        (int)head->threads, head->tasks, head->run,
-        &(trm_head_call){head, io->in, io->out[op->outputs.count - 1], kernel->code, arguments});
+    trm_parallel((int)head->threads, head->tasks, head->run,
+                 &(trm_head_call){head, io->in, io->out[op->outputs.count - 1], kernel->code,
+                                  arguments, kernel->prefetches});
   else
     trm_parallel(kernel->threads, (kernel->outer_count + kernel->grain - 1) / kernel->grain,
                  run_range, &(loop_call){kernel, arguments});

@@ -32,7 +32,8 @@ typedef struct trm_step {
 } trm_step;
 
 /* Generated code. It runs `count` iterations of the outer loop. After a head these are rows of the
- * head's result, of which `tile` holds some columns. */
+ * head's result, of which `tile` holds some columns. With no tile, it fetches what it will
+ * read and write there into the cache. */
 typedef void trm_code_fn(void *const *arguments, int64_t first, int64_t count, const float *tile,
                          int64_t tile_stride, int64_t column, int64_t columns);
 
@@ -43,6 +44,7 @@ typedef struct trm_head_call {
   char *scratch;
   trm_code_fn *code;
   void *const *arguments;
+  bool prefetches;
 } trm_head_call;
 
 /* A head is a precompiled routine that makes a float32 matrix tile by tile, so that generated code
@@ -76,6 +78,7 @@ typedef struct trm_kernel {
   int64_t outer_count, grain; /* Iterations of the outer loop: in all, and for one task. */
   int64_t equal_parts;        /* In which the outer loop divides the domain into ranges, at most. */
   trm_code_fn *code;
+  bool prefetches; /* Whether it pays to call the code with no tile. */
 } trm_kernel;
 
 /* Fills in `def`, but for its `evaluate`. */

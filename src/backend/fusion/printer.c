@@ -26,8 +26,7 @@ static const char *dot(const trm_printer *p, const int64_t *strides) {
   return text.length ? text.chars : "0";
 }
 
-/* Without the view's offset. */
-static const char *position(const trm_printer *p, const trm_view *view) {
+const char *trm_position(const trm_printer *p, const trm_view *view) {
   int64_t strides[TRM_MAX_LOOPS], unit = 1;
   if (trm_nest_strides(&p->nest, view, strides)) return dot(p, strides);
   trm_text text = {.arena = trm_scratch()};
@@ -55,14 +54,14 @@ static const char *indexed_place(trm_printer *p, int index) {
   const char *raw = value(p, step->in[step->inputs - 1]);
   LINE("const i64 x%d = %s < 0 ? %s + %" PRId64 "L : %s, ok%d = (u64)x%d < %" PRId64 "U;", index,
        raw, raw, step->indexed.size, raw, index, index, step->indexed.size);
-  return FORMAT("p%d[%s + (ok%d ? x%d : 0) * %" PRId64 "]", index, position(p, step->view), index,
-                index, step->indexed.stride);
+  return FORMAT("p%d[%s + (ok%d ? x%d : 0) * %" PRId64 "]", index, trm_position(p, step->view),
+                index, index, step->indexed.stride);
 }
 
 static const char *load(trm_printer *p, int index) {
   const trm_step *step = &p->steps[index];
   const char *truth = step->dtype == TRM_BOOL ? " != 0" : "";
-  if (!step->inputs) return FORMAT("p%d[%s]%s", index, position(p, step->view), truth);
+  if (!step->inputs) return FORMAT("p%d[%s]%s", index, trm_position(p, step->view), truth);
   const char *place = indexed_place(p, index);
   LINE("const %s g%d = %s%s;", trm_c_type(step->dtype), index, place, truth);
   return FORMAT("ok%d ? g%d : 0", index, index);
@@ -75,7 +74,7 @@ static const char *expression(trm_printer *p, int index) {
   switch (step->kind) {
   case TRM_STEP_LITERAL: return trm_c_literal(step->dtype, step->literal);
   case TRM_STEP_POSITION:
-    return FORMAT("%" PRId64 " + %s", step->view->offset, position(p, step->view));
+    return FORMAT("%" PRId64 " + %s", step->view->offset, trm_position(p, step->view));
   case TRM_STEP_TILE: return "tile[(o - first) * tile_stride + l]";
   case TRM_STEP_LOAD: return load(p, index);
   case TRM_STEP_REDUCE: return FORMAT("a%d%s", index, p->total);
@@ -136,7 +135,7 @@ static void store(trm_printer *p, int index) {
         p->owners > 1 ? FORMAT(" && (u32)x%d %% %" PRId64 " == lane", index, p->owners) : "";
     LINE("if (ok%d%s) %s = %s;", index, turn, place, trm_combined(step, place, x));
   } else {
-    const char *place = FORMAT("p%d[%s]", index, position(p, step->view));
+    const char *place = FORMAT("p%d[%s]", index, trm_position(p, step->view));
     LINE("%s = %s;", place, trm_combined(step, place, x));
   }
 }

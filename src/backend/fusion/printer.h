@@ -35,6 +35,8 @@ trm_printer trm_start_printing(trm_text *text, trm_kernel *kernel);
 void trm_print_line(trm_printer *p, const char *code);
 void trm_open_block(trm_printer *p, const char *header);
 void trm_close_to(trm_printer *p, int depth);
+/* Where a view points, without its offset. */
+const char *trm_position(const trm_printer *p, const trm_view *view);
 /* Declares here the values that are known by now and do not change along `loops`. */
 void trm_print_invariants(trm_printer *p, uint64_t loops);
 bool trm_is_full(const trm_printer *p, int index);

@@ -94,6 +94,30 @@ static void finish_panel(const trm_head_call *call, const trm_tiling *t, const f
   }
 }
 
+/* What the next steps of a task will need. */
+typedef struct {
+  const trm_head_call *call;
+  trm_span tiles, columns; /* To be finished. There may be no columns. */
+  int64_t next_tile;
+  trm_span next_channels; /* To be transformed. */
+} outlook;
+
+static void look_ahead(const void *context, int64_t index) {
+  const outlook *o = context;
+  const convolution *c = (const convolution *)o->call->head;
+  const trm_tiling *t = &c->w.t;
+  int64_t i = index >> t->size / 2, row = index & (t->size - 1);
+  if (o->next_channels.count)
+    trm_prefetch_square(t, &c->squares, o->call->in[0], o->next_tile + i, row, o->next_channels);
+  if (!o->columns.count || !o->call->prefetches) return;
+  uint32_t tile = (uint32_t)(o->tiles.first + i), band = tile / (uint32_t)t->columns,
+           image = band / (uint32_t)t->rows;
+  int64_t y = (band - image * t->rows) * t->size + row, left = (tile - band * t->columns) * t->size;
+  if (y < t->height)
+    trm_prefetch_tile(o->call, (image * t->height + y) * t->width + left,
+                      TRM_MIN(t->size, t->width - left), o->columns.first, o->columns.count);
+}
+
 static void run_task(const void *context, int64_t task, int thread) {
   const trm_head_call *call = context;
   const convolution *c = (const convolution *)call->head;
@@ -102,8 +126,13 @@ static void run_task(const void *context, int64_t task, int thread) {
   float *scratch = (float *)(call->scratch + (size_t)thread * c->head.scratch_bytes);
   trm_span tiles = trm_part_of((trm_span){0, t->tiles}, task % c->blocks, c->blocks);
   trm_span group = trm_part_of((trm_span){0, panels->count}, task / c->blocks, c->groups);
-  trm_point_products p = {scratch, scratch + c->weights_offset, scratch + c->sums_offset,
-                          tiles.count, .prefetches_b = c->is_prepared};
+  trm_point_products p = {scratch,
+                          scratch + c->weights_offset,
+                          scratch + c->sums_offset,
+                          tiles.count,
+                          .prefetches_b = c->is_prepared,
+                          .errand = look_ahead,
+                          .errands = tiles.count * t->size};
   for (int64_t panel = group.first; panel < group.first + group.count; panel++) {
     p.width = trm_panel_width(panels, panel);
     for (int64_t first = 0; first < panels->rows; first += c->depth) {
@@ -115,6 +144,15 @@ static void run_task(const void *context, int64_t task, int thread) {
       else
         transform_weights(scratch + c->weights_offset, channels.count, &c->w, call->in[1], panel,
                           channels);
+      int64_t end = first + channels.count;
+      bool is_last = end == panels->rows,
+           moves_on = is_last && panel + 1 == group.first + group.count;
+      p.context = &(outlook){
+          call,
+          tiles,
+          {panel * panels->width, is_last ? p.width : 0},
+          tiles.first + moves_on * tiles.count,
+          {is_last ? 0 : end, moves_on ? c->depth : TRM_MIN(c->depth, panels->rows - end)}};
       p.depth = channels.count;
       p.accumulates = first > 0;
       trm_multiply_points(panels->isa, t, &p);

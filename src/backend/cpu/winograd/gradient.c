@@ -31,6 +31,26 @@ static void finish_rows(const trm_head_call *call, const trm_tiling *t, const fl
   }
 }
 
+/* What the next step of a task will need: more tiles, or else the rows that it finishes. */
+typedef struct {
+  const trm_head_call *call;
+  trm_span tiles, in, out;
+  int64_t first_row;
+} outlook;
+
+static void look_ahead(const void *context, int64_t index) {
+  const outlook *o = context;
+  const weight_gradient *g = (const weight_gradient *)o->call->head;
+  if (!o->tiles.count) {
+    trm_prefetch_tile(o->call, o->first_row + index / TRM_TAPS, 1,
+                      o->in.first * TRM_TAPS + index % TRM_TAPS * o->in.count, o->in.count);
+    return;
+  }
+  int64_t tile = o->tiles.first + (index >> g->t.size / 2), row = index & (g->t.size - 1);
+  trm_prefetch_square(&g->t, &g->image, o->call->in[0], tile, row, o->in);
+  trm_prefetch_square(&g->t, &g->gradient, o->call->in[1], tile, row, o->out);
+}
+
 static void run_task(const void *context, int64_t task, int thread) {
   const trm_head_call *call = context;
   const weight_gradient *g = (const weight_gradient *)call->head;
@@ -41,12 +61,17 @@ static void run_task(const void *context, int64_t task, int thread) {
   trm_span vectors = trm_part_of((trm_span){0, g->out / VECTOR}, block, g->blocks);
   trm_span out = {vectors.first * VECTOR, vectors.count * VECTOR};
   trm_span all = trm_part_of((trm_span){0, g->t.tiles}, part, g->parts);
-  trm_point_products p = {scratch,   scratch + g->image_offset, scratch + g->sums_offset,
-                          out.count, .width = in.count,         .transposes_a = true};
+  trm_point_products p = {
+      scratch,           scratch + g->image_offset, scratch + g->sums_offset, out.count,
+      .width = in.count, .transposes_a = true,      .errand = look_ahead};
   for (int64_t i = 0, count = trm_ceil_div(all.count, DEPTH); i < count; i++) {
     trm_span tiles = trm_part_of(all, i, count);
     trm_transform_squares(scratch, &g->t, &g->gradient, call->in[1], tiles, out);
     trm_transform_squares(scratch + g->image_offset, &g->t, &g->image, call->in[0], tiles, in);
+    outlook next = {call, i + 1 < count ? trm_part_of(all, i + 1, count) : (trm_span){0}, in, out,
+                    part * g->out + out.first};
+    p.context = &next;
+    p.errands = next.tiles.count ? next.tiles.count * g->t.size : out.count * TRM_TAPS;
     p.depth = tiles.count;
     p.accumulates = i > 0;
     trm_multiply_points(g->panels.isa, &g->t, &p);

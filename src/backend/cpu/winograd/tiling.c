@@ -71,6 +71,20 @@ void trm_transform_squares(float *out, const trm_tiling *t, const trm_squares *s
   }
 }
 
+/* The square's neighbours fetch the rest of its border. */
+void trm_prefetch_square(const trm_tiling *t, const trm_squares *squares, const float *data,
+                         int64_t tile, int64_t row, trm_span channels) {
+  const struct trm_run *run = squares->image.run;
+  uint32_t band = (uint32_t)tile / (uint32_t)t->columns, image = band / (uint32_t)t->rows;
+  int64_t y = (band - image * t->rows) * t->size + squares->side - t->size - squares->top + row;
+  int64_t left = (tile - band * t->columns) * t->size;
+  if (tile >= t->tiles || y < 0 || y >= run[1].size) return;
+  data += squares->image.offset + image * run[0].stride + y * run[1].stride + channels.first;
+  for (int64_t x = left; x < TRM_MIN(left + t->size, run[2].size); x++)
+    for (int64_t channel = 0; channel < channels.count; channel += 16)
+      __builtin_prefetch(data + x * run[2].stride + channel, 0, 2);
+}
+
 void trm_multiply_points(const trm_isa *isa, const trm_tiling *t, const trm_point_products *p) {
   int64_t offsets[TRM_MOST_BLOCK_ROWS], vectors = p->width / isa->lanes;
   int64_t tiles = trm_ceil_div(p->rows, isa->rows[vectors - 1]);
@@ -83,7 +97,7 @@ void trm_multiply_points(const trm_isa *isa, const trm_tiling *t, const trm_poin
                       .c_stride = p->width,
                       .accumulates = p->accumulates};
   if (p->prefetches_b) job.prefetch_step = (uintptr_t)TRM_MIN(64, 4 * p->width / tiles + 1);
-  for (int64_t point = 0; point < t->points; point++) {
+  for (int64_t point = 0, errand = 0, owed = 0; point < t->points; point++) {
     job.a = p->a + point * trm_plane_of(p->rows, p->depth);
     job.b = p->b + point * b_plane;
     job.c = p->c + point * trm_plane_of(p->rows, p->width);
@@ -91,6 +105,8 @@ void trm_multiply_points(const trm_isa *isa, const trm_tiling *t, const trm_poin
     job.prefetch = (uintptr_t)(job.b + b_plane);
     for (int64_t tile = 0; tile < tiles; tile++) {
       int64_t rows = least + (tile < longer);
+      for (owed += p->errands; owed >= t->points * tiles; owed -= t->points * tiles)
+        p->errand(p->context, errand++);
       isa->tiles[vectors - 1][rows - 1](&job);
       job.c += rows * p->width;
       job.rows += rows;

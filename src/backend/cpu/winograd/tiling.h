@@ -47,12 +47,20 @@ static inline trm_span trm_part_of(trm_span whole, int64_t index, int64_t parts)
 void trm_transform_squares(float *out, const trm_tiling *t, const trm_squares *squares,
                            const float *data, trm_span tiles, trm_span channels);
 
+/* Fetches one row of pixels of a square into the cache. */
+void trm_prefetch_square(const trm_tiling *t, const trm_squares *squares, const float *data,
+                         int64_t tile, int64_t row, trm_span channels);
+
 /* For each point, c [rows, width] = a [rows, depth] b [depth, width]. */
 typedef struct trm_point_products {
   const float *a, *b;
   float *c;
   int64_t rows, depth, width;
   bool transposes_a, accumulates, prefetches_b;
+  /* Small jobs, such as prefetches, that are done in between, at an even pace. */
+  void (*errand)(const void *context, int64_t index);
+  const void *context;
+  int64_t errands;
 } trm_point_products;
 
 void trm_multiply_points(const trm_isa *isa, const trm_tiling *t, const trm_point_products *p);
