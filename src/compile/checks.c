@@ -8,7 +8,18 @@
 /* Trap(suspicious, result, operands...). For a comparison the result is its first operand. */
 typedef struct {
   int64_t flags;
+  /* What each input stands for. Reading it through a view saves putting it in order. */
+  struct reading {
+    trm_type type;
+    trm_view view;
+  } inputs[];
 } trap_params;
+
+static const struct reading *reading_of(const trm_op *op, int input) {
+  return &((const trap_params *)op->params)->inputs[input];
+}
+
+static const trm_type *type_of(const trm_op *op, int input) { return &reading_of(op, input)->type; }
 
 enum { FIRST_OPERAND = 2 };
 
@@ -26,12 +37,15 @@ static void observe(findings *seen, double x) {
 
 static double element(const trm_op *op, const trm_buffers *io, int input, int64_t at) {
   trm_dtype dtype = op->inputs.at[input]->type.dtype;
-  return trm_convert(trm_load(dtype, io->in[input], at), dtype, TRM_FLOAT64).f;
+  return trm_convert(
+             trm_load(dtype, io->in[input], trm_view_position(&reading_of(op, input)->view, at)),
+             dtype, TRM_FLOAT64)
+      .f;
 }
 
 /* The element of an operand that broadcasts to element `at` of the result. */
 static double operand_at(const trm_op *op, const trm_buffers *io, int input, int64_t at) {
-  const trm_type *result = &op->inputs.at[1]->type, *type = &op->inputs.at[input]->type;
+  const trm_type *result = type_of(op, 1), *type = type_of(op, input);
   int64_t position = 0, unit = 1;
   for (int i = 1; i <= type->rank && i <= result->rank; i++) {
     int64_t size = type->dims[type->rank - i], whole = result->dims[result->rank - i];
@@ -55,16 +69,16 @@ static const char *fault_of(unsigned flags, double result, findings operands) {
 
 static void describe_range(trm_text *text, const trm_op *op, const trm_buffers *io, int input) {
   double low = INFINITY, high = -INFINITY;
-  for (int64_t i = 0, count = trm_elements(op->inputs.at[input]); i < count; i++) {
+  for (int64_t i = 0, count = trm_type_elements(type_of(op, input)); i < count; i++) {
     low = fmin(low, element(op, io, input, i));
     high = fmax(high, element(op, io, input, i));
   }
-  trm_append(text, "%s from %g to %g", trm_show(&op->inputs.at[input]->type).text, low, high);
+  trm_append(text, "%s from %g to %g", trm_show(type_of(op, input)).text, low, high);
 }
 
 static _Noreturn void report(const trm_op *op, const trm_buffers *io, const char *fault, int64_t at,
                              unsigned flags) {
-  const trm_type *type = &op->inputs.at[1]->type;
+  const trm_type *type = type_of(op, 1);
   trm_text text = {.arena = trm_scratch()};
   trm_view dense = trm_view_dense(type);
   trm_append(&text, "floating-point exception: %s at element [", fault);
@@ -88,9 +102,9 @@ static void evaluate_trap(const trm_op *op, const trm_buffers *io) {
   unsigned flags = (unsigned)((const trap_params *)op->params)->flags;
   findings all = {0};
   for (int i = FIRST_OPERAND; !(flags & TRM_OP_ELEMENTWISE) && i < op->inputs.count; i++)
-    for (int64_t j = 0, count = trm_elements(op->inputs.at[i]); j < count; j++)
+    for (int64_t j = 0, count = trm_type_elements(type_of(op, i)); j < count; j++)
       observe(&all, element(op, io, i, j));
-  for (int64_t at = 0, count = trm_elements(op->inputs.at[1]); at < count; at++) {
+  for (int64_t at = 0, count = trm_type_elements(type_of(op, 1)); at < count; at++) {
     double result = element(op, io, 1, at);
     if (isfinite(result) && !(flags & TRM_OP_COMPARES)) continue;
     findings seen = all;
@@ -103,6 +117,26 @@ static void evaluate_trap(const trm_op *op, const trm_buffers *io) {
 
 static const trm_op_def trap_def = {"Trap", .flags = TRM_OP_EFFECT | TRM_OP_MAY_STOP,
                                     .evaluate = evaluate_trap};
+
+static void add_trap(trm_builder *b, unsigned flags, trm_tensors inputs) {
+  size_t bytes = sizeof(trap_params) + (size_t)inputs.count * sizeof(struct reading);
+  trap_params *params = trm_alloc(trm_scratch(), bytes, 1);
+  params->flags = flags;
+  for (int i = 0; i < inputs.count; i++)
+    params->inputs[i] =
+        (struct reading){inputs.at[i]->type, trm_view_flat(trm_elements(inputs.at[i]))};
+  trm_add_primitive(b, &trap_def, inputs, params, bytes, NULL);
+}
+
+bool trm_rewrite_check(trm_builder *b, const trm_op *op, trm_tensors inputs) {
+  if (op->def != &trap_def) return false;
+  trap_params *params = trm_copy(trm_scratch(), op->params, op->params_bytes);
+  for (int i = 1; i < inputs.count; i++)
+    if (trm_view_is_identity(&params->inputs[i].view, trm_elements(inputs.at[i])))
+      inputs.at[i] = trm_view_base(inputs.at[i], &params->inputs[i].view);
+  trm_add_primitive(b, op->def, inputs, params, op->params_bytes, NULL);
+  return true;
+}
 
 static bool only_selects(int64_t fn) {
   return fn == TRM_SET || fn == TRM_SELECT || fn == TRM_NEG || fn == TRM_ABS || fn == TRM_MAXIMUM ||
@@ -141,6 +175,6 @@ void trm_add_checks(trm_builder *b, unsigned flags, trm_tensors operands, trm_te
     if (!suspicious || (suspicious->data && !trm_load(TRM_BOOL, suspicious->data, 0).i)) continue;
     inputs.at[0] = suspicious;
     inputs.at[1] = results.at[i];
-    trm_add_primitive(b, &trap_def, inputs, &(trap_params){flags}, sizeof(trap_params), NULL);
+    add_trap(b, flags, inputs);
   }
 }

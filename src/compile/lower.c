@@ -169,7 +169,7 @@ static const trm_op *last_op(const trm_builder *b) {
 static trm_module *functional_module(trm_program *program, trm_module *source) {
   static const trm_source input = {.type = "input"}, output = {.type = "output"};
   const trm_graph *main = source->graphs.at[TRM_MAIN_GRAPH];
-  trm_module *module = trm_module_new(program->arena);
+  trm_module *module = trm_program_module(program, program->owner);
   trm_builder b = {module->graphs.at[TRM_MAIN_GRAPH], &input, false};
   trm_inlining io = {trm_tensors_new(main->inputs.count), trm_tensors_new(source->variables.count)};
   for (int i = 0; i < io.variables.count; i++) {
@@ -194,6 +194,7 @@ static trm_module *functional_module(trm_program *program, trm_module *source) {
 
 void trm_lower(trm_program *program, trm_module *source) {
   trm_module_share(source, program->arena);
+  program->owner = trm_arena_child(program->arena);
   const trm_module *functional = functional_module(program, source);
   const trm_graph *main = functional->graphs.at[TRM_MAIN_GRAPH];
   trm_arena *scratch = trm_scratch();
@@ -202,6 +203,6 @@ void trm_lower(trm_program *program, trm_module *source) {
                 TRM_NEW(scratch, trm_tensor *, functional->tensors.count),
                 TRM_NEW(scratch, int, functional->tensors.count),
                 {{.arena = scratch}, {.arena = scratch}}};
-  program->module = trm_module_new(program->arena);
+  program->module = trm_program_module(program, program->owner);
   lower_graph(&l, main, trm_program_main(program), main->inputs.count, NULL);
 }

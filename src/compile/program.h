@@ -13,7 +13,7 @@ typedef struct trm_program {
   trm_arena *arena; /* Lives as long as the session. */
   const trm_session_options *options;
   trm_module *module;
-  trm_arena *owner; /* Of `module`, if a pass may free it. */
+  trm_arena *owner; /* Of `module`, which a pass may replace. */
   TRM_VEC(trm_stream_info) streams;
   int threads;
   struct trm_device *device; /* A GPU with memory of its own, or NULL. */
@@ -30,15 +30,25 @@ static inline trm_graph *trm_program_main(const trm_program *program) {
   return program->module->graphs.at[TRM_MAIN_GRAPH];
 }
 
+static inline trm_module *trm_program_module(const trm_program *program, trm_arena *owner) {
+  trm_module *module = trm_module_new(owner);
+  module->lasting = program->arena;
+  return module;
+}
+
 /* Makes the first Program, and lists its streams. */
 void trm_lower(trm_program *program, trm_module *source);
 /* Whether a primitive can make a NaN or an infinity that its operands do not hold. */
 bool trm_may_fault(const trm_op *op);
+/* If the op is a check, adds it anew so that it reads its operands through their views. */
+bool trm_rewrite_check(trm_builder *b, const trm_op *op, trm_tensors inputs);
 /* Adds the floating-point checks of one user-level op. */
 void trm_add_checks(trm_builder *b, unsigned flags, trm_tensors operands, trm_tensors results);
 
 /* Merges equal ops, folds small constants and known branches, and drops arithmetic that is idle. */
 void trm_simplify(trm_program *program);
+/* Moves work from the backward pass to the forward one, where that saves memory. */
+void trm_advance_slopes(trm_program *program);
 /* Makes casts to float16 and bfloat16 round up or down at random. */
 void trm_round_stochastically(trm_program *program);
 /* Drops what no effect and no variable needs. */

@@ -8,7 +8,7 @@ trm_tensors trm_only(trm_tensor *x) {
   return list;
 }
 
-/* Large constants belong to modules that live as long as the session; passes make only small. */
+/* Large constants last as long as the session. */
 trm_tensor *trm_rewritten(trm_rewriter *r, const trm_tensor *x) {
   if (r->values[x->id]) return r->values[x->id];
   TRM_ASSERT(x->kind == TRM_TENSOR_CONSTANT);
@@ -39,7 +39,8 @@ static trm_graph *rewrite_into(trm_rewriter *r, const trm_graph *old, trm_graph 
   trm_builder outer = r->b;
   r->b.graph = graph;
   for (int i = 0; i < old->inputs.count; i++)
-    trm_tensor_new(graph, TRM_TENSOR_INPUT, old->inputs.at[i]->name, &old->inputs.at[i]->type, NULL);
+    trm_tensor_new(graph, TRM_TENSOR_INPUT, old->inputs.at[i]->name, &old->inputs.at[i]->type,
+                   NULL);
   trm_tensors outputs = trm_rewrite_inline(r, old, graph->inputs);
   for (int i = 0; i < outputs.count; i++) trm_graph_add_output(graph, outputs.at[i]);
   r->b = outer;
@@ -80,11 +81,11 @@ trm_tensors trm_rewrite_copy(trm_rewriter *r, const trm_op *op, trm_tensors inpu
 
 void trm_rewrite(trm_program *program, trm_rewriter *r) {
   trm_arena *owner = trm_arena_child(program->arena);
-  trm_module *module = trm_module_new(owner);
+  trm_module *module = trm_program_module(program, owner);
   r->values = TRM_NEW(trm_scratch(), trm_tensor *, program->module->tensors.count);
   r->b = (trm_builder){NULL, NULL, true};
   rewrite_into(r, trm_program_main(program), module->graphs.at[TRM_MAIN_GRAPH]);
-  if (program->owner) trm_arena_free(program->owner);
+  trm_arena_free(program->owner);
   program->owner = owner;
   program->module = module;
 }

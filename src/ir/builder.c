@@ -2,20 +2,26 @@
 
 #include <string.h>
 
+static trm_arena *lasting_arena(trm_module *module) {
+  return module->lasting ? module->lasting : &module->arena;
+}
+
 const trm_source *trm_source_new(trm_module *module, const char *type, const trm_origin *origin) {
-  trm_source *source = TRM_NEW(&module->arena, trm_source, 1);
-  source->type = trm_copy_string(&module->arena, type);
+  trm_source *source = TRM_NEW(lasting_arena(module), trm_source, 1);
+  source->type = trm_copy_string(lasting_arena(module), type);
   if (origin) {
     source->origin = *origin;
-    source->origin.name = trm_copy_string(&module->arena, origin->name);
-    source->origin.file = trm_copy_string(&module->arena, origin->file);
+    source->origin.name = trm_copy_string(lasting_arena(module), origin->name);
+    source->origin.file = trm_copy_string(lasting_arena(module), origin->file);
   }
   return source;
 }
 
 trm_tensor *trm_constant(trm_builder *b, const trm_type *type, const void *data) {
   trm_tensor *x = trm_tensor_new(b->graph, TRM_TENSOR_CONSTANT, NULL, type, NULL);
-  x->data = trm_copy(trm_builder_arena(b), data, trm_type_bytes(type));
+  bool is_large = trm_elements(x) > TRM_FOLD_ELEMENTS;
+  x->data = trm_copy(is_large ? lasting_arena(b->graph->module) : trm_builder_arena(b), data,
+                     trm_type_bytes(type));
   return x;
 }
 

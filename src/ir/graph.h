@@ -70,6 +70,7 @@ struct trm_graph {
 };
 
 struct trm_module {
+  trm_arena *lasting; /* If set, sources and large constants go there, and outlive the module. */
   trm_arena arena;
   atomic_int owners;
   TRM_VEC(trm_graph *) graphs;

@@ -1,5 +1,5 @@
 /* Attention and rotary embeddings. Attention is differentiated through its two products and the
- * rule of its softmax, which is the cheapest form that keeps the probabilities. */
+ * rule of its softmax. The probabilities are computed again, so that no step keeps them. */
 #include <inttypes.h>
 #include <math.h>
 
@@ -172,8 +172,8 @@ const trm_op_def trm_attention_ops[] = {
     {"Attention", 3, 7,
      "is_causal kv_num_heads left_window_size q_num_heads qk_matmul_output_mode right_window_size "
      "scale softcap softmax_precision",
-     TRM_OP_WIDENS, expand_attention},
-    {"ScaledDotProductAttention", 3, 5, "is_causal scale", TRM_OP_WIDENS,
+     TRM_OP_WIDENS | TRM_OP_RECOMPUTES, expand_attention},
+    {"ScaledDotProductAttention", 3, 5, "is_causal scale", TRM_OP_WIDENS | TRM_OP_RECOMPUTES,
      expand_dot_product_attention},
     {"RotaryEmbedding", 3, 4, "interleaved num_heads rotary_embedding_dim", TRM_OP_WIDENS,
      expand_rotary_embedding},

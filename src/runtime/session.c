@@ -1,6 +1,7 @@
 /* Making a session, and the host's access to its state. */
 #include "runtime/session.h"
 
+#include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -104,7 +105,8 @@ static void place_on_host(trm_session *session, uintptr_t *bases, const trm_modu
 }
 
 static void compile(trm_session *session, trm_module *module) {
-  static const trm_pass shared[] = {{"lower", trm_prune, true}, {"simplify", trm_simplify}, {0}};
+  static const trm_pass shared[] = {
+      {"lower", trm_prune, true}, {"simplify", trm_simplify}, {"advance", trm_advance_slopes}, {0}};
   trm_program *program = &session->program;
   *program = (trm_program){.arena = &session->arena, .options = &session->options};
   session->backend = choose_backend(program);
@@ -123,6 +125,8 @@ static void compile(trm_session *session, trm_module *module) {
   trm_report_progress(program, 20);
   trm_run_passes(program, session->backend->passes);
   trm_make_plan(program, &session->plan);
+  trm_arena_rewind(trm_scratch(), mark);
+  malloc_trim(0); /* The passes' memory would otherwise stay with the process. */
 }
 
 static trm_status start(trm_session *session, trm_module *module) {

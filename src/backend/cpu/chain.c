@@ -142,7 +142,9 @@ static chain best_chain(trm_op *const *links, int available, int threads) {
   const trm_tensor *first = links[0]->outputs.at[0];
   int64_t fitting = (int64_t)trm_type_bytes(&first->type) / PART_BYTES, most = 0;
   int64_t least = 2 * (int64_t)threads, finest = TRM_MIN(8 * fitting, MOST_PARTS);
-  if (fitting < least) return best;
+  /* A much larger value is the one to choose the parts for, so its kernel starts the chain. */
+  if (fitting < least || trm_elements(links[1]->outputs.at[0]) >= 4 * trm_elements(first))
+    return best;
   int64_t finer = TRM_MAX(finest - fitting, 0),
           tries = fitting < HUGE_PARTS ? finer : finest - least;
   for (int64_t i = 0; i <= tries; i++) {

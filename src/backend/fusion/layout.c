@@ -233,6 +233,7 @@ static trm_tensors rule(trm_rewriter *r, const trm_op *op, trm_tensors inputs) {
   const chooser *c = r->state;
   const trm_op_def *def = op->def;
   trm_tensor *y = NULL;
+  if (trm_rewrite_check(&r->b, op, inputs)) return TRM_NO_TENSORS;
   if (def == &trm_conv_def || def == &trm_conv_input_gradient_def ||
       def == &trm_conv_weight_gradient_def)
     y = trm_lower_convolution(&r->b, c->program, c->rules, op, inputs,

@@ -7,6 +7,7 @@ enum {
   INTERPRETED_ELEMENTS = 4096, /* Work done once on so few costs less than compiling it. */
   MOST_FLOATING_STEPS = 24,
   CHEAP_COST = 5,
+  NEAR_OPS = 96,
 };
 
 static bool is_small(trm_tensors tensors) {
@@ -73,8 +74,8 @@ static bool repeats(const trm_view *view) {
   return false;
 }
 
-/* A value floats to its only user. It floats to several if computing it from one large tensor is as
- * cheap as loading it. */
+/* A value floats to its only user, unless that would keep several tensors for long. It floats to
+ * several if computing it from one large tensor is as cheap as loading it. */
 static void decide(trm_role *roles, const trm_op *op) {
   const trm_tensor *y = op->outputs.at[0];
   trm_role *role = &roles[y->id];
@@ -89,8 +90,9 @@ static void decide(trm_role *roles, const trm_op *op) {
     role->loads += operand->floats ? operand->loads : !repeats(&view);
   }
   bool is_cheap = role->cost <= CHEAP_COST && role->loads <= 1;
+  bool is_far = role->loads > 1 && role->last_user && role->last_user->id > op->id + NEAR_OPS;
   role->floats = !role->is_stored && !role->is_pinned && role->size <= MOST_FLOATING_STEPS &&
-                 (role->users == 1 || is_cheap);
+                 ((role->users == 1 && !is_far) || is_cheap);
 }
 
 static void find_floating(trm_role *roles, const trm_graph *graph) {
