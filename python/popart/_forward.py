@@ -5,19 +5,21 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from popart._errors import popart_exception
 from popart._groups import VariableSettings
 from popart._names import GROUPS_KEY
 from popart._options import SessionOptions
 from popart._source import ModelSource
-from popart.tensorinfo import NUMPY_TYPES, InputShapeInfo
+from popart.tensorinfo import InputShapeInfo, numpy_type
 from tremula import Error, _onnx
 from tremula._ir import Kind, Module, Tensor
 
 # Operands that say what an op does, and that the core may need to know while compiling.
 _SETTINGS = {"Clip": 1, "Dropout": 1, "OneHot": 1, "Pad": 1, "Range": 0, "Resize": 1}
 _LONGEST_SETTING = 24
-_INTEGERS = {dtype for dtype in NUMPY_TYPES.values() if dtype.kind in "iub"}
+_INTEGERS = {np.dtype(letter) for letter in "?bhilBHIL"}
 
 
 def is_float(tensor: Tensor) -> bool:
@@ -51,7 +53,7 @@ class Forward:
         open_inputs = {value.name for value in source.model.inputs}
         for name, info in shapes._infos.items():
             if name in open_inputs:
-                source.model.set_input_type(name, info.shape(), NUMPY_TYPES[info.dataType()])
+                source.model.set_input_type(name, info.shape(), numpy_type(info.dataType()))
         self.settings = {
             name: VariableSettings.decoded(*note)
             for name in source.initializers

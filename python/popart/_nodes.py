@@ -10,7 +10,7 @@ import onnx
 from onnx import AttributeProto, helper, numpy_helper
 
 from popart._errors import popart_exception
-from popart.tensorinfo import NUMPY_TYPES, TensorInfo, data_type
+from popart.tensorinfo import TensorInfo, data_type, numpy_type
 from tremula import Error, _onnx
 from tremula._ir import Module, Tensor
 from tremula._types import dense
@@ -27,7 +27,7 @@ _CONVERTERS: dict[int, Any] = {
 
 def element_type(value: Any) -> int:
     """ONNX's number for anything that names an element type."""
-    return int(helper.np_dtype_to_tensor_dtype(NUMPY_TYPES[data_type(value)]))
+    return int(helper.np_dtype_to_tensor_dtype(numpy_type(data_type(value))))
 
 
 def value_info(name: str, info: TensorInfo) -> onnx.ValueInfoProto:

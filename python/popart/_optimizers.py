@@ -14,7 +14,7 @@ from popart._enums import (
     WeightDecayMode,
 )
 from popart._errors import popart_exception
-from popart.tensorinfo import NUMPY_TYPES
+from popart.tensorinfo import numpy_type
 from tremula import _step
 from tremula._ir import Tensor
 from tremula._step import Method
@@ -109,7 +109,9 @@ class Optimizer:
         self._loss_scale = self._defaults.pop("lossScaling", OptimizerValue(1.0))
         self._specific: dict[str, dict[str, OptimizerValue]] = {}
         self._method, self._flags, self._clippings = method, flags, list(clippings)
-        self._types = [NUMPY_TYPES.get(kind) for kind in types]
+        self._types = [
+            None if kind in (None, DataType.UNDEFINED) else numpy_type(kind) for kind in types
+        ]
 
     def insertSpecific(self, weight: str, values: Values) -> None:
         if weight in self._specific:

@@ -9,26 +9,30 @@ import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from popart._enums import DataType
 from popart._errors import popart_exception
 from tremula._ir import user_line
+from tremula._types import dtype_named
 
-_SPELLED_OTHERWISE: dict[str, Any] = {
-    "FLOAT": np.float32,
-    "BFLOAT16": ml_dtypes.bfloat16,
-    "FLOAT8_143": ml_dtypes.float8_e4m3fnuz,
-    "FLOAT8_152": ml_dtypes.float8_e5m2fnuz,
-    "STRING": object,
+_SPELLED_OTHERWISE = {
+    "FLOAT": "float32",
+    "DOUBLE": "float64",
+    "FLOAT8_143": "float8_e4m3fnuz",
+    "FLOAT8_152": "float8_e5m2fnuz",
+    "STRING": "object",
 }
-NUMPY_TYPES: dict[DataType, np.dtype[Any]] = {
-    kind: np.dtype(_SPELLED_OTHERWISE.get(kind.name, kind.name.lower()))
+_NUMPY_NAMES = {
+    kind: _SPELLED_OTHERWISE.get(kind.name, kind.name.lower())
     for kind in DataType
     if kind != DataType.UNDEFINED
 }
-_DATA_TYPES = {dtype: kind for kind, dtype in NUMPY_TYPES.items()}
+_DATA_TYPES = {name: kind for kind, name in _NUMPY_NAMES.items()}
+
+
+def numpy_type(kind: DataType) -> np.dtype[Any]:
+    return dtype_named(_NUMPY_NAMES[kind])
 
 
 def data_type(value: Any) -> DataType:
@@ -36,7 +40,7 @@ def data_type(value: Any) -> DataType:
     try:
         if isinstance(value, str):
             return DataType["FLOAT" if value == "FLOAT32" else value]
-        return value if isinstance(value, DataType) else _DATA_TYPES[np.dtype(value)]
+        return value if isinstance(value, DataType) else _DATA_TYPES[np.dtype(value).name]
     except KeyError:
         names = ", ".join(DataType.__members__)
         raise popart_exception(f"{value!r} is not an element type; use one of {names}") from None
@@ -76,7 +80,7 @@ class TensorInfo:
         return math.prod(self._shape)
 
     def nbytes(self) -> int:
-        return self.nelms() * NUMPY_TYPES[self._type].itemsize
+        return self.nelms() * numpy_type(self._type).itemsize
 
     def dim(self, i: int) -> int:
         if not 0 <= i < self.rank():

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from tremula import _core
-from tremula._types import DTYPES, Array, Shape, dense, dtype_code
+from tremula._types import Array, Shape, dense, dtype_code, dtype_of
 
 _NONE = -1
 _INTS, _FLOATS, _STRINGS, _GRAPH = range(4)
@@ -128,7 +128,7 @@ class Tensor(_Handle):
 
     @functools.cached_property
     def dtype(self) -> np.dtype[Any]:
-        return DTYPES[self._describe()[1][0]]
+        return dtype_of(self._describe()[1][0])
 
     @property
     def name(self) -> str:

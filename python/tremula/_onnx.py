@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from tremula import _core
 from tremula._ir import Graph, Kind, Module, Tensor
-from tremula._types import DTYPES, dtype_code
+from tremula._types import NAMES, dtype_code, dtype_of
 
 Path = str | os.PathLike[str]
 _INPUTS, _INITIALIZERS, _OUTPUTS = range(3)
@@ -42,7 +42,10 @@ class Model:
 
     def _values(self, which: int) -> list[Value]:
         found = _core.onnx_values(self.handle, which)
-        return [Value(name, DTYPES.get(code), shape) for name, code, shape in found]
+        return [
+            Value(name, dtype_of(code) if code in NAMES else None, shape)
+            for name, code, shape in found
+        ]
 
     @property
     def inputs(self) -> list[Value]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from tremula import _core, _processes
 from tremula._ir import Module, Tensor
-from tremula._types import DTYPES, Array, Shape
+from tremula._types import Array, Shape, dtype_of
 
 ALL_REPLICAS = -1
 
@@ -75,7 +75,7 @@ class Session:
         self.launch_count: int = info[3]
         self.working_bytes: int = info[4]
         self.streams = [
-            Stream(name, DTYPES[code], shape, out) for name, (code, shape), out in info[5]
+            Stream(name, dtype_of(code), shape, out) for name, (code, shape), out in info[5]
         ]
         self.run: Callable[[tuple[Binding, ...]], None] = functools.partial(_core.run, self.handle)
 

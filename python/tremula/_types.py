@@ -1,8 +1,8 @@
 """NumPy's element types, and the numbers by which ONNX and the core know them."""
 
+import functools
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
@@ -11,33 +11,50 @@ from tremula._errors import Code, Error
 Array = NDArray[Any]
 Shape = tuple[int, ...]
 
-_SCALAR_TYPES: dict[int, Any] = {
-    1: np.float32,
-    2: np.uint8,
-    3: np.int8,
-    4: np.uint16,
-    5: np.int16,
-    6: np.int32,
-    7: np.int64,
-    9: np.bool_,
-    10: np.float16,
-    11: np.float64,
-    12: np.uint32,
-    13: np.uint64,
-    16: ml_dtypes.bfloat16,
-    18: ml_dtypes.float8_e4m3fnuz,
-    20: ml_dtypes.float8_e5m2fnuz,
+NAMES = {
+    1: "float32",
+    2: "uint8",
+    3: "int8",
+    4: "uint16",
+    5: "int16",
+    6: "int32",
+    7: "int64",
+    9: "bool",
+    10: "float16",
+    11: "float64",
+    12: "uint32",
+    13: "uint64",
+    16: "bfloat16",
+    18: "float8_e4m3fnuz",
+    20: "float8_e5m2fnuz",
 }
-DTYPES: dict[int, np.dtype[Any]] = {code: np.dtype(kind) for code, kind in _SCALAR_TYPES.items()}
-_CODES = {dtype: code for code, dtype in DTYPES.items()}
+_CODES = {name: code for code, name in NAMES.items()}
+
+
+@functools.cache
+def dtype_named(name: str) -> np.dtype[Any]:
+    """Importing ml_dtypes takes longer than most compilations, so it waits until needed."""
+    if name.startswith(("bfloat", "float8")):
+        import ml_dtypes
+
+        return np.dtype(getattr(ml_dtypes, name))
+    return np.dtype(name)
+
+
+def dtype_of(code: int) -> np.dtype[Any]:
+    return dtype_named(NAMES[code])
+
+
+@functools.cache
+def _code(dtype: np.dtype[Any]) -> int:
+    if dtype.name not in _CODES or not dtype.isnative:
+        raise Error(f"element type {dtype} is not supported", Code.UNSUPPORTED)
+    return _CODES[dtype.name]
 
 
 def dtype_code(dtype: DTypeLike) -> int:
     """The core's number for an element type."""
-    try:
-        return _CODES[np.dtype(dtype)]
-    except KeyError:
-        raise Error(f"element type {np.dtype(dtype)} is not supported", Code.UNSUPPORTED) from None
+    return _code(np.dtype(dtype))
 
 
 def dense(data: ArrayLike, dtype: DTypeLike | None = None) -> Array:

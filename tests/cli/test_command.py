@@ -14,7 +14,7 @@ import pytest
 from harness import assert_close, random
 from onnx_models import parse
 from tremula import __version__
-from tremula._types import DTYPES
+from tremula._types import NAMES, dtype_of
 
 TWO = """g (float[N,3] a, float[N,3] b) => (float[N,3] sum, float[N,3] "../d=1") {
     sum = Add(a, b)  "../d=1" = Div(a, b) }"""
@@ -57,7 +57,7 @@ def test_output_names_stay_inside_the_folder(device):
     assert_close(np.load("out/_._d=1.npy"), A / B)
 
 
-@pytest.mark.parametrize("dtype", DTYPES.values(), ids=str)
+@pytest.mark.parametrize("dtype", [dtype_of(code) for code in NAMES], ids=str)
 @pytest.mark.parametrize("shape", [(), (2, 0), (2, 3)])
 def test_every_type_passes_through(dtype, shape):
     x = np.asarray(random(*shape, low=0, high=9)).astype(dtype)

@@ -209,6 +209,6 @@ device = popart.DeviceManager().createCpuDevice()
 session = popart.InferenceSession(sys.argv[1], popart.DataFlow(1, ["Neg:0"]), device)
 session.prepareDevice()
 session.run(popart.PyStepIO({}, session.initAnchorArrays()))
-assert not {"torch", "onnx"} & set(sys.modules)
+assert not {"torch", "onnx", "ml_dtypes"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script, tmp_path / "model.onnx"], check=True)

@@ -246,7 +246,8 @@ def check(seeds, backend="cpu", all_passes=False, shrinks=False):
     """Compiles the seeds' graphs as one program, and gives a report of each failure.
 
     A back end runs with all its passes, and again without each in turn. That takes one that
-    compiles long, so unless `all_passes` is set it leaves out one pass at random, for one batch in three.
+    compiles long, so unless `all_passes` is set it leaves out one pass at random, for one batch
+    in three.
     """
     cases, predictions, reports = [generate(seed) for seed in seeds], {}, {}
     rng = np.random.default_rng(seeds[0])

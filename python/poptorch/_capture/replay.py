@@ -6,7 +6,7 @@ import numpy as np
 
 from tremula import _ir
 from tremula._session import Session
-from tremula._types import DTYPES, Array, dtype_code
+from tremula._types import Array, dtype_code, dtype_of
 
 
 def _tensor_record(x: _ir.Tensor) -> tuple[Any, ...]:
@@ -42,11 +42,11 @@ def replay(
     tensors: dict[int, _ir.Tensor] = {}
     for key, graph, kind, name, shape, code, raw in sources:
         if kind == _ir.Kind.CONSTANT:
-            data = np.frombuffer(raw, DTYPES[code]).reshape(shape)
+            data = np.frombuffer(raw, dtype_of(code)).reshape(shape)
             tensors[key] = made[graph].add_constant(data, name=name)
         else:
             add = made[graph].add_input if kind == _ir.Kind.INPUT else made[graph].add_variable
-            tensors[key] = add(shape, DTYPES[code], name)
+            tensors[key] = add(shape, dtype_of(code), name)
 
     def finish(graph: int) -> _ir.Graph:
         made[graph].set_outputs([tensors[key] for key in graphs[graph][1]])

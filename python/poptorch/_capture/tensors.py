@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -10,28 +11,29 @@ import torch
 
 from poptorch.poptorch_core import Error
 from tremula import _ir
-from tremula._types import DTYPES, Array, Shape
+from tremula._types import NAMES, Array, Shape, dtype_named
 
-_TORCH = {dtype: getattr(torch, dtype.name) for dtype in DTYPES.values()}
-_NUMPY = {kind: dtype for dtype, kind in _TORCH.items()}
+_NAMES = {getattr(torch, name): name for name in NAMES.values()}
 _NARROWED = {torch.int64: torch.int32, torch.uint64: torch.uint32, torch.float64: torch.float32}
 
 
 def numpy_dtype(dtype: torch.dtype, narrow: bool = True) -> np.dtype[Any]:
     """The type in which the graph holds a tensor."""
-    if dtype not in _NUMPY:
+    if dtype not in _NAMES:
         raise Error(f"tensors of type {dtype} are not supported")
-    return _NUMPY[_NARROWED.get(dtype, dtype) if narrow else dtype]
+    return dtype_named(_NAMES[_NARROWED.get(dtype, dtype) if narrow else dtype])
 
 
+@functools.cache
 def torch_dtype(dtype: np.dtype[Any]) -> torch.dtype:
-    return _TORCH[dtype]
+    kind: torch.dtype = getattr(torch, dtype.name)
+    return kind
 
 
 def to_array(x: torch.Tensor, dtype: np.dtype[Any]) -> Array:
     """The elements of a real tensor, in row-major order."""
     with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
-        x = x.detach().to("cpu", _TORCH[dtype]).contiguous()
+        x = x.detach().to("cpu", torch_dtype(dtype)).contiguous()
         if not x.numel():
             return np.empty(x.shape, dtype)
         return x.as_strided([x.numel()], [1]).view(torch.uint8).numpy().view(dtype).reshape(x.shape)

@@ -11,7 +11,7 @@ from typing import Any
 import popart
 from popart._errors import popart_exception, translated
 from popart._internal.ir._names import class_name, type_of
-from popart.tensorinfo import NUMPY_TYPES
+from popart.tensorinfo import data_type
 from tremula import _ir
 
 ExecutionContext = enum.Enum(
@@ -76,7 +76,7 @@ class Tensor:
 
     @property
     def info(self) -> popart.TensorInfo:
-        kind = next(key for key, dtype in NUMPY_TYPES.items() if dtype == self.handle.dtype)
+        kind = data_type(self.handle.dtype)
         return popart.TensorInfo(kind, list(self.handle.shape))
 
     def tensorType(self) -> TensorType:
