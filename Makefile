@@ -26,7 +26,7 @@ test-c: $(VENV)/bin/cmake
 test-python: install-test
 	TREMULA_CACHE_DIR=$(CURDIR)/build/cache OMP_NUM_THREADS=1 pytest -q -n auto --dist worksteal
 
-bench: install-test
+bench: install-bench
 	python bench/run.py
 
 # Needs clang-format and clang-tidy, and the compile commands that test-c leaves.

@@ -38,9 +38,7 @@ def export(name: str, batch: int, folder: str) -> None:
     model, batches = build(name, batch)
     np.save(f"{folder}/x.npy", np.array(batches))
     names = {"input_names": ["x"], "output_names": ["y"]}
-    torch.onnx.export(
-        model, batches[0], f"{folder}/m.onnx", opset_version=17, dynamo=False, **names
-    )
+    torch.onnx.export(model, batches[0], f"{folder}/m.onnx", verbose=False, **names)
 
 
 def start(title: str, name: str, batch: int, folder: str) -> Any:
