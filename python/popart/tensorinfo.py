@@ -23,7 +23,7 @@ _SPELLED_OTHERWISE = {
     "FLOAT8_152": "float8_e5m2fnuz",
     "STRING": "object",
 }
-_NUMPY_NAMES = {
+_NUMPY_NAMES: dict[DataType, str] = {
     kind: _SPELLED_OTHERWISE.get(kind.name, kind.name.lower())
     for kind in DataType
     if kind != DataType.UNDEFINED

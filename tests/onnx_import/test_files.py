@@ -12,7 +12,7 @@ from harness import run as run_module
 from onnx_models import parse, run, with_weight
 from tremula import Code, Error
 from tremula._onnx import Model
-from tremula._types import DTYPES
+from tremula._types import NAMES, dtype_of
 
 W, X = random(40, 50), random(40, 50, seed=1)
 
@@ -24,9 +24,9 @@ def constant_model(tensor):
 
 
 @pytest.mark.parametrize("raw", [False, True])
-@pytest.mark.parametrize("code", DTYPES, ids=lambda code: DTYPES[code].name)
+@pytest.mark.parametrize("code", NAMES, ids=NAMES.get)
 def test_every_type_in_both_encodings(code, raw):
-    dtype = DTYPES[code]
+    dtype = dtype_of(code)
     if dtype.kind in "iu":
         values = np.array([np.iinfo(dtype).min, 1, np.iinfo(dtype).max], dtype)
     else:

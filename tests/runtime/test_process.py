@@ -5,7 +5,7 @@ import multiprocessing
 import os
 import signal
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -118,20 +118,27 @@ def usage():
     return np.array([resident, maps, len(os.listdir(own / "fd"))])
 
 
-def assert_flat(action, times):
+def growth(action, times):
     for _ in range(times // 10):
         action()
     before = usage()
     for _ in range(times):
         action()
-    assert all(usage() - before <= [2**20, 20, 0])
+    return usage() - before
 
 
-def test_memory_is_flat_over_training_steps():
+def training_steps():
     model = Regression()
     session, x = model.train(adam(model)).session, random(4, 3)
-    assert_flat(lambda: session.run((x,)), 100_000)
+    return growth(lambda: session.run((x,)), 100_000)
 
 
-def test_memory_is_flat_over_sessions():
-    assert_flat(lambda: step(product(), X), 1000)
+def sessions():
+    return growth(lambda: step(product(), X), 1000)
+
+
+@pytest.mark.parametrize("life", [training_steps, sessions])
+def test_memory_is_flat(life):
+    """In a new process: a heap that other tests have left holes in would hide a leak."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        assert all(pool.submit(life).result() <= [2**20, 20, 0])
