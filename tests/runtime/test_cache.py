@@ -59,7 +59,7 @@ def test_a_second_process_compiles_nothing(cache, tmp_path):
     [
         lambda data: b"",
         lambda data: data[:3000],
-        lambda data: data[:4200] + bytes(99) + data[4299:],
+        lambda data: data[:4200] + bytes([data[4200] ^ 1]) + data[4201:],
     ],
 )
 def test_a_damaged_entry_is_replaced(cache, damage):
