@@ -33,7 +33,8 @@ void trm_propagate(trm_status status);
 /* Freed when the nearest TRM_ENTER ends, either way. */
 trm_arena *trm_scratch(void);
 
-/* Calls `release(resource)` when the nearest TRM_ENTER ends. Once for each; it does not allocate. */
+/* Calls `release(resource)` when the nearest TRM_ENTER ends. Once for each; it does not allocate.
+ */
 void trm_on_leave(void (*release)(void *), void *resource);
 
 typedef struct trm_frame {

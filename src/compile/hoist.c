@@ -35,8 +35,10 @@ static void gather(trm_graph *graph, const bool *is_static, trm_ops *front) {
     for (int j = 0; j < TRM_COUNT(op->bodies) && op->bodies[j]; j++)
       gather(op->bodies[j], is_static, front);
     op->prepares = is_static_op(op, is_static);
-    if (op->prepares) TRM_PUSH(&graph->module->arena, *front, op);
-    else graph->ops.at[kept++] = op;
+    if (op->prepares)
+      TRM_PUSH(&graph->module->arena, *front, op);
+    else
+      graph->ops.at[kept++] = op;
   }
   graph->ops.count = kept;
 }

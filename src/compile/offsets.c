@@ -24,7 +24,8 @@ static void remove_hole(heap *h, int at) {
 static size_t take(heap *h, size_t bytes) {
   int best = -1, last = h->holes.count - 1;
   for (int i = 0; i <= last; i++)
-    if (h->holes.at[i].bytes >= bytes && (best < 0 || h->holes.at[i].bytes < h->holes.at[best].bytes))
+    if (h->holes.at[i].bytes >= bytes &&
+        (best < 0 || h->holes.at[i].bytes < h->holes.at[best].bytes))
       best = i;
   if (best >= 0) {
     hole found = h->holes.at[best];
@@ -41,7 +42,8 @@ static size_t take(heap *h, size_t bytes) {
 
 static void join_with_next(heap *h, int at) {
   hole *holes = h->holes.at;
-  if (at < 0 || at + 1 >= h->holes.count || holes[at].offset + holes[at].bytes != holes[at + 1].offset)
+  if (at < 0 || at + 1 >= h->holes.count ||
+      holes[at].offset + holes[at].bytes != holes[at + 1].offset)
     return;
   holes[at].bytes += holes[at + 1].bytes;
   remove_hole(h, at + 1);
@@ -51,7 +53,8 @@ static void give_back(heap *h, hole freed) {
   if (!freed.bytes) return;
   int at = h->holes.count;
   TRM_PUSH(trm_scratch(), h->holes, freed);
-  for (; at && h->holes.at[at - 1].offset > freed.offset; at--) h->holes.at[at] = h->holes.at[at - 1];
+  for (; at && h->holes.at[at - 1].offset > freed.offset; at--)
+    h->holes.at[at] = h->holes.at[at - 1];
   h->holes.at[at] = freed;
   join_with_next(h, at);
   join_with_next(h, at - 1);

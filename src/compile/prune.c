@@ -19,8 +19,10 @@ static void prune_graph(trm_graph *graph, bool *needed) {
     bool stays = has_effects(op);
     for (int j = 0; j < op->outputs.count; j++) stays |= needed[op->outputs.at[j]->id];
     for (int j = 0; j < TRM_COUNT(op->bodies) && op->bodies[j]; j++) {
-      if (stays) prune_graph(op->bodies[j], needed);
-      else op->bodies[j]->ops.count = 0;
+      if (stays)
+        prune_graph(op->bodies[j], needed);
+      else
+        op->bodies[j]->ops.count = 0;
     }
     if (!stays) continue;
     keep_all(op->inputs, needed);

@@ -75,7 +75,8 @@ static trm_tensors rule(trm_rewriter *r, const trm_op *op, trm_tensors inputs) {
 
 void trm_round_stochastically(trm_program *program) {
   const trm_session_options *options = program->options;
-  rounder state = {.replicas = TRM_MAX(options->replicas, 1) * TRM_MAX(options->transport.processes, 1)};
+  rounder state = {.replicas =
+                       TRM_MAX(options->replicas, 1) * TRM_MAX(options->transport.processes, 1)};
   trm_rewrite(program, &(trm_rewriter){.rule = rule, .state = &state});
   trm_simplify(program);
 }

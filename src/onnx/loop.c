@@ -183,13 +183,14 @@ static bool unroll(const loop *l, trm_tensors *out) {
   trm_node *n = l->node;
   int64_t count = known_limit(l);
   if (l->limit && count == UNBOUNDED) return false;
-  
+
   step s = {l->condition, l->states, TRM_NO_TENSORS};
   trm_tensors *slices = TRM_NEW(trm_scratch(), trm_tensors, l->stack_count);
   for (int64_t i = 0; i != count && !(s.condition && is_known_as(s.condition, false)); i++) {
     if (s.condition && !trm_is_known(s.condition)) return false;
     if (i == MAX_UNROLLED)
-      trm_raise(TRM_UNSUPPORTED, "must be unrolled, but is over the limit of %d iterations", MAX_UNROLLED);
+      trm_raise(TRM_UNSUPPORTED, "must be unrolled, but is over the limit of %d iterations",
+                MAX_UNROLLED);
     s = import_step(l, trm_scope_below(n, n->b->graph), integer(n->b, i), s.states, l->scanned);
     for (int j = 0; j < l->stack_count; j++) TRM_PUSH(trm_scratch(), slices[j], s.slices.at[j]);
   }

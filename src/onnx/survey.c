@@ -19,7 +19,8 @@ static const struct {
      "SequenceMap SplitToSequence ConcatFromSequence",
      "works on sequences"},
     {"Optional OptionalGetElement OptionalHasElement", "works on optional values"},
-    {"NonZero Unique Compress NonMaxSuppression ImageDecoder", "gives a shape that depends on data"},
+    {"NonZero Unique Compress NonMaxSuppression ImageDecoder",
+     "gives a shape that depends on data"},
 };
 
 static const char *refusal_of(const trm_onnx_node *node) {
@@ -102,8 +103,8 @@ void trm_onnx_require_supported(const trm_onnx_model *model) {
   for (int i = 0; i < model->info.op_count; i++) {
     const trm_onnx_op_use *use = &model->info.ops[i];
     if (use->refusal)
-      trm_append(&list, "\n  %s%s%s (%d node%s) %s", use->domain, *use->domain ? "." : "", use->type,
-                 use->count, use->count == 1 ? "" : "s", use->refusal);
+      trm_append(&list, "\n  %s%s%s (%d node%s) %s", use->domain, *use->domain ? "." : "",
+                 use->type, use->count, use->count == 1 ? "" : "s", use->refusal);
   }
   if (list.length) trm_raise(TRM_UNSUPPORTED, "the model has unsupported ops:%s", list.chars);
 }

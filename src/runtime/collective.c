@@ -63,8 +63,10 @@ static void collect(const trm_session *session, const trm_op *op, bool from_all,
     if (params->group[first + i] != params->group[replica]) continue;
     const void *part =
         from_all ? session->gathered + (size_t)i * bytes : session->replicas[i].arguments[0];
-    if (params->fn == TRM_SET || !members) memcpy(out + members * bytes, part, bytes);
-    else combine((trm_fn)params->fn, type, out, part);
+    if (params->fn == TRM_SET || !members)
+      memcpy(out + members * bytes, part, bytes);
+    else
+      combine((trm_fn)params->fn, type, out, part);
     members++;
   }
 }
@@ -80,8 +82,9 @@ void trm_run_collective(trm_session *session, const trm_op *op) {
     for (int i = 0; i < session->replica_count; i++)
       memcpy(session->gathered + (size_t)replicas[i].host.replica * bytes, replicas[i].arguments[0],
              bytes);
-    require_delivery(transport->gather(transport->context, session->gathered,
-                                       bytes * (size_t)(session->replica_count * transport->processes)));
+    require_delivery(
+        transport->gather(transport->context, session->gathered,
+                          bytes * (size_t)(session->replica_count * transport->processes)));
   }
   for (int i = 0; i < session->replica_count; i++) {
     void *out = replicas[i].arguments[1];

@@ -59,7 +59,8 @@ void trm_transfer(trm_host *host, const trm_op *op, void *data) {
       trm_raise(TRM_CANCELLED, "the callback of stream '%s' ended the run", stream->name);
   } else if (bytes) {
     void *place = next_place(replica, index, bytes);
-    if (place != data) memcpy(stream->is_output ? place : data, stream->is_output ? data : place, bytes);
+    if (place != data)
+      memcpy(stream->is_output ? place : data, stream->is_output ? data : place, bytes);
   }
   replica->transfers[index]++;
 }

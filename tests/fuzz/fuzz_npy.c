@@ -1,4 +1,5 @@
-/* Any bytes are either refused, or unpack into an array that survives being saved and read again. */
+/* Any bytes are either refused, or unpack into an array that survives being saved and read again.
+ */
 #include <stdlib.h>
 #include <string.h>
 

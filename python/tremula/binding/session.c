@@ -82,12 +82,15 @@ static bool add(void *transport, void *data, size_t bytes) {
 static PyObject *session_create(PyObject *self, PyObject *args) {
   trm_module *module;
   observers watching;
-  trm_session_options options = {.should_stop = should_stop, .context = &watching, .transport = {.gather = gather, .add = add}};
+  trm_session_options options = {.should_stop = should_stop,
+                                 .context = &watching,
+                                 .transport = {.gather = gather, .add = add}};
   int checks, rounds, refuses;
   if (!PyArg_ParseTuple(args, "O&zi(iiO)pppzyyOOO", bind_to_module, &module, &options.device,
-                        &options.replicas, &options.transport.process, &options.transport.processes, &options.transport.context, &checks, &rounds, &refuses, &options.disabled_passes,
-                        &options.cache_dir, &options.profile_dir, &watching.on_progress,
-                        &watching.on_program, &watching.on_source))
+                        &options.replicas, &options.transport.process, &options.transport.processes,
+                        &options.transport.context, &checks, &rounds, &refuses,
+                        &options.disabled_passes, &options.cache_dir, &options.profile_dir,
+                        &watching.on_progress, &watching.on_program, &watching.on_source))
     return NULL;
   if (!*options.cache_dir) options.cache_dir = NULL;
   if (!*options.profile_dir) options.profile_dir = NULL;

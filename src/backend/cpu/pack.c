@@ -26,8 +26,8 @@ trm_tensor *trm_stack_of(trm_tensor *x, trm_stack *out_stack) {
 trm_panels trm_panels_for(int64_t rows, int64_t columns) {
   const trm_isa *isa = trm_host_target()->isa;
   int64_t vectors = trm_ceil_div(columns, isa->lanes), count = trm_ceil_div(vectors, isa->vectors);
-  return (trm_panels){isa,   rows, columns, trm_ceil_div(vectors, count) * isa->lanes,
-                      count, vectors * isa->lanes};
+  return (trm_panels){
+      isa, rows, columns, trm_ceil_div(vectors, count) * isa->lanes, count, vectors * isa->lanes};
 }
 
 void trm_pack_rows(float *out, const trm_panels *panels, const trm_stack *stack, const float *data,
@@ -77,7 +77,8 @@ trm_tensor *trm_pack(trm_builder *b, trm_tensor *x, int threads) {
   static const trm_op_def def = {"Pack", .evaluate = evaluate};
   pack_params params = {.panels = trm_panels_for(x->type.dims[1], x->type.dims[2]),
                         .threads = trm_elements(x) < SHARED_ELEMENTS ? 1 : threads};
-  trm_type packed = {TRM_FLOAT32, 2, {x->type.dims[0], x->type.dims[1] * params.panels.padded_columns}};
+  trm_type packed = {
+      TRM_FLOAT32, 2, {x->type.dims[0], x->type.dims[1] * params.panels.padded_columns}};
   return trm_emit_primitive(b, &def, TRM_LIST(trm_stack_of(x, &params.stack)), &params,
                             sizeof params, &packed);
 }

@@ -35,7 +35,7 @@ TRM_LOOSE(f64);
   }){x})                     \
       .out
 
-#define TRM_KERNEL(name)                                                                   \
+#define TRM_KERNEL(name)                                                                    \
   void name(void *const *arguments, i64 first, i64 count, const f32 *tile, i64 tile_stride, \
             i64 column, i64 columns)
 

@@ -1,4 +1,5 @@
-/* Winograd's transforms, on the points 0, 1, -1, 2, -2 and infinity. Each is M x M' for a matrix M. */
+/* Winograd's transforms, on the points 0, 1, -1, 2, -2 and infinity. Each is M x M' for a matrix M.
+ */
 #include "backend/cpu/isa.h"
 #include "backend/cpu/tiles/vector.h"
 
@@ -37,7 +38,8 @@ TRM_INLINE void transform(const trm_transform_job *job, matrix m, const bool tra
     _Pragma("GCC unroll 1") for (int j = 0; j < from; j++) {
       vector column[6];
       UNROLLED for (int i = 0; i < from; i++) column[i] = load(in[i * from + j] + at);
-      UNROLLED for (int i = 0; i < to; i++) half[i][j] = weighted_sum(m, transposed, i, from, column);
+      UNROLLED for (int i = 0; i < to; i++) half[i][j] =
+          weighted_sum(m, transposed, i, from, column);
     }
     float *out = job->out + at;
     const int64_t stride = job->out_stride;
@@ -45,20 +47,21 @@ TRM_INLINE void transform(const trm_transform_job *job, matrix m, const bool tra
       vector row[6];
       UNROLLED for (int j = 0; j < from; j++) row[j] = half[i][j];
       UNROLLED for (int j = 0; j < to; j++, out += stride)
-        store(out, weighted_sum(m, transposed, j, from, row));
+          store(out, weighted_sum(m, transposed, j, from, row));
     }
   }
 }
 
 #define DEFINE_TRANSFORM(name, m, transposed, from, to) \
   static void name(const trm_transform_job *job) { transform(job, m, transposed, from, to); }
-#define DEFINE_TRANSFORMS(n)                                                       \
-  DEFINE_TRANSFORM(of_image_##n, image_##n, false, (n) + 2, (n) + 2)               \
-  DEFINE_TRANSFORM(of_weights_##n, weights_##n, false, 3, (n) + 2)                 \
-  DEFINE_TRANSFORM(to_result_##n, result_##n, false, (n) + 2, n)                   \
-  DEFINE_TRANSFORM(of_gradient_##n, result_##n, true, n, (n) + 2)                  \
+#define DEFINE_TRANSFORMS(n)                                         \
+  DEFINE_TRANSFORM(of_image_##n, image_##n, false, (n) + 2, (n) + 2) \
+  DEFINE_TRANSFORM(of_weights_##n, weights_##n, false, 3, (n) + 2)   \
+  DEFINE_TRANSFORM(to_result_##n, result_##n, false, (n) + 2, n)     \
+  DEFINE_TRANSFORM(of_gradient_##n, result_##n, true, n, (n) + 2)    \
   DEFINE_TRANSFORM(to_weights_##n, weights_##n, true, (n) + 2, 3)
-#define TRANSFORMS(n) {of_image_##n, of_weights_##n, to_result_##n, of_gradient_##n, to_weights_##n}
+#define TRANSFORMS(n) \
+  { of_image_##n, of_weights_##n, to_result_##n, of_gradient_##n, to_weights_##n }
 
 DEFINE_TRANSFORMS(2)
 DEFINE_TRANSFORMS(4)
