@@ -36,7 +36,7 @@ lint: install-lint
 	mypy
 	clang-format --dry-run --Werror $(C_FILES)
 	printf '%s\n' $(filter %.c,$(C_FILES)) | \
-	  xargs -n 1 -P $$(nproc) clang-tidy --quiet -p build/c --extra-arg=-Icli
+	  xargs -n 1 -P $$(nproc) clang-tidy --quiet -p build/c --extra-arg=-I$(CURDIR)/cli
 
 install-%: | $(VENV)/bin/python
 	python -m pip install --quiet --disable-pip-version-check -C build-dir=build/wheel '.[$*]'

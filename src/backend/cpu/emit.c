@@ -165,7 +165,7 @@ static void open_outer_loops(trm_printer *p) {
   int64_t elements = nest->reduced_count * TRM_MAX(p->chunk, 1);
   int first = 1;
   while (first < nest->rank && inner >> first & 1) first++;
-  for (int i = TRM_MIN(nest->rank, TRM_MAX_LOOPS) - 1; i > 0; i--) {
+  for (int i = TRM_MIN(nest->rank, TRM_MAX_LOOPS); i-- > 1;) {
     if (inner >> i & 1 || nest->size[i] == 1) continue;
     if (!kernel->head && unit == 1 && i > first && elements * nest->size[i] <= 4 * (int64_t)CHUNK) {
       nested |= (uint64_t)1 << i;

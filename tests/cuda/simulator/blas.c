@@ -41,7 +41,7 @@ cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t *out, cublasCompute
                                         cudaDataType_t scale) {
   MUST((compute == CUBLAS_COMPUTE_32F || compute == CUBLAS_COMPUTE_32F_FAST_TF32) &&
        scale == CUDA_R_32F);
-  return *out = calloc(1, sizeof(operation)), 0;
+  return *out = copy_of(&(operation){0}, sizeof(operation)), 0;
 }
 
 cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t own,
