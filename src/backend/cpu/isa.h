@@ -5,26 +5,27 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum { TRM_MOST_TILE_ROWS = 8, TRM_MOST_TILE_VECTORS = 4, TRM_MOST_PANEL_COLUMNS = 64 };
+enum { TRM_MOST_TILE_ROWS = 8, TRM_MOST_PANEL_COLUMNS = 64 };
 
 /* Consecutive steps along the shared axis of a product. */
 typedef struct trm_segment {
   int64_t offset, length;
 } trm_segment;
 
-/* One register tile: c = a b. Row i of `a` starts at `rows[i]`, and `b` is a packed panel. */
+/* A few rows of c = a b, summed in registers strip by strip. Row i of `a` starts at `rows[i]`, and
+ * `b` is a packed panel. */
 typedef struct trm_tile_job {
   const float *a, *b;
   const int64_t *rows;
   const trm_segment *segments;
-  int64_t segment_count, a_step;
+  int64_t segment_count, a_step, width;
   float *c;
   int64_t c_stride;
   bool accumulates;
-  uintptr_t prefetch, prefetch_step; /* Memory that later tiles read. */
+  uintptr_t prefetch, prefetch_step; /* Memory that later tiles read. A tile moves it on. */
 } trm_tile_job;
 
-typedef void trm_tile_fn(const trm_tile_job *job);
+typedef void trm_tile_fn(trm_tile_job *job);
 
 /* Transforms `count` channels, a whole number of vectors, of one square of pixels. */
 typedef struct trm_transform_job {
@@ -40,10 +41,13 @@ typedef struct trm_transforms {
 } trm_transforms;
 
 typedef struct trm_isa {
-  int lanes, vectors; /* Floats in a vector, and the most vectors in a row of a tile. */
-  int rows[TRM_MOST_TILE_VECTORS];
-  /* By the numbers of vectors and of rows, each less one. */
-  trm_tile_fn *tiles[TRM_MOST_TILE_VECTORS][TRM_MOST_TILE_ROWS];
+  int lanes;       /* Floats in a vector. */
+  int panel_unit;  /* The fewest vectors in a strip that keep the CPU busy. */
+  int panel_depth; /* A panel this deep takes a quarter of a usual level 2 cache. */
+  int64_t (*tile_rows)(int64_t width);
+  /* The step at which `tiles` tiles fetch as many bytes as their panel has. */
+  uintptr_t (*prefetch_step)(int64_t width, int64_t tiles);
+  trm_tile_fn *tiles[TRM_MOST_TILE_ROWS]; /* By the number of rows, less one. */
   /* out[i * width + j] = in[rows[i] + columns[j]], and zero from `column_count` to `width`, which
    * is a whole number of vectors. */
   void (*pack_panel)(float *out, int64_t width, const float *in, const int64_t *rows,

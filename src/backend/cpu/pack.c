@@ -25,9 +25,11 @@ trm_tensor *trm_stack_of(trm_tensor *x, trm_stack *out_stack) {
 
 trm_panels trm_panels_for(int64_t rows, int64_t columns) {
   const trm_isa *isa = trm_host_target()->isa;
-  int64_t vectors = trm_ceil_div(columns, isa->lanes), count = trm_ceil_div(vectors, isa->vectors);
-  return (trm_panels){
-      isa, rows, columns, trm_ceil_div(vectors, count) * isa->lanes, count, vectors * isa->lanes};
+  int64_t vectors = trm_ceil_div(columns, isa->lanes),
+          count = trm_ceil_div(columns, TRM_MOST_PANEL_COLUMNS);
+  int64_t unit = count > 1 ? isa->panel_unit : 1;
+  int64_t width = trm_ceil_div(vectors, count * unit) * unit * isa->lanes;
+  return (trm_panels){isa, rows, columns, width, count, vectors * isa->lanes};
 }
 
 void trm_pack_rows(float *out, const trm_panels *panels, const trm_stack *stack, const float *data,

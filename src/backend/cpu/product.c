@@ -5,8 +5,8 @@
 #include <string.h>
 
 enum {
-  MOST_ROWS = 512,   /* In a task. */
-  MOST_DEPTH = 1024, /* A panel this deep takes a quarter of a small level 2 cache. */
+  MOST_ROWS = 512,    /* In a task. */
+  PACKED_DEPTH = 256, /* Of a block of `a` that is copied. */
   MOST_SEGMENTS = 160,
   LONG_DEPTH = 4096,
   SHARED_WORK = 1 << 19, /* Multiplications that are worth waking other threads. */
@@ -33,9 +33,7 @@ typedef struct {
   trm_tile_job job;
 } task;
 
-static int64_t tile_rows(const trm_panels *panels) {
-  return panels->isa->rows[panels->width / panels->isa->lanes - 1];
-}
+static int64_t tile_rows(const trm_panels *panels) { return panels->isa->tile_rows(panels->width); }
 
 /* Whether one matrix of `b` stays in the level 2 cache. */
 static bool is_small(const trm_panels *panels) {
@@ -67,7 +65,7 @@ static int64_t packed_a_width(const product *p, int64_t rows) {
 /* Copies the block as [depth][rows]. */
 static void pack_a(task *t, int64_t first, int64_t depth) {
   const product *p = t->p;
-  int64_t steps[MOST_DEPTH], width = packed_a_width(p, t->rows);
+  int64_t steps[PACKED_DEPTH], width = packed_a_width(p, t->rows);
   float *packed = t->scratch + p->a_offset;
   trm_view_positions(&p->a.rows, t->first_row, t->rows, t->row_offsets);
   trm_view_positions(&p->a.columns, first, depth, steps);
@@ -104,7 +102,6 @@ static void run_panel(task *t, int64_t panel, int64_t first, int64_t depth) {
   int64_t least = t->rows / tiles, longer = t->rows % tiles;
   bool is_direct = !t->call->code && columns == width, is_deep = p->depth < panels->rows;
   bool finishes = !is_direct && first + depth == panels->rows;
-  trm_tile_fn *const *by_rows = panels->isa->tiles[width / panels->isa->lanes - 1];
   point_at_b(t, panel, first, depth);
   job->accumulates = first > 0;
   job->c_stride = is_direct ? panels->columns : width;
@@ -112,16 +109,16 @@ static void run_panel(task *t, int64_t panel, int64_t first, int64_t depth) {
            : is_deep ? t->scratch + (panel - t->first_panel) * p->rows * panels->width
                      : t->scratch;
   job->prefetch = (uintptr_t)(job->b + depth * width);
-  job->prefetch_step = p->packs_b || tiles == 1 ? 0 : (uintptr_t)TRM_MIN(64, 4 * width / tiles + 1);
+  job->prefetch_step = p->packs_b || tiles == 1 ? 0 : panels->isa->prefetch_step(width, tiles);
+  job->width = width;
   job->rows = t->row_offsets;
   for (int64_t tile = 0; tile < tiles; tile++) {
     int64_t rows = least + (tile < longer);
     if (finishes) trm_prefetch_tile(t->call, row, rows, column, columns);
-    by_rows[rows - 1](job);
+    panels->isa->tiles[rows - 1](job);
     if (finishes) trm_finish_tile(t->call, job->c, width, row, rows, column, columns);
     if (is_direct || is_deep) job->c += rows * job->c_stride;
     job->rows += rows;
-    job->prefetch += job->prefetch_step * (uintptr_t)depth;
     row += rows;
   }
 }
@@ -216,7 +213,7 @@ static void choose_blocks(product *p, int threads) {
       (double)p->batch * (double)TRM_MAX(p->m, 8) * (double)k * (double)panels->padded_columns;
   p->head.threads = work < SHARED_WORK ? 1 : threads;
   p->packs_a = llabs(run.stride) > 8 && panels->count > 1 && p->m > unit;
-  int64_t deepest = p->packs_a ? MOST_DEPTH / 4 : MOST_DEPTH;
+  int64_t deepest = p->packs_a ? PACKED_DEPTH : panels->isa->panel_depth;
   p->depth = even_part(k, TRM_MIN(deepest, run.size * MOST_SEGMENTS), 1);
   p->rows_are_outer = p->m > panels->columns;
   bool stays = p->rows_are_outer && is_small(panels) && p->batch < 2 * p->head.threads;

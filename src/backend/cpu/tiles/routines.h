@@ -1,11 +1,34 @@
 /* Defines the trm_isa named ISA, for a CPU with REGISTERS vectors of LANES floats. */
 #include "backend/cpu/isa.h"
 #include "backend/cpu/tiles/transforms.h"
+#include "base/arena.h"
 
-TRM_INLINE void multiply(const trm_tile_job *job, const int rows, const int vectors) {
-  vector sums[TRM_MOST_TILE_ROWS][TRM_MOST_TILE_VECTORS];
-  const float *a[TRM_MOST_TILE_ROWS], *b = job->b;
-  const int64_t step = job->a_step;
+/* With narrow tiles, the loop's own instructions count, above all on a core that two threads share.
+ */
+enum { STEPS_A_TURN = REGISTERS == 32 ? 1 : 4, MOST_VECTORS = 4 };
+
+/* How many vectors of sums fit beside each other in the registers. */
+#define VECTORS_FOR(rows) TRM_MIN((REGISTERS - 1) / ((rows) + 1), MOST_VECTORS)
+
+/* Stops the compiler from deriving an address for each row and step, and running out of registers.
+ */
+#define OPAQUE(x) __asm__ volatile("" : "+r"(x))
+
+TRM_INLINE void add_step(vector sums[][MOST_VECTORS], const float *const *a, int64_t at,
+                         const float *b, const int rows, const int vectors) {
+  vector row[MOST_VECTORS];
+  UNROLLED for (int64_t j = 0; j < vectors; j++) row[j] = load(b + j * LANES);
+  UNROLLED for (int64_t i = 0; i < rows; i++) {
+    float x = load_one(a[i] + at);
+    UNROLLED for (int64_t j = 0; j < vectors; j++) sums[i][j] += x * row[j];
+  }
+}
+
+TRM_INLINE void multiply_strip(trm_tile_job *job, int64_t column, const int rows,
+                               const int vectors) {
+  vector sums[TRM_MOST_TILE_ROWS][MOST_VECTORS];
+  const float *a[TRM_MOST_TILE_ROWS], *b = job->b + column;
+  const int64_t step = job->a_step, width = job->width;
   uintptr_t prefetch = job->prefetch;
   const uintptr_t prefetch_step = job->prefetch_step;
   UNROLLED for (int64_t i = 0; i < rows; i++) {
@@ -13,50 +36,60 @@ TRM_INLINE void multiply(const trm_tile_job *job, const int rows, const int vect
     UNROLLED for (int64_t j = 0; j < vectors; j++) sums[i][j] = (vector){0};
   }
   for (int64_t s = 0; s < job->segment_count; s++) {
-    int64_t at = job->segments[s].offset;
-    const float *end = b + job->segments[s].length * vectors * LANES;
-    do {
-      vector row[TRM_MOST_TILE_VECTORS];
+    int64_t at = job->segments[s].offset, left = job->segments[s].length % STEPS_A_TURN;
+    for (const float *end = b + (job->segments[s].length - left) * width; b != end;
+         prefetch += prefetch_step) {
       __builtin_prefetch((const void *)prefetch, 0, 2);
-      UNROLLED for (int64_t j = 0; j < vectors; j++) row[j] = load(b + j * LANES);
-      UNROLLED for (int64_t i = 0; i < rows; i++) {
-        float x = load_one(a[i] + at);
-        UNROLLED for (int64_t j = 0; j < vectors; j++) sums[i][j] += x * row[j];
+      UNROLLED for (int i = 0; i < STEPS_A_TURN; i++) {
+        add_step(sums, a, at, b, rows, vectors);
+        at += step;
+        b += width;
+        OPAQUE(at);
+        OPAQUE(b);
       }
-      at += step;
-      prefetch += prefetch_step;
-      b += (int64_t)vectors * LANES;
-    } while (b != end);
-  }
-  float *c = job->c;
-  const int64_t stride = job->c_stride;
-  if (job->accumulates) {
-    UNROLLED for (int64_t i = 0; i < rows; i++) {
-      UNROLLED for (int64_t j = 0; j < vectors; j++) sums[i][j] += load(c + i * stride + j * LANES);
     }
+    for (; left; left--, at += step, b += width) add_step(sums, a, at, b, rows, vectors);
   }
-  UNROLLED for (int64_t i = 0; i < rows; i++) {
-    UNROLLED for (int64_t j = 0; j < vectors; j++) store(c + i * stride + j * LANES, sums[i][j]);
+  job->prefetch = prefetch;
+  float *c = job->c + column;
+  const int64_t stride = job->c_stride;
+  const bool accumulates = job->accumulates;
+  UNROLLED for (int64_t i = 0; i < rows; i++, c += stride) {
+    OPAQUE(c);
+    if (accumulates)
+      UNROLLED for (int64_t j = 0; j < vectors; j++) sums[i][j] += load(c + j * LANES);
+    UNROLLED for (int64_t j = 0; j < vectors; j++) store(c + j * LANES, sums[i][j]);
   }
 }
 
-/* clang-format off */
-#define DEFINE(vectors, rows) \
-  static void tile_##vectors##_##rows(const trm_tile_job *job) { multiply(job, rows, vectors); }
-#define NAME(vectors, rows) tile_##vectors##_##rows,
-#define TO_6(X, vectors) X(vectors, 1) X(vectors, 2) X(vectors, 3) X(vectors, 4) X(vectors, 5) X(vectors, 6)
-#define TO_8(X, vectors) TO_6(X, vectors) X(vectors, 7) X(vectors, 8)
+TRM_INLINE void multiply(trm_tile_job *job, const int rows) {
+  const int most = VECTORS_FOR(rows);
+  int64_t column = 0, left = job->width / LANES;
+  for (; left >= most; left -= most, column += (int64_t)most * LANES)
+    multiply_strip(job, column, rows, most);
+  if (most > 1 && left == 1) multiply_strip(job, column, rows, 1);
+  if (most > 2 && left == 2) multiply_strip(job, column, rows, 2);
+  if (most > 3 && left == 3) multiply_strip(job, column, rows, 3);
+}
 
-#if REGISTERS == 32
-TO_8(DEFINE, 1) TO_8(DEFINE, 2) TO_8(DEFINE, 3) TO_6(DEFINE, 4)
-#define TILES 4, {8, 8, 8, 6}, {{TO_8(NAME, 1)}, {TO_8(NAME, 2)}, {TO_8(NAME, 3)}, {TO_6(NAME, 4)}}
-#else
-TO_8(DEFINE, 1) TO_6(DEFINE, 2)
-#define TILES 2, {8, 6}, {{TO_8(NAME, 1)}, {TO_6(NAME, 2)}}
-#endif
+/* clang-format off */
+#define FOR_ROWS(X) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8)
+#define DEFINE(rows) static void tile_##rows(trm_tile_job *job) { multiply(job, rows); }
+#define NAME(rows) tile_##rows,
+FOR_ROWS(DEFINE)
+
+static int64_t tile_rows(int64_t width) {
+  /* clang-format on */
+  int64_t vectors = width / LANES;
+  return vectors <= VECTORS_FOR(8) ? 8 : vectors == VECTORS_FOR(4) && REGISTERS == 16 ? 4 : 6;
+}
+
+static uintptr_t prefetch_step_for(int64_t width, int64_t tiles) {
+  int64_t strip = TRM_MIN(width, (int64_t)VECTORS_FOR(6) * LANES);
+  return (uintptr_t)TRM_MIN(64, 4 * strip * STEPS_A_TURN / tiles + 1);
+}
 
 static bool are_neighbours(const int64_t *positions, int64_t count) {
-  /* clang-format on */
   int64_t gaps = 0;
   for (int64_t i = 0; i < count; i++) gaps |= positions[i] - positions[0] - i;
   return !gaps;
@@ -92,4 +125,11 @@ static void pack_panel(float *out, int64_t width, const float *in, const int64_t
                column_count - j < LANES ? column_count - j : LANES);
 }
 
-const trm_isa ISA = {LANES, TILES, pack_panel, {TRANSFORMS(2), TRANSFORMS(4)}};
+const trm_isa ISA = {LANES,
+                     REGISTERS == 32 ? 1 : 2,
+                     REGISTERS == 32 ? 1024 : 512,
+                     tile_rows,
+                     prefetch_step_for,
+                     {FOR_ROWS(NAME)},
+                     pack_panel,
+                     {TRANSFORMS(2), TRANSFORMS(4)}};

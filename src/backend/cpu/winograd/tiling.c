@@ -86,17 +86,18 @@ void trm_prefetch_square(const trm_tiling *t, const trm_squares *squares, const 
 }
 
 void trm_multiply_points(const trm_isa *isa, const trm_tiling *t, const trm_point_products *p) {
-  int64_t offsets[TRM_MOST_BLOCK_ROWS], vectors = p->width / isa->lanes;
-  int64_t tiles = trm_ceil_div(p->rows, isa->rows[vectors - 1]);
+  int64_t offsets[TRM_MOST_BLOCK_ROWS];
+  int64_t tiles = trm_ceil_div(p->rows, isa->tile_rows(p->width));
   int64_t least = p->rows / tiles, longer = p->rows % tiles,
           b_plane = trm_plane_of(p->depth, p->width);
   for (int64_t i = 0; i < p->rows; i++) offsets[i] = p->transposes_a ? i : i * p->depth;
   trm_tile_job job = {.segments = &(trm_segment){0, p->depth},
                       .segment_count = 1,
                       .a_step = p->transposes_a ? p->rows : 1,
+                      .width = p->width,
                       .c_stride = p->width,
                       .accumulates = p->accumulates};
-  if (p->prefetches_b) job.prefetch_step = (uintptr_t)TRM_MIN(64, 4 * p->width / tiles + 1);
+  if (p->prefetches_b) job.prefetch_step = isa->prefetch_step(p->width, tiles);
   for (int64_t point = 0, errand = 0, owed = 0; point < t->points; point++) {
     job.a = p->a + point * trm_plane_of(p->rows, p->depth);
     job.b = p->b + point * b_plane;
@@ -107,10 +108,9 @@ void trm_multiply_points(const trm_isa *isa, const trm_tiling *t, const trm_poin
       int64_t rows = least + (tile < longer);
       for (owed += p->errands; owed >= t->points * tiles; owed -= t->points * tiles)
         p->errand(p->context, errand++);
-      isa->tiles[vectors - 1][rows - 1](&job);
+      isa->tiles[rows - 1](&job);
       job.c += rows * p->width;
       job.rows += rows;
-      job.prefetch += job.prefetch_step * (uintptr_t)p->depth;
     }
   }
 }
