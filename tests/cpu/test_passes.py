@@ -142,3 +142,25 @@ def test_chain_does_not_split_a_value_that_is_read_across():
 
     on, _ = on_and_off("chain", build, lambda x: x.exp().T @ x, random(4096, 128))
     assert "Chain" not in on.text
+
+
+def test_a_kernel_may_have_many_loops():
+    """No loop's counter may hide the name of a type."""
+    x = np.arange(-16, 16, dtype=np.int8).reshape([2] * 5)
+    repeats = np.full(5, 2)
+    module = Module()
+    tiled = op("Tile", module.main.add_input(x.shape, x.dtype), module.main.add_constant(repeats))
+    module.main.set_outputs([tiled])
+    assert_close(step(Session(module), x)[0], np.tile(x, repeats))
+
+
+def test_a_scatter_reads_through_any_view():
+    """gcc 12 gives wrong masks to the AVX2 gathers that it would use here."""
+    x, rows = random(16, 3), np.array([[1], [0]])
+    module = Module()
+    data, indices, source = (
+        module.main.add_input(v.shape, v.dtype) for v in (x.reshape(2, 24), rows, x)
+    )
+    updates = op("Reshape", op("Transpose", source), module.main.add_constant(np.array([2, 24])))
+    module.main.set_outputs([op("ScatterND", data, indices, updates)])
+    assert_close(step(Session(module), x.reshape(2, 24), rows, x)[0], x.T.reshape(2, 24)[::-1])

@@ -13,13 +13,13 @@ enum {
 };
 
 static void open_loop(trm_printer *p, int loop) {
-  OPEN("for (i64 i%d = 0; i%d < %" PRId64 "; i%d++)", loop, loop, p->nest.size[loop], loop);
+  OPEN("for (i64 n%d = 0; n%d < %" PRId64 "; n%d++)", loop, loop, p->nest.size[loop], loop);
 }
 
 static void open_lanes(trm_printer *p, const char *start, const char *length) {
   if (!p->kernel->is_serial || p->nest.schedule != TRM_ROWS) trm_print_line(p, "#pragma omp simd");
   OPEN("for (i64 l = 0; l < %s; l++)", length);
-  if (start) LINE("const i64 i%d = %s + l;", p->nest.vector, start);
+  if (start) LINE("const i64 n%d = %s + l;", p->nest.vector, start);
 }
 
 static uint64_t vector_bit(const trm_printer *p) { return (uint64_t)1 << p->nest.vector; }
@@ -59,7 +59,7 @@ static void print_unrolled(trm_printer *p) {
       trm_open_block(p, "");
       for (int64_t i = p->nest.rank, rest = tap; i--;) {
         if (!(p->nest.reduced >> i & 1)) continue;
-        LINE("const i64 i%" PRId64 " = %" PRId64 ";", i, rest % p->nest.size[i]);
+        LINE("const i64 n%" PRId64 " = %" PRId64 ";", i, rest % p->nest.size[i]);
         rest /= p->nest.size[i];
       }
       trm_print_element(p, p->depth - 1);
@@ -173,9 +173,9 @@ static void open_outer_loops(trm_printer *p) {
       continue;
     }
     if (i == first)
-      LINE("const i64 i%d = (u64)o / %" PRId64 ";", i, unit);
+      LINE("const i64 n%d = (u64)o / %" PRId64 ";", i, unit);
     else
-      LINE("const i64 i%d = (u64)o / %" PRId64 " %% %" PRId64 ";", i, unit, nest->size[i]);
+      LINE("const i64 n%d = (u64)o / %" PRId64 " %% %" PRId64 ";", i, unit, nest->size[i]);
     unit *= nest->size[i];
   }
   kernel->outer_count = unit;
@@ -205,7 +205,7 @@ static void print_prefetches(trm_printer *p) {
   p->kernel->prefetches = count > 1 && p->kernel->count >= CACHED_ELEMENTS;
   if (!p->kernel->prefetches) return;
   OPEN("if (!tile)");
-  OPEN("for (i64 i%d = column; i%d < column + columns; i%d += %d)", lane, lane, lane, LANES);
+  OPEN("for (i64 n%d = column; n%d < column + columns; n%d += %d)", lane, lane, lane, LANES);
   for (int i = 0; i < p->step_count; i++)
     if (streams(p, i))
       LINE("__builtin_prefetch(p%d + %s, 0, 2);", i, trm_position(p, p->steps[i].view));

@@ -10,7 +10,8 @@ extern const trm_isa trm_portable_isa, trm_avx2_isa, trm_avx512_isa;
 static const trm_target targets[] = {
     {"portable", &trm_portable_isa, ""},
 #ifdef __x86_64__
-    {"avx2", &trm_avx2_isa, "-mavx2 -mfma -mtune=haswell"},
+    /* Generic tuning uses no gather instructions, whose masks gcc 12 can get wrong. */
+    {"avx2", &trm_avx2_isa, "-mavx2 -mfma -mtune=generic"},
     {"avx512", &trm_avx512_isa,
      "-mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma -mtune=skylake-avx512 "
      "-mprefer-vector-width=512"},

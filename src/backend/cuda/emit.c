@@ -38,7 +38,7 @@ static sharing share_out(trm_printer *p) {
 static void print_counters(trm_printer *p, const char *flat, bool reduced) {
   for (int64_t i = p->nest.rank - 1, unit = 1; i > 0; i--) {
     if ((p->nest.reduced >> i & 1) != reduced) continue;
-    LINE("const index i%" PRId64 " = %s / %" PRId64 "U %% %" PRId64 "U;", i, flat, unit,
+    LINE("const index n%" PRId64 " = %s / %" PRId64 "U %% %" PRId64 "U;", i, flat, unit,
          p->nest.size[i]);
     unit *= p->nest.size[i];
   }

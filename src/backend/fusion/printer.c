@@ -22,7 +22,7 @@ static const char *dot(const trm_printer *p, const int64_t *strides) {
   trm_text text = {.arena = trm_scratch()};
   for (int i = 0; i < p->nest.rank; i++)
     if (strides[i] && p->nest.size[i] > 1)
-      trm_append(&text, "%si%d * %" PRId64, text.length ? " + " : "", i, strides[i]);
+      trm_append(&text, "%sn%d * %" PRId64, text.length ? " + " : "", i, strides[i]);
   return text.length ? text.chars : "0";
 }
 
