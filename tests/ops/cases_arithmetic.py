@@ -1,6 +1,7 @@
 import ml_dtypes
 import numpy as np
 import torch
+from scipy import special
 
 from harness import random
 from ops.operands import INTEGER_TYPES, SPECIAL, by_torch, edge, whole
@@ -71,7 +72,7 @@ CASES = [
     edge(
         "Log2", [np.float32(2) ** np.arange(-30, 30, dtype=np.float32)], {}, np.log2, rtol=0, atol=0
     ),
-    edge("Erfinv", [1 - 2.0 ** -np.arange(1, 53, 3)], {}, by_torch(torch.erfinv), rtol=1e-13),
+    edge("Erfinv", [1 - 2.0 ** -np.arange(1, 53, 3)], {}, special.erfinv, rtol=1e-13),
     Case("Digamma", [np.float32([-0.3, -1.6, -7.2])], {}, by_torch(torch.digamma)),
     *(Case("Pow", [X, Known(n, np.float32)]) for n in (1, 2, 3, 0.5, -0.5, -1, 1.7)),
     Case("Pow", [random(5), Known([[2]], np.int64)]),
