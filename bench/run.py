@@ -41,16 +41,24 @@ def export(name: str, batch: int, folder: str) -> None:
     torch.onnx.export(model, batches[0], f"{folder}/m.onnx", verbose=False, **names)
 
 
-def start(title: str, name: str, batch: int, folder: str) -> Any:
-    """Compiles, in a worker, and gives the first results."""
+def new_process() -> ProcessPoolExecutor:
+    context = multiprocessing.get_context("spawn")
+    return ProcessPoolExecutor(1, context, warnings.simplefilter, ("ignore",))
+
+
+def start(title: str, name: str, batch: int, folder: str) -> tuple[Any, float]:
+    """Compiles, in a worker. Gives the first results, and the seconds until the very first."""
     _, reads_onnx, runner = RUNNERS[title]
     os.environ["TREMULA_CACHE_DIR"] = f"{folder}/cache"
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = f"{folder}/inductor"
     if reads_onnx:
         model, batches = f"{folder}/m.onnx", [tuple(x) for x in np.load(f"{folder}/x.npy")]
     else:
         model, batches = build(name, batch)
+    before = time.perf_counter()
     worker.update(step=runner(model), batches=batches)
-    return np.stack([np.array(worker["step"](*each)) for each in batches])
+    first, seconds = np.array(worker["step"](*batches[0])), time.perf_counter() - before
+    return np.stack([first, *(np.array(worker["step"](*each)) for each in batches[1:])]), seconds
 
 
 def take_turn() -> list[float]:
@@ -68,25 +76,22 @@ def take_turn() -> list[float]:
 def measure(name: str, batch: int, titles: list[str]) -> dict[str, float]:
     """The median step of each runner that works and agrees with the first."""
     with ExitStack() as stack:
-
-        def process() -> ProcessPoolExecutor:
-            context = multiprocessing.get_context("spawn")
-            return stack.enter_context(
-                ProcessPoolExecutor(1, context, warnings.simplefilter, ("ignore",))
-            )
-
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         if any(RUNNERS[title][1] for title in titles):
-            with process() as exporter:
+            with new_process() as exporter:
                 exporter.submit(export, name, batch, folder).result()
         running, expected = {}, None
         for title in titles:
-            first = (own := process()).submit(start, title, name, batch, folder)
+            first = (own := stack.enter_context(new_process())).submit(
+                start, title, name, batch, folder
+            )
             if expected is None:
-                expected = first.result()
+                expected = first.result()[0]
             if first.exception():
                 print(f"{title} failed on {name}: {first.exception()}", file=sys.stderr)
-            elif np.linalg.norm(first.result() - expected) <= TOLERANCE * np.linalg.norm(expected):
+            elif np.linalg.norm(first.result()[0] - expected) <= TOLERANCE * np.linalg.norm(
+                expected
+            ):
                 running[title] = own
             else:
                 print(f"{title} gave wrong results on {name}", file=sys.stderr)
