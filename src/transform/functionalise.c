@@ -55,7 +55,14 @@ static trm_tensors read_all(inliner *in, trm_tensors tensors) {
   return values;
 }
 
-static void write(inliner *in, const trm_tensor *x, trm_tensor *value);
+/* The steps that a write has come back through, the latest first. */
+typedef struct route {
+  const struct route *before;
+  const trm_op *op;
+  int operand;
+} route;
+
+static void write_on(inliner *in, const trm_tensor *x, trm_tensor *value, const route *came);
 
 trm_tensors trm_view_steps(const trm_op *view, trm_tensors operands) {
   trm_builder dry = {trm_module_new(trm_scratch())->graphs.at[0], view->source, true};
@@ -86,25 +93,63 @@ static trm_tensor *read_step(inliner *in, const trm_op *view, const trm_tensor *
   return trm_emit_like(in->b, step->producer, operands).at[0];
 }
 
-static void write_step(inliner *in, const trm_op *view, const trm_tensor *step, trm_tensor *value) {
+static trm_tensor *all(trm_builder *b, const trm_tensor *like, bool truth) {
+  trm_type type = like->type;
+  type.dtype = TRM_BOOL;
+  return trm_full(b, &type, truth);
+}
+
+static trm_tensor *operand_part(trm_builder *b, const trm_op *op, int operand, trm_tensor *whole) {
+  trm_view part = trm_part_view(op, operand);
+  return trm_strided(b, whole, &part, &op->inputs.at[operand]->type);
+}
+
+/* Which elements at the end of a route the write changes. Where a view holds an element twice, the
+ * copy that was not written must not undo the one that was. */
+static trm_tensor *written(trm_builder *b, const route *came) {
+  const trm_op *op = came->op;
+  trm_tensor *mask = came->before ? written(b, came->before) : all(b, op->outputs.at[0], true);
+  if (op->def != &trm_view_def) return operand_part(b, op, came->operand, mask);
+  return trm_place(b, all(b, op->inputs.at[0], false), mask, op->params, TRM_OR);
+}
+
+static trm_tensor *place_written(trm_builder *b, trm_tensor *base, trm_tensor *value,
+                                 const trm_view *view, const route *came) {
+  if (!came || trm_view_is_injective(view)) return trm_place(b, base, value, view, TRM_SET);
+  int64_t count = trm_elements(base);
+  trm_type flat = {value->type.dtype, 1, {trm_elements(value)}};
+  trm_tensor *positions = trm_strided(b, trm_iota(b, TRM_INT64, count), view, &flat);
+  positions = trm_select(b, trm_reshape_as(b, written(b, came), &flat), positions,
+                         trm_like(b, positions, (double)count));
+  trm_tensor *result = trm_scatter(b, trm_reshape(b, base, TRM_DIMS(count)), positions,
+                                   trm_reshape_as(b, value, &flat), 0, TRM_SET);
+  return trm_reshape_as(b, result, &base->type);
+}
+
+static void write_step(inliner *in, const trm_op *view, const trm_tensor *step, trm_tensor *value,
+                       const route *came) {
   const trm_op *op = step->producer;
   if (step->kind == TRM_TENSOR_INPUT) {
-    write(in, trm_operand_behind(view, step), value);
+    write_on(in, trm_operand_behind(view, step), value, came);
   } else if (trm_made_by(step, &trm_view_def)) {
     trm_tensor *base = read_step(in, view, op->inputs.at[0]);
-    write_step(in, view, op->inputs.at[0], trm_place(in->b, base, value, op->params, TRM_SET));
+    write_step(in, view, op->inputs.at[0], place_written(in->b, base, value, op->params, came),
+               &(route){came, op, 0});
   } else if (trm_made_by(step, &trm_concat_def) || trm_made_by(step, &trm_pad_def)) {
     for (int i = 0; i < (op->def == &trm_pad_def ? 1 : op->inputs.count); i++) {
-      trm_view part = trm_part_view(op, i);
-      const trm_tensor *operand = op->inputs.at[i];
-      write_step(in, view, operand, trm_strided(in->b, value, &part, &operand->type));
+      const route onward = {came, op, i};
+      trm_tensor *part = operand_part(in->b, op, i, value);
+      if (came && i)
+        part =
+            trm_select(in->b, written(in->b, &onward), part, read_step(in, view, op->inputs.at[i]));
+      write_step(in, view, op->inputs.at[i], part, &onward);
     }
   } else if (op) {
     trm_raise(TRM_UNSUPPORTED, "cannot write through this %s", view->def->name);
   }
 }
 
-static void write(inliner *in, const trm_tensor *x, trm_tensor *value) {
+static void write_on(inliner *in, const trm_tensor *x, trm_tensor *value, const route *came) {
   cell *own = cell_of(in, x);
   if (!own->view) {
     own->value = value;
@@ -113,7 +158,11 @@ static void write(inliner *in, const trm_tensor *x, trm_tensor *value) {
   }
   const trm_op *view = own->view;
   trm_tensors steps = trm_view_steps(view, read_all(in, view->inputs));
-  write_step(in, view, steps.at[own->output], value);
+  write_step(in, view, steps.at[own->output], value, came);
+}
+
+static void write(inliner *in, const trm_tensor *x, trm_tensor *value) {
+  write_on(in, x, value, NULL);
 }
 
 static void bind_all(inliner *in, trm_tensors tensors, trm_tensors values) {

@@ -138,6 +138,21 @@ def value_fault(case, results, predictions):
     return fault
 
 
+def terms(case, run, index, offset):
+    """What sums to the loss, in float64, with one input moved."""
+    feeds = [x + offset if i == index else x for i, x in enumerate(case.feeds[run])]
+    outputs, _ = Oracle(wide=True).run(case.block, feeds)
+    return np.concatenate(
+        [(y * dy).ravel() for y, dy in zip(outputs, case.cotangents, strict=True)]
+    )
+
+
+def slope_at(case, run, index, at):
+    offset = np.zeros(case.feeds[run][index].shape)
+    offset[at] = 1e-6
+    return (terms(case, run, index, offset) - terms(case, run, index, -offset)).sum() / 2e-6
+
+
 def gradient_fault(case, results, earlier):
     """Compares with finite differences in float64, along one direction for each gradient.
 
@@ -150,23 +165,19 @@ def gradient_fault(case, results, earlier):
         is_far = ~(abs(actual - first) <= (1e-3 if first.dtype == np.float32 else 1e-9) * size)
         if size < 1e4 and (is_far & np.isfinite(first)).any():
             at = tuple(np.argwhere(is_far)[0].tolist())
-            return f"gradient {index}{list(at)} is {actual[at]}, but was {first[at]} before"
+            # Where terms cancel, rounding leaves the first result as far from the truth.
+            truth = slope_at(case, *divmod(index, len(case.block.inputs)), at)
+            if not abs(actual[at] - truth) <= 4 * abs(first[at] - truth) < size:
+                return f"gradient {index}{list(at)} is {actual[at]}, was {first[at]}, should be {truth}"
     if earlier[0] is not results[0]:
         return None
     rng = np.random.default_rng(case.seed)
-
-    def terms(index, offset):
-        feeds = [x + offset if i == index else x for i, x in enumerate(case.feeds[-1])]
-        outputs, _ = Oracle(wide=True).run(case.block, feeds)
-        return np.concatenate(
-            [(y * dy).ravel() for y, dy in zip(outputs, case.cotangents, strict=True)]
-        )
-
     for index, gradient in enumerate(results[-len(case.block.inputs) :]):
         direction = rng.uniform(0.5, 1, gradient.shape) * rng.choice([-1, 1], gradient.shape)
-        centre = terms(index, 0 * direction)
+        centre = terms(case, -1, index, 0 * direction)
         slopes = [
-            ((terms(index, h * direction) - centre) / h).sum() for h in (1e-7, -1e-7, 1e-4, -1e-4)
+            ((terms(case, -1, index, h * direction) - centre) / h).sum()
+            for h in (1e-7, -1e-7, 1e-4, -1e-4)
         ]
         actual, size = (
             (gradient * direction).sum(),

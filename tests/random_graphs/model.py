@@ -116,13 +116,14 @@ class Oracle:
 
     def disturb(self, y, size, dtype):
         limits = ml_dtypes.finfo(np.float64 if dtype == np.float64 else np.float32)
-        sign = self.noise.choice([-1.0, 1.0], y.shape if self.noise.random() < 0.5 else ())
+        shape = y.shape if self.noise.random() < 0.5 else ()
+        sign = self.noise.choice([-1.0, 1.0], shape)
         is_open = np.isnan(size) & ~np.isnan(y) | (size < 0)  # Any result is acceptable.
         shift = sign * 4 * (float(limits.eps) * size + float(limits.tiny) * (size > 0))
         moves = np.isfinite(y) & np.isfinite(shift) & ((y != 0) | (self.noise.random() < 0.5))
         y = np.where(moves, y + shift, y)
         y = np.where(y == 0, sign * 0.0, y)
-        return np.where(is_open, self.noise.choice([np.nan, np.inf, -np.inf, 0, 1e3], y.shape), y)
+        return np.where(is_open, self.noise.choice([np.nan, np.inf, -np.inf, 0, 1e3], shape), y)
 
     def compute(self, node, operands):
         operands = [x.astype(np.float64) if is_float(x.dtype) else x for x in operands]
