@@ -228,7 +228,8 @@ static void choose_grain(trm_kernel *kernel) {
 void trm_print_kernel_code(trm_text *text, trm_kernel *kernel) {
   trm_printer state = trm_start_printing(text, kernel), *p = &state;
   p->start = "column";
-  p->length = "columns";
+  bool is_fixed = kernel->head && kernel->head->tile_columns;
+  p->length = is_fixed ? FORMAT("%" PRId64, kernel->head->tile_columns) : "columns";
   if (p->nest.schedule != TRM_UNROLLED) {
     p->partial = "[l]";
     p->total = p->nest.schedule == TRM_COLUMNS ? "[l]" : "[0]";

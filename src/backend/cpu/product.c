@@ -250,6 +250,7 @@ static trm_tensor *plan(product *p, trm_tensor *x, int64_t n, int threads) {
   p->head.divides = divides;
   p->head.run_part = run_part;
   p->panels = trm_panels_for(x->type.dims[2], n);
+  p->head.tile_columns = p->panels.count == 1 ? n : n % p->panels.width ? 0 : p->panels.width;
   p->batch = x->type.dims[0];
   p->m = x->type.dims[1];
   trm_tensor *base = trm_stack_of(x, &p->a);

@@ -59,6 +59,7 @@ typedef struct trm_head {
   /* Optional: whether it pays to make the rows in equal parts, and how it reads its two inputs. */
   bool (*divides)(const struct trm_head *head, int64_t parts, trm_view out_reads[2]);
   void (*run_part)(const trm_head_call *call, int64_t part, int64_t parts);
+  int64_t tile_columns; /* Optional: how many columns every tile has. */
 } trm_head;
 
 extern const trm_op_def trm_head_def;

@@ -5,10 +5,10 @@
 
 /* With narrow tiles, the loop's own instructions count, above all on a core that two threads share.
  */
-enum { STEPS_A_TURN = REGISTERS == 32 ? 1 : 4, MOST_VECTORS = 4 };
+enum { STEPS_A_TURN = REGISTERS == 32 ? 1 : 4, MOST_VECTORS = 8 };
 
 /* How many vectors of sums fit beside each other in the registers. */
-#define VECTORS_FOR(rows) TRM_MIN((REGISTERS - 1) / ((rows) + 1), MOST_VECTORS)
+#define VECTORS_FOR(rows) TRM_MIN((REGISTERS - 1) / ((rows) + 1), 4)
 
 /* Stops the compiler from deriving an address for each row and step, and running out of registers.
  */
@@ -65,6 +65,11 @@ TRM_INLINE void multiply_strip(trm_tile_job *job, int64_t column, const int rows
 TRM_INLINE void multiply(trm_tile_job *job, const int rows) {
   const int most = VECTORS_FOR(rows);
   int64_t column = 0, left = job->width / LANES;
+  /* One row waits for memory, so it reads the panel in order. */
+  if (rows == 1 && LANES == 8 && left == MOST_VECTORS) {
+    multiply_strip(job, 0, rows, MOST_VECTORS);
+    return;
+  }
   for (; left >= most; left -= most, column += (int64_t)most * LANES)
     multiply_strip(job, column, rows, most);
   if (most > 1 && left == 1) multiply_strip(job, column, rows, 1);
