@@ -27,7 +27,7 @@ test-python: install-test
 	TREMULA_CACHE_DIR=$(CURDIR)/build/cache OMP_NUM_THREADS=1 pytest -q -n auto --dist worksteal
 
 bench: install-bench
-	python bench/run.py
+	python bench/run.py --chart build/performance.svg
 
 # Needs clang-format and clang-tidy, and the compile commands that test-c leaves.
 lint: install-lint

@@ -102,6 +102,10 @@ def measure(name: str, batch: int, titles: list[str]) -> dict[str, float]:
     return {title: statistics.median(each) for title, each in times.items()}
 
 
+def milliseconds(seconds: float) -> str:
+    return np.format_float_positional(1e3 * seconds, precision=3, fractional=False, trim="-")
+
+
 def main() -> None:
     from models import CASES
 
@@ -121,7 +125,7 @@ def main() -> None:
             medians = measure(name, batch, titles)
             ours = min((medians[title] for title in OURS if title in medians), default=np.inf)
             ratios[label] = min(t for title, t in medians.items() if title not in OURS) / ours
-            cells = [f"{1e3 * medians[t]:.3g}" if t in medians else "" for t in installed]
+            cells = [milliseconds(medians[t]) if t in medians else "" for t in installed]
             print("|", " | ".join([label, *cells, f"{ratios[label]:.2f}"]), "|", flush=True)
     if arguments.chart:
         arguments.chart.write_text(chart.draw(ratios))
