@@ -168,7 +168,8 @@ def gradient_fault(case, results, earlier):
             # Where terms cancel, rounding leaves the first result as far from the truth.
             truth = slope_at(case, *divmod(index, len(case.block.inputs)), at)
             if not abs(actual[at] - truth) <= 4 * abs(first[at] - truth) < size:
-                return f"gradient {index}{list(at)} is {actual[at]}, was {first[at]}, should be {truth}"
+                found = f"is {actual[at]}, was {first[at]}"
+                return f"gradient {index}{list(at)} {found}, should be {truth}"
     if earlier[0] is not results[0]:
         return None
     rng = np.random.default_rng(case.seed)
