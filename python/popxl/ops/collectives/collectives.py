@@ -12,6 +12,7 @@ from popxl.tensor import Tensor
 
 CollectiveOps = Literal["add", "mean", "mul", "min", "max", "and", "or", "square_add"]
 Group = ReplicaGrouping | None
+_GatherLayout = Literal["new_axis", "concat", "meta_shape", "auto"]
 
 
 def to_collective_op(op: CollectiveOps) -> str:
@@ -38,28 +39,26 @@ def replicated_all_reduce_(t: Tensor, op: CollectiveOps = "add", group: Group = 
 
 
 def replicated_all_gather(
-    t: Tensor,
-    axis: int = 0,
-    group: Group = None,
-    output_shape: Literal["new_axis", "concat", "meta_shape", "auto"] = "auto",
+    t: Tensor, axis: int = 0, group: Group = None, output_shape: _GatherLayout = "auto"
 ) -> Tensor:
     """The group's tensors: stacked, joined along `axis`, or as the whole that they are shards of.
 
     "auto" means the last for a shard, and otherwise joins.
     """
-    if choice("output_shape", output_shape, ("new_axis", "concat", "meta_shape", "auto")) == "auto":
-        output_shape = "meta_shape" if t.meta_shape else "concat"
-    rank = max(t.rank + (output_shape == "new_axis"), 1)
+    choice("output_shape", output_shape, get_args(_GatherLayout))
+    stacked = output_shape == "new_axis"
+    whole = output_shape == "meta_shape" or (output_shape == "auto" and bool(t.meta_shape))
+    rank = max(t.rank + stacked, 1)
     if not isinstance(axis, int) or not -rank <= axis < rank:
         raise ValueError(f"axis must be an integer that names one of {rank} axes, not {axis!r}")
     axis %= rank
     result = _collective("ReplicatedAllGather", t, group)
-    if output_shape == "meta_shape":
+    if whole:
         result = reshape(slice(flatten(result), stop=math.prod(t.meta_shape)), t.meta_shape)
     else:
         result = _move_axis(result, 0, axis)
-    if output_shape == "concat":
-        result = reshape(result, (*t.shape[:axis], -1, *t.shape[axis + 1 :]))
+        if not stacked:
+            result = reshape(result, (*t.shape[:axis], -1, *t.shape[axis + 1 :]))
     result.meta_shape = ()
     return result
 
