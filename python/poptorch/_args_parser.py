@@ -7,9 +7,8 @@ from typing import Any
 
 import torch
 
-from poptorch._capture import flatten, unflatten
-from poptorch._utils import children, getCustomParser
 from poptorch.poptorch_core import Error
+from tremula.torch.structure import children, flatten, parser_of, unflatten
 
 
 def _mismatch(name: str, what: str, compiled: object, given: object) -> Error:
@@ -29,7 +28,7 @@ def _gather(name: str, compiled: Any, given: Any, found: list[torch.Tensor]) -> 
         found.append(given)
     elif type(given) is not type(compiled) and {type(given), type(compiled)} != {list, tuple}:
         raise _mismatch(name, "class", type(compiled).__name__, type(given).__name__)
-    elif getCustomParser(compiled):
+    elif parser_of(compiled):
         _gather(name, flatten(compiled)[0], flatten(given)[0], found)
     elif (parts := _parts(compiled)) is not None:
         others = _parts(given) or {}

@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
-from poptorch._capture import active
 from poptorch._strategies import _IExecutionStrategy
 from poptorch.poptorch_core import Error
+from tremula.torch.tracer import active
 
 
 @dataclass

@@ -10,13 +10,13 @@ from typing import Any, Self
 import torch
 from torch.utils import data
 
-from poptorch._capture import flatten, unflatten
 from poptorch._logging import logger
 from poptorch._options_impl import checked
 from poptorch._utils import require
 from poptorch.enums import DataLoaderMode, SharingStrategy
 from poptorch.options import Options
 from poptorch.poptorch_core import Error
+from tremula.torch.structure import flatten, unflatten
 
 _END = object()
 

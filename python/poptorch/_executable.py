@@ -15,7 +15,6 @@ from tqdm import tqdm
 import tremula
 from popart._options import for_compiler
 from poptorch import _settings
-from poptorch._capture import Capture, torch_dtype, unflatten
 from poptorch._logging import logger
 from poptorch._replicas import Slot, group_of_each
 from poptorch._tensor_names import Names, tensor_names
@@ -25,6 +24,9 @@ from poptorch.poptorch_core import Error
 from tremula import _ir
 from tremula._session import Session
 from tremula._step import Anchor, Optimizer, Returns, Role, Step
+from tremula.torch.capture import Capture
+from tremula.torch.structure import unflatten
+from tremula.torch.tensors import torch_dtype
 
 _RETURNS = {
     OutputMode.All: Returns.ALL,

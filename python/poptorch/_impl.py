@@ -1,8 +1,8 @@
 """Private names that libraries built on PopTorch import from here."""
 
-from poptorch._capture import active
 from poptorch._wrapping import isWrapped, rewrapModelIfNecessary, unwrapModelIfNecessary
 from poptorch.poptorch_core import Error
+from tremula.torch.tracer import active
 
 __all__ = [
     "createPoptorchError",

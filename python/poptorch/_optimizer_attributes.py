@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from poptorch import optim
-from poptorch._capture import numpy_dtype
 from poptorch._logging import logger
 from tremula._step import Clipping, Group, Method, Optimizer
+from tremula.torch.tensors import numpy_dtype
 
 _NAMES = {
     "lr": "learning_rate",

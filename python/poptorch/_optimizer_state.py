@@ -12,12 +12,12 @@ import torch
 
 from poptorch import _optimizer_attributes as attributes
 from poptorch import optim
-from poptorch._capture import Capture
 from poptorch._executable import Executable
 from poptorch._replicas import Slot
 from poptorch._tensor_names import GLOBAL_STATE, state_prefixes
 from poptorch.poptorch_core import Error
 from tremula._step import Group, Method, Optimizer, Role
+from tremula.torch.capture import Capture
 
 _RMSPROP = {Role.STATE1: "square_avg", Role.STATE2: "grad_avg", Role.STATE3: "momentum_buffer"}
 _TORCH_NAMES = {

@@ -13,7 +13,6 @@ import tremula
 from poptorch import _optimizer_attributes, _saving, _wrapping, optim
 from poptorch._args_parser import ArgsParser
 from poptorch._blocks import module_repr
-from poptorch._capture import Capture
 from poptorch._counters import Counters
 from poptorch._executable import Executable
 from poptorch._logging import logger
@@ -26,6 +25,7 @@ from poptorch._wrapping import changes
 from poptorch.enums import CommGroupType, ConnectionType, MeanReductionStrategy, OutputMode
 from poptorch.options import Options
 from poptorch.poptorch_core import Error
+from tremula.torch.capture import Capture
 
 
 @contextlib.contextmanager

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import torch
 
-from poptorch._capture import torch_dtype
 from poptorch.enums import CommGroupType
 from poptorch.poptorch_core import Error
 from tremula import _ir
 from tremula._session import ALL_REPLICAS, Session
+from tremula.torch.tensors import torch_dtype
 
 
 def group_of_each(kind: CommGroupType, size: int, replicas: int) -> list[int]:

@@ -4,11 +4,11 @@ from typing import Any
 
 import popart
 from popart import _options
-from poptorch._capture import Capture
 from poptorch.enums import MeanReductionStrategy, ReductionType
 from poptorch.options import Options
 from poptorch.poptorch_core import Error
 from tremula._step import LossScaling, Recompute, Reduction
+from tremula.torch.capture import Capture
 
 _RECOMPUTE = [Recompute.LISTED, Recompute.SEGMENTS, Recompute.NORMS, *[Recompute.STAGES] * 2]
 _NORM_STATISTICS = "running_mean", "running_var", "num_batches_tracked"

@@ -2,9 +2,9 @@
 
 import collections
 
-from poptorch._capture import Capture
 from tremula import _ir
 from tremula._step import Method, Role
+from tremula.torch.capture import Capture
 
 _STATE = {Role.STATE1: "Accl1", Role.STATE2: "Accl2", Role.STATE3: "Accl3", Role.STEP_COUNT: "Step"}
 GLOBAL_STATE = {

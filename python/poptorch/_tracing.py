@@ -10,9 +10,10 @@ from torch.utils.hooks import RemovableHandle
 
 from poptorch import _blocks, _wrapping
 from poptorch._args_parser import ArgsParser
-from poptorch._capture import Capture, active, capture
 from poptorch._utils import require
 from poptorch.options import Options
+from tremula.torch.capture import Capture, capture
+from tremula.torch.tracer import active
 
 _Hook = Callable[[], object]
 _before = OrderedDict[int, _Hook]()

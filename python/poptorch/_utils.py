@@ -1,14 +1,13 @@
 """Checks, and parsers for the user's own containers."""
 
 import abc
-import copy
-import dataclasses
-from collections.abc import Iterable, Iterator, MutableMapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
 
 from poptorch.poptorch_core import Error
+from tremula.torch.structure import parsers as custom_arg_parsers
 
 
 def require(condition: object, message: str) -> None:
@@ -29,9 +28,6 @@ class ICustomArgParser(abc.ABC):
         """Makes a like object whose tensors are the next ones from the iterator."""
 
 
-custom_arg_parsers: dict[type, ICustomArgParser] = {}
-
-
 def registerCustomArgParser(arg_data_type: type, arg_parser: ICustomArgParser | None) -> None:
     """Sets the parser for a class and its subclasses. None removes it."""
     if arg_parser is None:
@@ -40,32 +36,3 @@ def registerCustomArgParser(arg_data_type: type, arg_parser: ICustomArgParser | 
         custom_arg_parsers[arg_data_type] = arg_parser
     else:
         raise Error(f"{type(arg_parser).__name__} does not derive from poptorch.ICustomArgParser")
-
-
-def getCustomParser(value: Any) -> ICustomArgParser | None:
-    if not custom_arg_parsers:
-        return None
-    return next(filter(None, map(custom_arg_parsers.get, type(value).__mro__)), None)
-
-
-def children(value: Any) -> dict[Any, Any] | None:
-    """The parts of a container, by index, key or field; None for anything else."""
-    if isinstance(value, tuple | list):
-        return dict(enumerate(value))
-    if isinstance(value, MutableMapping):
-        return dict(value.items())
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    return None
-
-
-def _with_children(value: Any, parts: dict[Any, Any]) -> Any:
-    if isinstance(value, tuple | list):
-        return getattr(value, "_make", type(value))(list(parts.values()))
-    twin = copy.copy(value)
-    for key, part in parts.items():
-        if isinstance(twin, MutableMapping):
-            twin[key] = part
-        else:
-            object.__setattr__(twin, key, part)
-    return twin

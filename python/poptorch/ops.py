@@ -1,8 +1,7 @@
 """The ops and scopes that a model can use in its `forward`."""
 
-from poptorch._capture.control import cond, for_loop
-from poptorch._capture.custom import CPU, custom_op, register_custom_op
-from poptorch._capture.helpers import (
+from poptorch._ops.custom import CPU, custom_op, register_custom_op
+from poptorch._ops.helpers import (
     NameScope,
     ctc_beam_search_decoder,
     dynamic_slice,
@@ -14,13 +13,14 @@ from poptorch._capture.helpers import (
     nop,
     recomputationCheckpoint,
 )
-from poptorch._capture.hints import (
+from poptorch._ops.hints import (
     MultiConv,
     serializedMatMul,
     set_available_memory,
     set_overlap_for_input,
     set_overlap_for_output,
 )
+from tremula.torch.control import cond, for_loop
 
 __all__ = [
     "CPU",

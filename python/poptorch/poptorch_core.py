@@ -1,21 +1,11 @@
 """PopTorch's exception classes, under the module name by which programs know them."""
 
-
-class Error(Exception):
-    """Anything that goes wrong in tracing, compiling or running a model."""
-
-    type = "poptorch_error"
-    location = ""
-
-    @property
-    def message(self) -> str:
-        return str(self)
+from tremula.torch.errors import Error as Error
+from tremula.torch.tracer import active
 
 
 def isCompilingWithDispatcher() -> bool:
     """Whether a model is being traced."""
-    from poptorch._capture import active  # That package imports this module.
-
     return active() is not None
 
 

@@ -8,9 +8,9 @@ import torch
 from torch import nn, tensor
 
 import poptorch
-from poptorch._capture import capture
-from poptorch._capture.dynamo import compile_graph
 from torch_compare import Function, assert_same, check_inference, check_training, compiled
+from tremula.torch.backend import compile_graph
+from tremula.torch.capture import capture
 
 pytestmark = pytest.mark.usefixtures("reference")
 

@@ -11,8 +11,8 @@ from torch import nn, tensor
 from torch.utils.checkpoint import checkpoint
 
 import poptorch
-from poptorch._capture import capture
 from torch_compare import Function, assert_same, check_inference, check_training, compiled
+from tremula.torch.capture import capture
 
 pytestmark = pytest.mark.usefixtures("reference")
 

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch.utils.checkpoint import CheckpointFunction
 
-from poptorch._capture.tensors import Alias, StandIn, Storage
-from poptorch._capture.tracer import Tracer, error
+from tremula.torch.tensors import Alias, StandIn, Storage
+from tremula.torch.tracer import Tracer, error
 
 
 def with_backward(

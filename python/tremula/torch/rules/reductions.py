@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from poptorch._capture.rules.table import axis_of, cast, family, float_type, ints, op, ops, rule
+from tremula.torch.rules.table import axis_of, cast, family, float_type, ints, op, ops, rule
 
 Dims = int | Sequence[int] | None
 Dtype = torch.dtype | None

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from poptorch.poptorch_core import Error
 from tremula import _ir
 from tremula._types import NAMES, Array, Shape, dtype_named
+from tremula.torch.errors import Error
 
 _NAMES = {getattr(torch, name): name for name in NAMES.values()}
 _NARROWED = {torch.int64: torch.int32, torch.uint64: torch.uint32, torch.float64: torch.float32}

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from poptorch._capture import gradients
-from poptorch._capture.tracer import Tracer, active, error
 from tremula import _ir
+from tremula.torch import gradients
+from tremula.torch.tracer import Tracer, active, error
 
 Body = Callable[..., Any]
 

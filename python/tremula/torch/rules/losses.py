@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from poptorch._capture.rules.table import like, op, rule
-from poptorch._capture.tracer import current
+from tremula.torch.rules.table import like, op, rule
+from tremula.torch.tracer import current
 
 _REDUCTIONS = ("none", "mean", "sum")
 Weight = Tensor | None

@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from poptorch._capture.tensors import StandIn
-from poptorch._capture.tracer import Operand, current, error
 from tremula._types import Array
+from tremula.torch.tensors import StandIn
+from tremula.torch.tracer import Operand, current, error
 
 Number = bool | int | float
 Value = Tensor | Number

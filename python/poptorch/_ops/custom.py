@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from poptorch._capture import modes
-from poptorch._capture.control import as_list
-from poptorch._capture.rules.table import ops
-from poptorch._capture.tensors import numpy_dtype, to_array, torch_dtype
-from poptorch._capture.tracer import active, error
 from poptorch.poptorch_core import Error
 from tremula import _ir
+from tremula.torch import modes
+from tremula.torch.control import as_list
+from tremula.torch.rules.table import ops
+from tremula.torch.tensors import numpy_dtype, to_array, torch_dtype
+from tremula.torch.tracer import active, error
 
 _Spec = tuple[torch.Size, torch.dtype, torch.dtype]  # A shape, its type, and the graph's type.
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from poptorch._capture.rules.table import (
+from tremula.torch.rules.table import (
     Number,
     Value,
     cast,
@@ -19,7 +19,7 @@ from poptorch._capture.rules.table import (
     rule,
     wide,
 )
-from poptorch._capture.tracer import current, error
+from tremula.torch.tracer import current, error
 
 Dtype = torch.dtype | None
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from poptorch._capture.rules.table import (
+from tremula.torch.rules.table import (
     Number,
     Value,
     cast,

@@ -7,13 +7,13 @@ from typing import Any
 
 import torch
 
-from poptorch._capture import gradients, modes, replay
-from poptorch._capture.rules.table import assign
-from poptorch._capture.structure import flatten, unflatten
-from poptorch._capture.tensors import StandIn, torch_dtype
-from poptorch._capture.tracer import Tracer
-from poptorch.poptorch_core import Error
 from tremula import _ir
+from tremula.torch import gradients, modes, replay
+from tremula.torch.errors import Error
+from tremula.torch.rules.table import assign
+from tremula.torch.structure import flatten, unflatten
+from tremula.torch.tensors import StandIn, torch_dtype
+from tremula.torch.tracer import Tracer
 
 
 @dataclass

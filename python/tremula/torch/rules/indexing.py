@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from poptorch._capture.rules.table import (
+from tremula.torch.rules.table import (
     Number,
     Value,
     axis_of,
@@ -19,8 +19,8 @@ from poptorch._capture.rules.table import (
     op,
     rule,
 )
-from poptorch._capture.tensors import dense_strides
-from poptorch._capture.tracer import ShapeDependsOnData, current
+from tremula.torch.tensors import dense_strides
+from tremula.torch.tracer import ShapeDependsOnData, current
 
 Indices = Sequence[Tensor | None]
 _COMBINE = {"sum": "add", "mean": "add", "prod": "mul", "multiply": "mul"}

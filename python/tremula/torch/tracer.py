@@ -13,8 +13,11 @@ import torch
 from torch._subclasses.fake_tensor import DynamicOutputShapeException
 
 import tremula
-from poptorch._capture import replay
-from poptorch._capture.tensors import (
+from tremula import _ir
+from tremula._types import Array
+from tremula.torch import replay
+from tremula.torch.errors import Error
+from tremula.torch.tensors import (
     Alias,
     Scope,
     StandIn,
@@ -23,9 +26,6 @@ from poptorch._capture.tensors import (
     to_array,
     torch_dtype,
 )
-from poptorch.poptorch_core import Error
-from tremula import _ir
-from tremula._types import Array
 
 Operand = torch.Tensor | Array | None
 _VARYING_OPS = ("Random", "Dropout", "Bernoulli", "Host", "Print", "If", "Repeat")

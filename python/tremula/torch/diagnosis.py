@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
-from poptorch._capture.tracer import error
-from poptorch.poptorch_core import Error
+from tremula.torch.errors import Error
+from tremula.torch.tracer import error
 
 
 @functools.cache

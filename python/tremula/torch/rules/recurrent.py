@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from poptorch._capture.rules.creation import dropout
-from poptorch._capture.rules.table import cast, family, ops
-from poptorch._capture.tracer import error
+from tremula.torch.rules.creation import dropout
+from tremula.torch.rules.table import cast, family, ops
+from tremula.torch.tracer import error
 
 
 class _Cell(NamedTuple):

@@ -9,11 +9,11 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from poptorch._capture import gradients
-from poptorch._capture.rules.table import assign, become
-from poptorch._capture.subscripts import subscript
-from poptorch._capture.tensors import StandIn
-from poptorch._capture.tracer import current, error
+from tremula.torch import gradients
+from tremula.torch.rules.table import assign, become
+from tremula.torch.subscripts import subscript
+from tremula.torch.tensors import StandIn
+from tremula.torch.tracer import current, error
 
 Handler = Callable[..., Any]
 _LOSSES = frozenset(

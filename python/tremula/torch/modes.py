@@ -14,16 +14,16 @@ import torch
 from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from poptorch._capture import gradients
-from poptorch._capture.calls import Calls
-from poptorch._capture.control import cond
-from poptorch._capture.diagnosis import refusal
-from poptorch._capture.rules import RULES
-from poptorch._capture.rules.table import assign, become
-from poptorch._capture.structure import flatten, unflatten
-from poptorch._capture.tensors import Alias, Layout, StandIn, dense_strides
-from poptorch._capture.tracer import BadOperands, Tracer, activated, current, error
 from tremula import _ir
+from tremula.torch import gradients
+from tremula.torch.calls import Calls
+from tremula.torch.control import cond
+from tremula.torch.diagnosis import refusal
+from tremula.torch.rules import RULES
+from tremula.torch.rules.table import assign, become
+from tremula.torch.structure import flatten, unflatten
+from tremula.torch.tensors import Alias, Layout, StandIn, dense_strides
+from tremula.torch.tracer import BadOperands, Tracer, activated, current, error
 
 aten = torch.ops.aten
 Handler = Callable[..., Any]

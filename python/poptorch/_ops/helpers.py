@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from poptorch._capture.control import for_loop
-from poptorch._capture.dynamo import Compiled
-from poptorch._capture.hints import require_tensors
-from poptorch._capture.rules.table import op, ops
-from poptorch._capture.tracer import active, error
+from poptorch._ops.hints import require_tensors
 from poptorch._utils import require
+from tremula.torch.backend import Compiled
+from tremula.torch.control import for_loop
+from tremula.torch.rules.table import op, ops
+from tremula.torch.tracer import active, error
 
 
 def identity_loss(x: Tensor, reduction: str) -> Tensor:

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from poptorch._capture.tracer import current, error
 from tremula import _ir
+from tremula.torch.tracer import current, error
 
 _SIGNS = {"Add": (1, 1), "Sub": (1, -1), "Identity": (1,), "Reshape": (1,), "Cast": (1,)}
 

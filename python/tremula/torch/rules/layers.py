@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from poptorch._capture.rules.creation import dropout
-from poptorch._capture.rules.table import Number, assign, cast, family, like, op, ops, rule
-from poptorch._capture.tracer import current
+from tremula.torch.rules.creation import dropout
+from tremula.torch.rules.table import Number, assign, cast, family, like, op, ops, rule
+from tremula.torch.tracer import current
 
 Weight = Tensor | None
 

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 import tremula
-from poptorch._capture.model import capture
-from poptorch._capture.structure import flatten, unflatten
-from poptorch._capture.tensors import Alias, Layout, torch_dtype
-from poptorch._capture.tracer import current
-from poptorch.poptorch_core import Error
 from tremula._session import Session
+from tremula.torch.capture import capture
+from tremula.torch.errors import Error
+from tremula.torch.structure import flatten, unflatten
+from tremula.torch.tensors import Alias, Layout, torch_dtype
+from tremula.torch.tracer import current
 
 
 def _memory(x: Tensor) -> tuple[int, int]:

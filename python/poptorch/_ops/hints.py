@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from poptorch import enums
-from poptorch._capture.tracer import error
 from poptorch._utils import require
+from tremula.torch.tracer import error
 
 
 def require_tensors(function: str, *items: Any) -> None:

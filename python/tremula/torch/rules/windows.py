@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from poptorch._capture.rules.table import family, ints, like, op, ops, rule, spread
+from tremula.torch.rules.table import family, ints, like, op, ops, rule, spread
 
 Sizes = Sequence[int]
 

@@ -1,6 +1,6 @@
 """How each ATen op is written in the graph. Ops that are missing here are decomposed by PyTorch."""
 
-from poptorch._capture.rules import (  # noqa: F401
+from tremula.torch.rules import (  # noqa: F401
     creation,
     indexing,
     layers,
@@ -10,6 +10,6 @@ from poptorch._capture.rules import (  # noqa: F401
     reductions,
     windows,
 )
-from poptorch._capture.rules.table import RULES
+from tremula.torch.rules.table import RULES
 
 __all__ = ["RULES"]

@@ -1,0 +1,1 @@
+"""The ops and scopes that PopTorch adds to PyTorch."""
