@@ -147,4 +147,16 @@ TRM_API trm_status trm_module_list(const trm_module *module, trm_list list, int3
 /* The op table: ONNX's ops at the newest opset, and Tremula's own. NULL past its end. */
 TRM_API const char *trm_op_type_name(int index);
 
+enum trm_op_trait {
+  TRM_TRAIT_VIEW = 1 << 0,           /* Only rearranges its input, so in place it is an alias. */
+  TRM_TRAIT_ELEMENTWISE = 1 << 1,    /* Each result depends on one element of each input. */
+  TRM_TRAIT_EFFECT = 1 << 2,         /* Runs even if nothing reads its outputs. */
+  TRM_TRAIT_RANDOM = 1 << 3,         /* Draws random numbers; its last input is an optional seed. */
+  TRM_TRAIT_STOPS_GRADIENT = 1 << 4, /* Passes no gradient, by design. */
+  TRM_TRAIT_SUBGRAPHS = 1 << 5,      /* Runs the graphs that its attributes name. */
+};
+
+/* A mask of trm_op_trait. Fails if the op table has no such type. */
+TRM_API trm_status trm_op_type_traits(const char *type, unsigned *out_traits);
+
 #endif

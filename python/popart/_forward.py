@@ -14,7 +14,7 @@ from popart._options import SessionOptions
 from popart._source import ModelSource
 from popart.tensorinfo import InputShapeInfo, numpy_type
 from tremula import Error, _onnx
-from tremula._ir import Kind, Module, Tensor
+from tremula._ir import Kind, Module, Tensor, Trait
 
 # Operands that say what an op does, and that the core may need to know while compiling.
 _SETTINGS = {"Clip": 1, "Dropout": 1, "OneHot": 1, "Pad": 1, "Range": 0, "Resize": 1}
@@ -129,8 +129,8 @@ class Forward:
 
     def inputs_behind(self, results: Iterable[Tensor]) -> set[str]:
         """The inputs on which these tensors, or any op with an effect, depend."""
-        effects = ("Abort", "Assign", "Call", "If", "Print", "Repeat")
-        ops = [op for op in self.module.main.ops if op.in_place or op.type in effects]
+        acts = Trait.EFFECT | Trait.SUBGRAPHS
+        ops = [op for op in self.module.main.ops if op.in_place or op.traits & acts]
         waiting, seen = [*results, *(x for op in ops for x in op.inputs)], set()
         while waiting:
             if (tensor := waiting.pop()) is not None and tensor not in seen:

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 import popart._internal.ir as views
-from tremula._ir import Op, Origin, user_line
+from tremula._ir import Op, Origin, TileSet, user_line
 
 if TYPE_CHECKING:
     from popxl.graph import Graph
@@ -96,7 +96,8 @@ class Context(threading.local):
 
     def _origin(self) -> Origin:
         scope = "/".join(self.name_scopes) or None
-        return Origin(scope, *user_line(), self.ipu_id or 0, int(self.io_tile_set))
+        tiles = TileSet.IO if self.io_tile_set else TileSet.COMPUTE
+        return Origin(scope, *user_line(), self.ipu_id or 0, tiles)
 
     def _put_in_sequence(self, op: Op) -> None:
         if self.in_sequence is None:

@@ -174,7 +174,7 @@ class Tensor:
 
     @property
     def tile_set(self) -> Literal["compute", "io"]:
-        return "io" if self._known_place()[1] else "compute"
+        return "io" if self._known_place()[1] == _ir.TileSet.IO else "compute"
 
     @property
     def location_info(self) -> LocationInfo:

@@ -2,18 +2,20 @@
 
 import enum
 
+from tremula import _core
+
 
 class Code(enum.IntEnum):
     """The kinds of failure, as in the C API's `trm_code`."""
 
-    INVALID = 1
-    UNSUPPORTED = 2
-    SYSTEM = 3
-    OUT_OF_MEMORY = 4
-    ABORTED = 5
-    FLOATING_POINT = 6
-    CANCELLED = 7
-    INTERNAL = 8
+    INVALID = _core.TRM_INVALID
+    UNSUPPORTED = _core.TRM_UNSUPPORTED
+    SYSTEM = _core.TRM_SYSTEM
+    OUT_OF_MEMORY = _core.TRM_OUT_OF_MEMORY
+    ABORTED = _core.TRM_ABORTED
+    FLOATING_POINT = _core.TRM_FLOATING_POINT
+    CANCELLED = _core.TRM_CANCELLED
+    INTERNAL = _core.TRM_INTERNAL
 
 
 class Error(Exception):
@@ -22,3 +24,6 @@ class Error(Exception):
     def __init__(self, message: str, code: int = Code.INVALID) -> None:
         super().__init__(message)
         self.code = Code(code)
+
+
+_core.set_error_class(Error)

@@ -17,27 +17,44 @@ from numpy.typing import ArrayLike, DTypeLike
 from tremula import _core
 from tremula._types import Array, Shape, dense, dtype_code, dtype_of
 
-_NONE = -1
-_INTS, _FLOATS, _STRINGS, _GRAPH = range(4)
+NONE: int = _core.TRM_NONE  # The id of no tensor and of no op.
+_INTS, _FLOATS = _core.TRM_ATTR_INTS, _core.TRM_ATTR_FLOATS
+_STRINGS, _GRAPH = _core.TRM_ATTR_STRINGS, _core.TRM_ATTR_GRAPH
 
 
 class Kind(enum.IntEnum):
-    RESULT = 0
-    INPUT = 1
-    CONSTANT = 2
-    VARIABLE = 3
+    RESULT = _core.TRM_TENSOR_RESULT
+    INPUT = _core.TRM_TENSOR_INPUT
+    CONSTANT = _core.TRM_TENSOR_CONSTANT
+    VARIABLE = _core.TRM_TENSOR_VARIABLE
 
 
 class _List(enum.IntEnum):
-    GRAPH_INPUTS = 0
-    GRAPH_OUTPUTS = 1
-    GRAPH_TENSORS = 2
-    GRAPH_OPS = 3
-    GRAPH_SCHEDULE = 4
-    OP_INPUTS = 5
-    OP_OUTPUTS = 6
-    OP_ORDERED_AFTER = 7
-    TENSOR_CONSUMERS = 8
+    GRAPH_INPUTS = _core.TRM_GRAPH_INPUTS
+    GRAPH_OUTPUTS = _core.TRM_GRAPH_OUTPUTS
+    GRAPH_TENSORS = _core.TRM_GRAPH_TENSORS
+    GRAPH_OPS = _core.TRM_GRAPH_OPS
+    GRAPH_SCHEDULE = _core.TRM_GRAPH_SCHEDULE
+    OP_INPUTS = _core.TRM_OP_INPUTS
+    OP_OUTPUTS = _core.TRM_OP_OUTPUTS
+    OP_ORDERED_AFTER = _core.TRM_OP_ORDERED_AFTER
+    TENSOR_CONSUMERS = _core.TRM_TENSOR_CONSUMERS
+
+
+class TileSet(enum.IntEnum):
+    COMPUTE = _core.TRM_TILES_COMPUTE
+    IO = _core.TRM_TILES_IO
+
+
+class Trait(enum.IntFlag):
+    """What all ops of one type have in common."""
+
+    VIEW = _core.TRM_TRAIT_VIEW
+    ELEMENTWISE = _core.TRM_TRAIT_ELEMENTWISE
+    EFFECT = _core.TRM_TRAIT_EFFECT
+    RANDOM = _core.TRM_TRAIT_RANDOM
+    STOPS_GRADIENT = _core.TRM_TRAIT_STOPS_GRADIENT
+    SUBGRAPHS = _core.TRM_TRAIT_SUBGRAPHS
 
 
 class Origin(NamedTuple):
@@ -45,7 +62,7 @@ class Origin(NamedTuple):
     file: str | None = None
     line: int = 0
     ipu: int = 0
-    tile_set: int = 0
+    tile_set: int = TileSet.COMPUTE
 
 
 _NOWHERE = Origin()
@@ -68,6 +85,19 @@ def op_types() -> tuple[str, ...]:
     return tuple(itertools.takewhile(bool, map(_core.op_type_name, itertools.count())))
 
 
+@functools.cache
+def traits_of(op_type: str) -> Trait:
+    """Raises if the op table has no such type."""
+    return Trait(_core.op_type_traits(op_type))
+
+
+def known_ops(*names: str) -> frozenset[str]:
+    """For a set of op types that no trait describes. Raises if the op table lacks one."""
+    for name in names:
+        traits_of(name)
+    return frozenset(names)
+
+
 def _attribute(name: str, value: Any) -> tuple[str, int, tuple[Any, ...]]:
     if isinstance(value, Graph):
         return name, _GRAPH, (value.id,)
@@ -87,7 +117,7 @@ class Module:
 
     @property
     def main(self) -> Graph:
-        return Graph(self, 0)
+        return Graph(self, _core.TRM_MAIN_GRAPH)
 
     @property
     def graphs(self) -> list[Graph]:
@@ -148,7 +178,7 @@ class Tensor(_Handle):
     @property
     def producer(self) -> Op | None:
         index = self._describe()[4]
-        return None if index == _NONE else Op(self.module, index)
+        return None if index == NONE else Op(self.module, index)
 
     @property
     def consumers(self) -> list[Op]:
@@ -168,6 +198,10 @@ class Op(_Handle):
     @property
     def type(self) -> str:
         return str(self._describe()[0])
+
+    @property
+    def traits(self) -> Trait:
+        return traits_of(self.type)
 
     @property
     def graph(self) -> Graph:
@@ -191,7 +225,7 @@ class Op(_Handle):
 
     @property
     def inputs(self) -> list[Tensor | None]:
-        return [None if x.id == _NONE else x for x in self._tensors(_List.OP_INPUTS)]
+        return [None if x.id == NONE else x for x in self._tensors(_List.OP_INPUTS)]
 
     @property
     def outputs(self) -> list[Tensor]:
@@ -267,7 +301,7 @@ class Graph(_Handle):
     def _own_ids(self, tensors: Iterable[Tensor | None]) -> tuple[int, ...]:
         if any(x is not None and x.module is not self.module for x in tensors):
             raise ValueError("a tensor belongs to another module")
-        return tuple(_NONE if x is None else x.id for x in tensors)
+        return tuple(NONE if x is None else x.id for x in tensors)
 
     def set_outputs(self, tensors: Sequence[Tensor]) -> None:
         _core.set_outputs(self.module.handle, self.id, self._own_ids(tensors))

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 from numpy.typing import DTypeLike
 
 from tremula import _core
-from tremula._ir import Graph, Module, Op, Tensor
+from tremula._ir import NONE, Graph, Module, Op, Tensor
 from tremula._session import Session
 from tremula._types import dtype_code
 
-# In the order of trm_hyperparameter, each with its value where a Group does not give one.
+# Each trm_hyperparameter, with its value where a Group does not give one.
 HYPERPARAMETERS = {
     "learning_rate": 0.0,
     "weight_decay": 0.0,
@@ -25,59 +25,64 @@ HYPERPARAMETERS = {
     "max_weight_norm": 10.0,
     "alpha": 0.99,
 }
+_SLOTS: dict[str, int] = {name: getattr(_core, f"TRM_{name.upper()}") for name in HYPERPARAMETERS}
 
 
 class Method(enum.IntEnum):
-    SGD = 0
-    ADAM = 1
-    ADAM_NO_BIAS = 2
-    ADAMAX = 3
-    LAMB = 4
-    LAMB_NO_BIAS = 5
-    ADAGRAD = 6
-    RMSPROP = 7
-    CENTERED_RMSPROP = 8
-    ADADELTA = 9
+    SGD = _core.TRM_SGD
+    ADAM = _core.TRM_ADAM
+    ADAM_NO_BIAS = _core.TRM_ADAM_NO_BIAS
+    ADAMAX = _core.TRM_ADAMAX
+    LAMB = _core.TRM_LAMB
+    LAMB_NO_BIAS = _core.TRM_LAMB_NO_BIAS
+    ADAGRAD = _core.TRM_ADAGRAD
+    RMSPROP = _core.TRM_RMSPROP
+    CENTERED_RMSPROP = _core.TRM_CENTERED_RMSPROP
+    ADADELTA = _core.TRM_ADADELTA
 
 
 class Role(enum.IntEnum):
-    VALUE = 0
-    GRADIENT = 1
-    ACCUMULATOR = 2
-    UPDATED = 3
-    STATE1 = 4
-    STATE2 = 5
-    STATE3 = 6
-    STEP_COUNT = 7
-    LOSS_SCALE = 8
-    LOSS_SCALE_FACTOR = 9
-    LOSS_SCALE_PHASE = 10
-    LOSS_SCALE_STATISTICS = 11
-    FIXED_LOSS_SCALE = 12
-    STEP_SIZE = 13
-    DECAY_FACTOR = 14
-    LEARNING_RATE, WEIGHT_DECAY = 16, 17
-    BETA1, BETA2, EPSILON, MAX_WEIGHT_NORM = range(22, 26)
+    VALUE = _core.TRM_ROLE_VALUE
+    GRADIENT = _core.TRM_ROLE_GRADIENT
+    ACCUMULATOR = _core.TRM_ROLE_ACCUMULATOR
+    UPDATED = _core.TRM_ROLE_UPDATED
+    STATE1 = _core.TRM_ROLE_STATE1
+    STATE2 = _core.TRM_ROLE_STATE2
+    STATE3 = _core.TRM_ROLE_STATE3
+    STEP_COUNT = _core.TRM_ROLE_STEP_COUNT
+    LOSS_SCALE = _core.TRM_ROLE_LOSS_SCALE
+    LOSS_SCALE_FACTOR = _core.TRM_ROLE_LOSS_SCALE_FACTOR
+    LOSS_SCALE_PHASE = _core.TRM_ROLE_LOSS_SCALE_PHASE
+    LOSS_SCALE_STATISTICS = _core.TRM_ROLE_LOSS_SCALE_STATISTICS
+    FIXED_LOSS_SCALE = _core.TRM_ROLE_FIXED_LOSS_SCALE
+    STEP_SIZE = _core.TRM_ROLE_STEP_SIZE
+    DECAY_FACTOR = _core.TRM_ROLE_DECAY_FACTOR
+    LEARNING_RATE = _core.TRM_ROLE_SETTING + _core.TRM_LEARNING_RATE
+    WEIGHT_DECAY = _core.TRM_ROLE_SETTING + _core.TRM_WEIGHT_DECAY
+    BETA1 = _core.TRM_ROLE_SETTING + _core.TRM_BETA1
+    BETA2 = _core.TRM_ROLE_SETTING + _core.TRM_BETA2
+    EPSILON = _core.TRM_ROLE_SETTING + _core.TRM_EPSILON
+    MAX_WEIGHT_NORM = _core.TRM_ROLE_SETTING + _core.TRM_MAX_WEIGHT_NORM
 
 
 class Returns(enum.IntEnum):
-    ALL = 0
-    FINAL = 1
-    EVERY_N = 2
-    SUM = 3
+    ALL = _core.TRM_RETURN_ALL
+    FINAL = _core.TRM_RETURN_FINAL
+    EVERY_N = _core.TRM_RETURN_EVERY_N
+    SUM = _core.TRM_RETURN_SUM
 
 
 class Reduction(enum.IntEnum):
-    SUM = 0
-    MEAN = 1
-    RUNNING_MEAN = 2
+    SUM = _core.TRM_REDUCE_SUM
+    MEAN = _core.TRM_REDUCE_MEAN
+    RUNNING_MEAN = _core.TRM_REDUCE_RUNNING_MEAN
 
 
 class Recompute(enum.IntEnum):
-    LISTED = 0
-    SEGMENTS = 1
-    NORMS = 2
-    STAGES = 3
+    LISTED = _core.TRM_RECOMPUTE_LISTED
+    SEGMENTS = _core.TRM_RECOMPUTE_SEGMENTS
+    NORMS = _core.TRM_RECOMPUTE_NORMS
+    STAGES = _core.TRM_RECOMPUTE_STAGES
 
 
 def _ids(handles: Iterable[Tensor | Op]) -> tuple[int, ...]:
@@ -85,7 +90,7 @@ def _ids(handles: Iterable[Tensor | Op]) -> tuple[int, ...]:
 
 
 def _id(tensor: Tensor | None) -> int:
-    return -1 if tensor is None else tensor.id
+    return NONE if tensor is None else tensor.id
 
 
 class Anchor(NamedTuple):
@@ -107,13 +112,11 @@ class Group(NamedTuple):
     def pack(self) -> tuple[Any, ...]:
         if unknown := self.values.keys() - HYPERPARAMETERS.keys():
             raise ValueError(f"there is no hyperparameter '{min(unknown)}'")
-        fixed = (name in self.constant or name not in self.values for name in HYPERPARAMETERS)
-        return (
-            _ids(self.weights),
-            tuple({**HYPERPARAMETERS, **self.values}.values()),
-            sum(bit << index for index, bit in enumerate(fixed)),
-            tuple(self.replica_groups),
-        )
+        values, constant = [0.0] * _core.TRM_HYPERPARAMETER_SLOTS, 0
+        for name, slot in _SLOTS.items():
+            values[slot] = self.values.get(name, HYPERPARAMETERS[name])
+            constant |= (name in self.constant or name not in self.values) << slot
+        return _ids(self.weights), tuple(values), constant, tuple(self.replica_groups)
 
 
 class Clipping(NamedTuple):
@@ -134,11 +137,16 @@ class Optimizer(NamedTuple):
     state_types: Sequence[DTypeLike | None] = ()
 
     def pack(self) -> tuple[Any, ...]:
-        flags = self.l2_decay, self.combined_velocity, self.tensorflow_rmsprop, self.scaled_state
+        flags = {
+            _core.TRM_L2_DECAY: self.l2_decay,
+            _core.TRM_COMBINED_VELOCITY: self.combined_velocity,
+            _core.TRM_TENSORFLOW_RMSPROP: self.tensorflow_rmsprop,
+            _core.TRM_SCALED_STATE: self.scaled_state,
+        }
         types = (self.accumulator_type, *self.state_types, None, None, None)[:4]
         return (
             self.method,
-            sum(bool(bit) << index for index, bit in enumerate(flags)),
+            sum(flag for flag, is_set in flags.items() if is_set),
             tuple(group.pack() for group in self.groups),
             tuple((_ids(clipping.weights), clipping.max_norm) for clipping in self.clippings),
             self.loss_scale,
@@ -196,7 +204,7 @@ class Step:
     def state(self, weight: Tensor | None, role: Role) -> Tensor | None:
         """The variable in which the optimizer keeps this, if it does."""
         index = _core.step_variable(self._handle, _id(weight), role)
-        return None if index < 0 else Tensor(self.module, index)
+        return None if index == NONE else Tensor(self.module, index)
 
     def set_optimizer(self, session: Session, optimizer: Optimizer) -> None:
         _core.step_set_optimizer(self._handle, session.handle, optimizer.pack())

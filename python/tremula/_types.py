@@ -6,28 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from tremula import _core
 from tremula._errors import Code, Error
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
 
-NAMES = {
-    1: "float32",
-    2: "uint8",
-    3: "int8",
-    4: "uint16",
-    5: "int16",
-    6: "int32",
-    7: "int64",
-    9: "bool",
-    10: "float16",
-    11: "float64",
-    12: "uint32",
-    13: "uint64",
-    16: "bfloat16",
-    18: "float8_e4m3fnuz",
-    20: "float8_e5m2fnuz",
-}
+_ONNX_CODES = range(256)  # ONNX numbers its types from 1, and has a few dozen.
+NAMES: dict[int, str] = {code: name for code in _ONNX_CODES if (name := _core.dtype_name(code))}
 _CODES = {name: code for code, name in NAMES.items()}
 
 

@@ -34,6 +34,25 @@ trm_status trm_op_describe(const trm_module *module, trm_op_id op, trm_op_info *
   return TRM_LEAVE();
 }
 
+trm_status trm_op_type_traits(const char *type, unsigned *out_traits) {
+  static const struct {
+    unsigned flag, trait;
+  } public_flags[] = {
+      {TRM_OP_VIEW, TRM_TRAIT_VIEW},
+      {TRM_OP_ELEMENTWISE, TRM_TRAIT_ELEMENTWISE},
+      {TRM_OP_EFFECT, TRM_TRAIT_EFFECT},
+      {TRM_OP_RANDOM, TRM_TRAIT_RANDOM},
+      {TRM_OP_STOPS_GRADIENT, TRM_TRAIT_STOPS_GRADIENT},
+  };
+  TRM_ENTER();
+  const trm_op_def *def = trm_op_def_find(type);
+  if (!def) trm_raise(TRM_INVALID, "there is no op called '%s'", type);
+  *out_traits = def->infer ? TRM_TRAIT_SUBGRAPHS : 0;
+  for (int i = 0; i < TRM_COUNT(public_flags); i++)
+    if (def->flags & public_flags[i].flag) *out_traits |= public_flags[i].trait;
+  return TRM_LEAVE();
+}
+
 trm_status trm_graph_name(const trm_module *module, trm_graph_id graph, const char **out_name) {
   TRM_ENTER();
   *out_name = trm_graph_at(module, graph)->name;

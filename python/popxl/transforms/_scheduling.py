@@ -5,9 +5,9 @@ from contextlib import contextmanager
 
 from popxl.context import get_current_graph, in_sequence, io_tiles
 from popxl.graph import Graph
-from tremula._ir import Op
+from tremula._ir import Op, known_ops
 
-_TRANSFERS = {"HostLoad", "HostStore", "RemoteLoad", "RemoteStore"}
+_TRANSFERS = known_ops("HostLoad", "HostStore", "RemoteLoad", "RemoteStore")
 
 
 def decompose_sum(graph: Graph) -> Graph:

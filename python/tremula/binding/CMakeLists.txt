@@ -8,6 +8,18 @@ endif()
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 tremula_list_families(${CMAKE_CURRENT_SOURCE_DIR} binding_parts.inc)
 
+# Python reads the C API's enumerators from the module, so that none is typed twice.
+file(GLOB headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/tremula/*.h)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${headers})
+set(enumerators "")
+foreach(header IN LISTS headers)
+  file(READ ${header} text)
+  string(REGEX MATCHALL "TRM_[A-Z0-9_]+ = " found "${text}")
+  string(REGEX REPLACE "([A-Z0-9_]+) = ;?" "TRM_ENUMERATOR(\\1)\n" lines "${found}")
+  string(APPEND enumerators "${lines}")
+endforeach()
+file(CONFIGURE OUTPUT ${generated}/enumerators.inc CONTENT "${enumerators}" @ONLY)
+
 add_library(_core MODULE ${sources})
 set_target_properties(_core PROPERTIES PREFIX "" SUFFIX .abi3.so)
 target_compile_definitions(_core PRIVATE Py_LIMITED_API=0x030B0000)

@@ -9,6 +9,19 @@
 #include <Python.h>
 #include <tremula/tremula.h>
 
+/* From Python 3.12 on, the headers may define these without the new reference that Python 3.11
+ * needs, and one build serves both. Return Py_NewRef(Py_None) or PyBool_FromLong(...) instead. */
+#undef Py_RETURN_NONE
+#undef Py_RETURN_TRUE
+#undef Py_RETURN_FALSE
+#undef Py_RETURN_NOTIMPLEMENTED
+#undef Py_RETURN_RICHCOMPARE
+#pragma GCC poison Py_RETURN_NONE Py_RETURN_TRUE Py_RETURN_FALSE
+#pragma GCC poison Py_RETURN_NOTIMPLEMENTED Py_RETURN_RICHCOMPARE
+
+/* Gives the module the C API's constants. False with an exception set on failure. */
+bool bind_add_constants(PyObject *module);
+
 /* Frees a status. If it is a failure, sets tremula.Error (unless an exception is already set) and
  * returns true. */
 bool bind_failed(trm_status status);

@@ -6,7 +6,7 @@
 static PyObject *error_class;
 
 PyObject *bind_from_text(const char *text) {
-  if (!text) Py_RETURN_NONE;
+  if (!text) return Py_NewRef(Py_None);
   return PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace");
 }
 
@@ -62,7 +62,18 @@ int32_t *bind_ids(PyObject *keeper, PyObject *tuple, int *out_count) {
 
 static PyObject *version(PyObject *self, PyObject *unused) { return bind_from_text(trm_version()); }
 
-PyMethodDef bind_core_methods[] = {{"version", version, METH_NOARGS, NULL}, {0}};
+/* Importing tremula._errors, as the package does, calls this. */
+static PyObject *set_error_class(PyObject *self, PyObject *class) {
+  Py_XDECREF(error_class);
+  error_class = Py_NewRef(class);
+  return Py_NewRef(Py_None);
+}
+
+PyMethodDef bind_core_methods[] = {
+    {"version", version, METH_NOARGS, NULL},
+    {"set_error_class", set_error_class, METH_O, NULL},
+    {0},
+};
 
 #define TRM_FAMILY(name) extern PyMethodDef bind_##name##_methods[];
 #include "binding_parts.inc"
@@ -70,10 +81,8 @@ PyMethodDef bind_core_methods[] = {{"version", version, METH_NOARGS, NULL}, {0}}
 
 PyMODINIT_FUNC PyInit__core(void) {
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "tremula._core", .m_size = -1};
-  PyObject *errors = PyImport_ImportModule("tremula._errors");
-  error_class = errors ? PyObject_GetAttrString(errors, "Error") : NULL;
-  Py_XDECREF(errors);
-  PyObject *module = error_class ? PyModule_Create(&definition) : NULL;
+  PyObject *module = PyModule_Create(&definition);
+  if (module && !bind_add_constants(module)) Py_CLEAR(module);
 #define TRM_FAMILY(name) \
   if (module && PyModule_AddFunctions(module, bind_##name##_methods)) Py_CLEAR(module);
 #include "binding_parts.inc"

@@ -212,7 +212,7 @@ static PyObject *describe_tensor(PyObject *self, PyObject *args) {
 static PyObject *tensor_data(PyObject *self, PyObject *args) {
   trm_tensor_info info;
   if (!to_tensor_info(args, &info)) return NULL;
-  if (!info.data) Py_RETURN_NONE;
+  if (!info.data) return Py_NewRef(Py_None);
   return PyByteArray_FromStringAndSize(info.data, (Py_ssize_t)trm_type_bytes(&info.type));
 }
 
@@ -248,11 +248,6 @@ static PyObject *list_ids(PyObject *self, PyObject *args) {
   return tuple;
 }
 
-static PyObject *op_type_name(PyObject *self, PyObject *args) {
-  int index;
-  return PyArg_ParseTuple(args, "i", &index) ? bind_from_text(trm_op_type_name(index)) : NULL;
-}
-
 PyMethodDef bind_graph_methods[] = {
     {"module_create", module_create, METH_NOARGS, NULL},
     {"module_print", module_print, METH_O, NULL},
@@ -272,6 +267,5 @@ PyMethodDef bind_graph_methods[] = {
     {"tensor_data", tensor_data, METH_VARARGS, NULL},
     {"describe_op", describe_op, METH_VARARGS, NULL},
     {"list_ids", list_ids, METH_VARARGS, NULL},
-    {"op_type_name", op_type_name, METH_VARARGS, NULL},
     {0},
 };

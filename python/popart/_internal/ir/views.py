@@ -20,7 +20,6 @@ ExecutionContext = enum.Enum(
     "OptimizerFromHostFragment Subgraph",
 )
 TensorType = enum.Enum("TensorType", "ActGrad Const Stream Unknown Variable")
-_VIEWS = {"Concat", "Detach", "Identity", "Reshape", "Slice", "Transpose"}
 _TENSOR_TYPES = {_ir.Kind.CONSTANT: TensorType.Const, _ir.Kind.VARIABLE: TensorType.Variable}
 
 
@@ -170,7 +169,7 @@ class Op:
 
     def modifiesIndex(self, index: int) -> bool:
         if self.handle.in_place:
-            return index == 0 and self.handle.type not in _VIEWS
+            return index == 0 and _ir.Trait.VIEW not in self.handle.traits
         return index in self.handle.attrs.get("modifies", ())
 
 
