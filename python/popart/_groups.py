@@ -8,6 +8,7 @@ from typing import Any
 
 from popart._enums import CommGroupType, VariableRetrievalMode
 from popart._errors import popart_exception
+from tremula._replicas import Grouping
 
 
 @dataclass
@@ -84,14 +85,16 @@ class VariableSettings:
         )
         return group // stride * stride * self._size + group % stride
 
-    def groups(self, replicaCount: int) -> list[list[int]]:
-        stride, size = self.getStride(replicaCount), self.getRealGroupSize(replicaCount)
-        if replicaCount % (stride * size):
-            raise popart_exception(
-                f"{replicaCount} replicas do not divide into groups of {size} with stride {stride}"
+    def grouping(self, replicas: int) -> Grouping:
+        try:
+            return Grouping.regular(
+                replicas, self.getStride(replicas), self.getRealGroupSize(replicas)
             )
-        firsts = [i for i in range(replicaCount) if i % (stride * size) < stride]
-        return [list(range(first, first + stride * size, stride)) for first in firsts]
+        except ValueError as error:
+            raise popart_exception(str(error)) from None
+
+    def groups(self, replicaCount: int) -> list[list[int]]:
+        return [list(members) for members in self.grouping(replicaCount).members]
 
     def numReplicasReturningVariable(self, replicaCount: int) -> int:
         returns_all = self._mode == VariableRetrievalMode.AllReplicas

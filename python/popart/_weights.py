@@ -12,15 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from popart._enums import VariableRetrievalMode
 from popart._errors import popart_exception
-from popart._groups import VariableSettings
 from popart._names import CHECKPOINT_KEY, PREFIXES
 from popart._source import ModelSource, Path, weight_files
 from popart._stepio import PyWeightsIO
+from tremula import _replicas
 from tremula._ir import Tensor
+from tremula._replicas import Grouping, HostValue
 from tremula._session import Session
-from tremula._types import Array, Shape, dense
+from tremula._types import Array, Shape
 
 _VERSION = 1
 _STATE_PREFIXES = tuple(PREFIXES[x] for x in ("Accl", "Accl1", "Accl2", "Accl3", "Accum", "Step"))
@@ -31,46 +31,40 @@ class Weight:
     """`host` has an entry per group of replicas. None stands for the variable's first value."""
 
     variable: Tensor
-    settings: VariableSettings
-    replicas: int
+    grouping: Grouping
+    returns_all: bool  # Whether reading it gives each replica's value.
     owner: str
     host: Array | None = None
     per_replica: Array | None = None
 
     @property
-    def groups(self) -> list[list[int]]:
-        return self.settings.groups(self.replicas)
-
-    @property
     def shape(self) -> Shape:
-        return (*[len(self.groups)] * (len(self.groups) > 1), *self.variable.shape)
+        return self.grouping.host_shape(self.variable.shape)
 
     def values(self) -> Array:
         data = self.variable.data if self.host is None else self.host
         if data is None:
             data = np.zeros((), self.variable.dtype)
-        return np.broadcast_to(data, (len(self.groups), *self.variable.shape))
+        return np.broadcast_to(data, (self.grouping.count, *self.variable.shape))
 
-    def set(self, data: Array) -> None:
+    def set(self, data: Array) -> Array:
         self.host = np.array(data, self.variable.dtype, order="C").reshape(
-            len(self.groups), *self.variable.shape
+            self.grouping.count, *self.variable.shape
         )
         self.per_replica = None
+        return self.host
 
     def returned(self) -> Array:
-        if self.settings.getRetrievalMode() != VariableRetrievalMode.AllReplicas:
+        if not self.returns_all:
             return self.values()
-        return (
-            self.values()[group_indices(self.groups)]
-            if self.per_replica is None
-            else self.per_replica
-        )
+        if self.per_replica is None:
+            return self.values()[list(self.grouping.assignment)]
+        return self.per_replica
 
-
-def group_indices(groups: list[list[int]]) -> tuple[int, ...]:
-    """For each replica, its group."""
-    pairs = sorted((replica, index) for index, group in enumerate(groups) for replica in group)
-    return tuple(index for _, index in pairs)
+    def fetched(self, session: Session, grouping: Grouping) -> Array:
+        rows = np.empty((grouping.count, *self.variable.shape), self.variable.dtype)
+        _replicas.fetch(session, self.variable, HostValue(grouping, rows))
+        return rows
 
 
 def _require_fit(name: str, dtype: Any, shape: Any, wanted: Weight, where: str) -> None:
@@ -87,7 +81,7 @@ class Weights:
         self.random_state: tuple[int, int] | None = None
         self.moved_files: dict[str, str] = {}
         # Those whose host copy is not what a newly compiled session holds.
-        grouped_or_state = [x for x, w in weights.items() if len(w.groups) > 1 or w.owner != x]
+        grouped_or_state = [x for x, w in weights.items() if w.grouping.count > 1 or w.owner != x]
         self._take(source, [name for name in grouped_or_state if name in source.initializers])
 
     def _take(self, source: ModelSource, names: list[str]) -> None:
@@ -125,45 +119,25 @@ class Weights:
 
     def upload(self, session: Session, only_changed: bool) -> None:
         for weight in self.weights.values():
-            if weight.host is None and only_changed:
-                continue
-            for data, group in zip(weight.values(), weight.groups, strict=True):
-                for replica in filter(session.local.__contains__, group):
-                    session.write_variable(
-                        weight.variable, dense(data), session.local.index(replica)
-                    )
+            if weight.host is not None or not only_changed:
+                _replicas.send(
+                    session, weight.variable, HostValue(weight.grouping, weight.values())
+                )
         if self.random_state:
             session.random_state, self.random_state = self.random_state, None
 
     def share(self, session: Session, replica: int | None) -> None:
         """Takes the host values of the process that has `replica`, or each group's first one."""
         for weight in self.weights.values():
-            weight.set(weight.values())
-            assert weight.host is not None
-            for index, group in enumerate(weight.groups):
-                session.share(
-                    weight.host[index : index + 1], group[0] if replica is None else replica
-                )
+            rows = weight.set(weight.values())
+            _replicas.share(session, HostValue(weight.grouping, rows), replica)
 
     def download(self, session: Session) -> None:
         for weight in self.weights.values():
-            firsts = [group[0] for group in weight.groups]
-            if len(firsts) == 1:  # Each process has a copy, and so need not wait for the others.
-                weight.host = session.read_variable(weight.variable)[None]
-            else:
-                weight.host = self._read(session, weight, firsts)
-            if weight.settings.getRetrievalMode() == VariableRetrievalMode.AllReplicas:
-                weight.per_replica = self._read(session, weight, list(range(weight.replicas)))
-
-    @staticmethod
-    def _read(session: Session, weight: Weight, replicas: list[int]) -> Array:
-        data = np.empty((len(replicas), *weight.variable.shape), weight.variable.dtype)
-        for index, replica in enumerate(replicas):
-            row = data[index : index + 1]
-            if replica in session.local:
-                session.read_variable_into(weight.variable, row, session.local.index(replica))
-            session.share(row, replica)
-        return data
+            weight.host = weight.fetched(session, weight.grouping)
+            if weight.returns_all:
+                alone = Grouping.regular(weight.grouping.replicas, size=1)
+                weight.per_replica = weight.fetched(session, alone)
 
     def _require_known(self, name: str) -> None:
         if name not in self.weights and name not in self.source.initializers:

@@ -27,16 +27,15 @@ from popart._options import SessionOptions
 from popart._patterns import Patterns
 from popart._source import ModelSource, Path, Source, weight_files
 from popart._stepio import IStepIO, Port, PyWeightsIO, synthetic
-from popart._weights import Weight, Weights, group_indices
+from popart._weights import Weight, Weights
 from popart.tensorinfo import InputShapeInfo, TensorInfo
-from tremula import Error, _step
+from tremula import Error, _core, _step
 from tremula._ir import Tensor
 from tremula._session import Binding
 from tremula._session import Session as Compiled
 from tremula._step import Recompute, Returns, Role
 from tremula._types import Array
 
-_SEED_STEP = 0x9E3779B97F4A7C15
 _RETURNS = dict(
     zip(
         e.AnchorReturnTypeId,
@@ -48,6 +47,8 @@ _STATE = {"Accl1": Role.STATE1, "Accl2": Role.STATE2, "Accl3": Role.STATE3}
 _STATE |= {"Step": Role.STEP_COUNT, "Accum": Role.ACCUMULATOR}
 _ROLES = _STATE | {"Accl": Role.STATE1, "Gradient": Role.GRADIENT, "UpdatedVar": Role.UPDATED}
 _ROLES |= {"Restored": Role.VALUE}
+# These have their tensor's type. The others are float32 scalars, but for the statistics.
+_SHAPED_ROLES = set(_ROLES.values()) - {Role.STEP_COUNT}
 _LOSS_SCALES = {
     "finalLossScale": Role.LOSS_SCALE,
     "lossScaling_FLOAT": Role.FIXED_LOSS_SCALE,
@@ -139,7 +140,9 @@ class Session:
 
     def _weight(self, variable: Tensor, owner: str) -> Weight:
         settings = self._forward.settings.get(owner) or VariableSettings()
-        return Weight(variable, settings, self._options.getGlobalReplicationFactor(), owner)
+        grouping = settings.grouping(self._options.getGlobalReplicationFactor())
+        returns_all = settings.getRetrievalMode() == e.VariableRetrievalMode.AllReplicas
+        return Weight(variable, grouping, returns_all, owner)
 
     def _variables(self) -> dict[str, Weight]:
         variables = self._forward.variables
@@ -165,7 +168,7 @@ class Session:
         tensor, role = self._role(name)
         if role == Role.LOSS_SCALE_STATISTICS:
             return np.dtype(np.int64), (2,)
-        is_scalar = role >= Role.STEP_COUNT
+        is_scalar = role not in _SHAPED_ROLES
         return (tensor.dtype, tensor.shape) if tensor and not is_scalar else (np.dtype("f4"), ())
 
     def getInfo(self, id: str) -> TensorInfo:
@@ -338,7 +341,7 @@ class Session:
     def getRandomSeed(self) -> int:
         """The seed from which the numbers that come next would also come."""
         seed, draws = self._random_state()
-        return (seed + draws * _SEED_STEP) % 2**64
+        return (seed + draws * _core.TRM_SEED_STEP) % 2**64
 
     def getRNGState(self) -> list[int]:
         """The seed and the number of draws, as 32-bit words. Synthetic data has none."""
@@ -464,7 +467,7 @@ class TrainingSession(Session):
 
     def _for_core(self, optimizer: Optimizer) -> _step.Optimizer:
         replicas, settings = self._options.getGlobalReplicationFactor(), self._forward.settings
-        groups = {name: group_indices(settings[name].groups(replicas)) for name in settings}
+        groups = {name: settings[name].grouping(replicas).assignment for name in settings}
         return optimizer._for_core(self._forward.trained, groups)
 
     def _loss_scaling(self) -> _step.LossScaling | None:

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tremula import _ir
+from tremula import _ir, _replicas
+from tremula._replicas import Grouping, HostValue
 from tremula._session import Session
 from tremula._types import Array
 
@@ -35,9 +36,6 @@ class Storage:
     def target(self) -> _ir.Tensor:
         return self.buffer._variable() if self.buffer else self.shard or self.variable._handle
 
-    def _entry(self, memory: Array) -> Array:
-        return (memory[self.offset, ...] if self.buffer else memory).reshape(-1)
-
     def _shard_count(self) -> int:
         """Checks that the value fits where it lives, and gives the number of parts it is in."""
         x, buffer = self.variable, self.buffer
@@ -59,48 +57,35 @@ class Storage:
             )
         return counts[0]
 
-    def _teams(self) -> list[list[int]]:
+    def _teams(self) -> list[tuple[int, ...]]:
         """Sets of replicas that together hold one copy of the value, in the order of its parts."""
         count, grouping = self._shard_count(), self.variable.replica_grouping
         if len(grouping.assignment) != self.variable.ir.replication_factor:
             raise ValueError(f"the number of replicas changed after {self.variable} was grouped")
-        groups = grouping.const_rg._groups if count > 1 else grouping._groups
+        groups = (grouping.const_rg if count > 1 else grouping)._grouping.members
         return [group[at : at + count] for group in groups for at in range(0, len(group), count)]
 
-    def _value(self, replica: int) -> Array:
-        if self.replicas is not None:
-            return self.replicas[replica, ...].reshape(-1)
-        grouping = self.variable.replica_grouping
-        return self.host.reshape(grouping.num_groups, self.variable.nelms)[
-            grouping.assignment[replica]
-        ]
+    def whole(self) -> HostValue:
+        """Each group's value, flat, as a view of the host's array."""
+        grouping = self.variable.replica_grouping._grouping
+        return HostValue(grouping, self.host.reshape(grouping.count, self.variable.nelms))
 
-    def parts(self) -> dict[int, Array]:
-        """By replica: its part of the value, flat, as a view of the host's array."""
-        size = math.prod(self.target.shape[bool(self.buffer) :])
-        return {
-            replica: self._value(team[0])[index * size : (index + 1) * size]
+    def parts(self) -> HostValue:
+        """What the replicas hold, as views of the host's array. Equal parts form a group."""
+        whole, size = self.whole(), math.prod(self.target.shape[bool(self.buffer) :])
+        rows, row_of = whole.rows, whole.grouping.assignment
+        if self.replicas is not None:
+            rows = self.replicas.reshape(len(row_of), self.variable.nelms)
+            row_of = tuple(range(len(row_of)))
+        held = {
+            replica: (row_of[team[0]], index * size)
             for team in self._teams()
             for index, replica in enumerate(team)
         }
-
-    def is_spread(self, local: range) -> bool:
-        """Whether some process lacks a whole copy of the value."""
-        if self.variable._retrieves_all or self.variable.replica_grouping.num_groups > 1:
-            return True
-        return any(team[0] // len(local) != team[-1] // len(local) for team in self._teams())
-
-    def sources(self, local: range) -> dict[int, Array]:
-        """The parts that are read back: those of one copy for each group, or of every copy."""
-        grouping, teams = self.variable.replica_grouping, self._teams()
-        if self.variable._retrieves_all:
-            self.replicas = self.by_replica()
-            return self.parts()
-        if not self.is_spread(local):
-            teams = [team for team in teams if team[0] in local]
-        first = {grouping.assignment[team[0]]: team for team in reversed(teams)}
-        parts = self.parts()
-        return {replica: parts[replica] for team in first.values() for replica in team}
+        grouping = Grouping.by_key(held[replica] for replica in range(len(held)))
+        firsts = (held[members[0]] for members in grouping.members)
+        parts = [rows[row][start : start + size] for row, start in firsts]
+        return HostValue(grouping, parts, slice(self.offset * size, (self.offset + 1) * size))
 
     def finish_download(self) -> None:
         self.in_sync = True
@@ -130,44 +115,21 @@ def share_first_values(session: Session, storages: list[Storage]) -> None:
     """Gives every process each group's value in the process that has the group's first replica."""
     for storage in storages if session.transport else ():
         if storage.host.flags.writeable:
-            for first, *_ in storage.variable.replica_grouping._groups:
-                session.share(storage._value(first), first)
+            _replicas.share(session, storage.whole())
 
 
-def upload(session: Session, storages: list[Storage], local: range) -> None:
-    """`local` holds the numbers of this process's replicas."""
+def upload(session: Session, storages: list[Storage]) -> None:
     for target, sharing in _by_target(storages).items():
-        parts = [storage.parts() for storage in sharing]
-        for index, replica in enumerate(local):
-            memory = parts[0][replica].view(target.dtype)
-            if memory.size != math.prod(target.shape):
-                memory = session.read_variable(target, index)
-                for storage, part in zip(sharing, parts, strict=True):
-                    entry, values = storage._entry(memory), part[replica].view(target.dtype)
-                    entry[: values.size], entry[values.size :] = values, 0
-            session.write_variable(target, memory, index)
+        _replicas.send(session, target, *(storage.parts() for storage in sharing))
     for storage in storages:
         storage.in_sync = True
 
 
-def download(session: Session, storages: list[Storage], local: range) -> None:
+def download(session: Session, storages: list[Storage]) -> None:
+    for storage in storages:
+        if storage.variable._retrieves_all:
+            storage.replicas = storage.by_replica()
     for target, sharing in _by_target(storages).items():
-        sources = [storage.sources(local) for storage in sharing]
-        for index, replica in enumerate(local):
-            wanted = [
-                (s, parts[replica])
-                for s, parts in zip(sharing, sources, strict=True)
-                if replica in parts
-            ]
-            if wanted and wanted[0][1].size == math.prod(target.shape):
-                session.read_variable_into(target, wanted[0][1].view(target.dtype), index)
-            elif wanted:
-                memory = session.read_variable(target, index)
-                for storage, part in wanted:
-                    part.view(target.dtype)[:] = storage._entry(memory)[: part.size]
-        for storage, parts in zip(sharing, sources, strict=True):
-            if session.transport and storage.is_spread(local):
-                for replica, part in parts.items():
-                    session.share(part, replica)
+        _replicas.fetch(session, target, *(storage.parts() for storage in sharing))
     for storage in storages:
         storage.finish_download()

@@ -20,6 +20,7 @@ from popxl.replica_grouping import ReplicaGrouping
 from popxl.streams import DeviceToHostStream, HostToDeviceStream, Stream
 from popxl.tensor import Tensor, TensorByRef, TensorSpec, graph_input, graph_output
 from tremula import _ir
+from tremula._replicas import Grouping
 
 if TYPE_CHECKING:
     from popxl._storage import Storage
@@ -169,11 +170,18 @@ class Ir:
 
     def replica_grouping(self, stride: int = 1, group_size: int | None = None) -> ReplicaGrouping:
         """Groups of `group_size` replicas, whose members are `stride` apart."""
-        return ReplicaGrouping._from_params(self, stride, group_size)
+        return ReplicaGrouping._wrap(
+            self, Grouping.regular(self.replication_factor, stride, group_size)
+        )
 
     def replica_grouping_from_assignments(self, assignment: Sequence[int]) -> ReplicaGrouping:
         """Groups given by each replica's group number, such as [0, 0, 1, 1]."""
-        return ReplicaGrouping._from_assignment(self, assignment)
+        given = [int(group) for group in assignment]
+        if len(given) != self.replication_factor:
+            raise ValueError(
+                f"{given} needs an entry for each of {self.replication_factor} replicas"
+            )
+        return ReplicaGrouping._wrap(self, Grouping(tuple(given)))
 
     def __repr__(self) -> str:
         return f"Ir[id={self.id}]"

@@ -136,7 +136,7 @@ class Session:
             if storages is self._storages and not self._has_shared:
                 _storage.share_first_values(self._pb_session, storages)
                 self._has_shared = True
-            _storage.upload(self._pb_session, storages, self._local)
+            _storage.upload(self._pb_session, storages)
         self._was_written = True
         self._pb_session.in_sync |= storages is self._storages
 
@@ -149,7 +149,7 @@ class Session:
         if self._is_read_only:
             raise ValueError("weights cannot be read back, since one is a read-only memory map")
         with translated():
-            _storage.download(self._pb_session, self._storages, self._local)
+            _storage.download(self._pb_session, self._storages)
         self._pb_session.in_sync = True
 
     def get_tensor_data(self, tensor: Variable | Constant) -> Array:
