@@ -159,6 +159,21 @@ trm_tensors trm_expand(trm_builder *b, const trm_op *op, trm_tensors inputs) {
   return out;
 }
 
+/* A subgraph may never run, so its checks wait. Gives whether any is left. */
+static bool run_known_checks(const trm_graph *expansion, bool surely_runs) {
+  bool is_left = false;
+  for (int i = 0; i < expansion->ops.count; i++) {
+    const trm_op *op = expansion->ops.at[i];
+    if (!(op->def->flags & TRM_OP_CHECKS)) continue;
+    const void *found = op->inputs.at[0]->data;
+    if (found && surely_runs)
+      op->def->evaluate(op, &(trm_buffers){.in = &found});
+    else
+      is_left = true;
+  }
+  return is_left;
+}
+
 trm_tensor *trm_infer(trm_op *op) {
   check_signature(op);
   find_bodies(op);
@@ -174,9 +189,11 @@ trm_tensor *trm_infer(trm_op *op) {
   trm_tensors inputs = trm_tensors_new(op->inputs.count);
   for (int i = 0; i < inputs.count; i++) inputs.at[i] = without_first_value(op->inputs.at[i]);
   trm_tensors out = trm_expand(&dry, op, inputs);
+  bool may_fail = run_known_checks(dry.graph, op->graph->id == TRM_MAIN_GRAPH);
   for (int i = 0; i < out.count; i++) {
     results[i].type = out.at[i]->type;
-    if (trm_elements(out.at[i]) <= TRM_FOLD_ELEMENTS) results[i].data = out.at[i]->data;
+    if (!may_fail && trm_elements(out.at[i]) <= TRM_FOLD_ELEMENTS)
+      results[i].data = out.at[i]->data;
   }
   return results;
 }

@@ -42,6 +42,7 @@ typedef struct trm_source {
   trm_origin origin;
   const char *type;
   bool is_gradient;
+  bool is_replay; /* A forward op that runs a second time, for the backward pass. */
 } trm_source;
 
 struct trm_op {

@@ -46,6 +46,8 @@ enum trm_op_flag {
   TRM_OP_OPAQUE = 1 << 10,
   /* An effect that can end the run, if its first input is true. Such a run changes no variable. */
   TRM_OP_MAY_STOP = 1 << 11,
+  /* An effect that does nothing but raise, as its one input says. See ops/primitive/range.h. */
+  TRM_OP_CHECKS = 1 << 14,
   /* A primitive whose result is its first input with a part changed; it is cheap in place. */
   TRM_OP_UPDATES = 1 << 20,
 };

@@ -4,7 +4,7 @@
 
 #include <inttypes.h>
 
-#include "ops/primitive/primitives.h"
+#include "ops/primitive/range.h"
 
 /* Whether the value of `x` is known while compiling. */
 static inline bool trm_is_known(const trm_tensor *x) {

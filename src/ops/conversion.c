@@ -18,8 +18,19 @@ static trm_dtype target_of(const trm_op *op) {
   return trm_attr_dtype(op, "to", 0);
 }
 
-/* `round_mode` concerns only a type that Tremula lacks. */
+static void check_fit(trm_builder *b, trm_tensor *x, trm_dtype dtype) {
+  if (trm_is_float(x->type.dtype) || trm_is_float(dtype) || dtype == TRM_BOOL ||
+      dtype == x->type.dtype)
+    return;
+  int64_t highest = dtype == TRM_UINT64 ? INT64_MAX : trm_highest(dtype).i;
+  trm_check_range(b, x, trm_int_range(trm_lowest(dtype).i, highest), "the integer", "for %s",
+                  trm_dtype_name(dtype));
+}
+
+/* With `checked`, an integer that does not fit an integer type is an error, and does not wrap.
+ * `round_mode` concerns only a type that Tremula lacks. */
 static void expand_cast(trm_builder *b, const trm_op *op, trm_tensor **out) {
+  if (trm_attr_int(op, "checked", 0)) check_fit(b, op->inputs.at[0], target_of(op));
   out[0] = convert(b, op, op->inputs.at[0], target_of(op));
 }
 
@@ -105,7 +116,7 @@ static void expand_dynamic_quantize(trm_builder *b, const trm_op *op, trm_tensor
 }
 
 const trm_op_def trm_conversion_ops[] = {
-    {"Cast", 1, 1, "to saturate round_mode", TRM_OP_ELEMENTWISE, expand_cast},
+    {"Cast", 1, 1, "to saturate round_mode checked", TRM_OP_ELEMENTWISE, expand_cast},
     {"CastLike", 2, 2, "saturate round_mode", 0, expand_cast_like},
     {"BitCast", 1, 1, "to", TRM_OP_ELEMENTWISE | TRM_OP_UNCHECKED | TRM_OP_STOPS_GRADIENT,
      expand_bitcast},

@@ -11,6 +11,7 @@
 #include "base/mapped.h"
 #include "base/pages.h"
 #include "base/pool.h"
+#include "compile/range_checks.h"
 #include "runtime/gpu.h"
 #include "runtime/profile.h"
 #include "transform/ambiguity.h"
@@ -105,8 +106,11 @@ static void place_on_host(trm_session *session, uintptr_t *bases, const trm_modu
 }
 
 static void compile(trm_session *session, trm_module *module) {
-  static const trm_pass shared[] = {
-      {"lower", trm_prune, true}, {"simplify", trm_simplify}, {"advance", trm_advance_slopes}, {0}};
+  static const trm_pass shared[] = {{"lower", trm_prune, true},
+                                    {"simplify", trm_simplify},
+                                    {"advance", trm_advance_slopes},
+                                    {"checks", trm_place_checks, true},
+                                    {0}};
   trm_program *program = &session->program;
   *program = (trm_program){.arena = &session->arena, .options = &session->options};
   session->backend = choose_backend(program);

@@ -2,6 +2,7 @@
  * lanes, which are threads, share the reduced loops of a row. */
 #include "backend/cuda/cuda.h"
 #include "backend/fusion/printer.h"
+#include "ops/primitive/range.h"
 
 enum { WARP = 32, ENOUGH_THREADS = 1 << 17, SHORT_REDUCTION = 16 };
 
@@ -95,8 +96,23 @@ static int64_t print_fused(trm_text *text, const trm_op *op, trm_kernel *kernel)
   return trm_ceil_div(s.rows, s.stride) * s.stride * s.lanes;
 }
 
+static int64_t print_find_outside(trm_text *text, const trm_op *op) {
+  const trm_range *range = op->params;
+  const trm_tensor *x = op->inputs.at[0];
+  trm_dtype wide = trm_is_float(x->type.dtype) ? TRM_FLOAT64 : TRM_INT64;
+  trm_append(text,
+             "{ trm_find_outside<%s, %s>(arguments, %" PRId64 ", %" PRId64
+             ", [](%s x) -> bool { return (x >= %s && x <= %s) != %d || (%d && x == %s); }); }\n",
+             trm_c_stored_type(x->type.dtype), trm_c_type(wide), trm_elements(x),
+             trm_part_length(op), trm_c_type(wide), trm_c_literal(wide, range->low),
+             trm_c_literal(wide, range->high), (int)range->is_banned, (int)range->spares,
+             trm_c_literal(wide, range->spared));
+  return op->outputs.at[0]->type.dims[0] * TRM_GPU_BLOCK;
+}
+
 int64_t trm_print_gpu_kernel(trm_text *text, const trm_op *op) {
   if (trm_kernel_of(op)) return print_fused(text, op, trm_kernel_of(op));
+  if (op->def == &trm_find_outside_def) return print_find_outside(text, op);
   if (!op->outputs.count || !op->inputs.count) return 0;
   const trm_type *type = &op->outputs.at[0]->type;
   const char *stored = trm_c_stored_type(type->dtype);

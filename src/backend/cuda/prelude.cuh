@@ -106,3 +106,18 @@ TRM_INLINE void trm_scan(trm_arguments arguments, u64 outer, u64 length, u64 inn
   for (u64 i = 0; line < outer * inner && i < length; i++, at += inner)
     out[at] = total = i ? combine(total, in[at]) : in[at];
 }
+
+/* A block for each part of `length` elements. See ops/primitive/range.h. */
+template <class T, class Wide, class F>
+TRM_INLINE void trm_find_outside(trm_arguments arguments, i64 count, i64 length, F allows) {
+  const T *in = arguments[0];
+  i64 *out = arguments[1];
+  const i64 nowhere = ~0ULL >> 1, part = blockIdx.x;
+  i64 first = nowhere;
+  for (i64 i = part * length + threadIdx.x; i < (part + 1) * length && i < count; i += TRM_BLOCK)
+    if (!allows((Wide)in[i]) && i < first) first = i;
+  first = trm_join<TRM_BLOCK, 1>(first, [](i64 x, i64 y) -> i64 { return x < y ? x : y; });
+  if (threadIdx.x) return;
+  out[2 * part] = first;
+  out[2 * part + 1] = first == nowhere ? 0 : trm_pun<i64>((Wide)in[first]);
+}

@@ -4,6 +4,7 @@
 
 #include "backend/fusion/fusion.h"
 #include "backend/fusion/group.h"
+#include "compile/range_checks.h"
 
 enum {
   WINDOW = 8, /* Joining an older group would keep the result alive for long. */
@@ -16,14 +17,16 @@ typedef struct {
   trm_grouping s;
   const trm_program *program;
   bool fuses;
-  trm_tensor **replaces;    /* By tensor id: the variable or carried value that it succeeds. */
-  trm_group **last_readers; /* By tensor id. */
+  trm_tensor **replaces;         /* By tensor id: the variable or carried value that it succeeds. */
+  trm_group **last_readers;      /* By tensor id. */
+  const bool *is_variable_write; /* Likewise. */
 } fuser;
 
 /* The groups of one graph, either static or not. */
 typedef struct {
   groups all;
   int next, barrier; /* Positions. A body may read anything before the barrier. */
+  int checked;       /* The position of the last check, which no write to a variable may pass. */
 } sequence;
 
 /* Lists what the op reads from memory or from its own group, looking through what floats. */
@@ -79,6 +82,7 @@ static trm_group *find_group(fuser *f, sequence *order, const trm_op *op, trm_te
   /* A new value can take the old one's memory only after all that read it. */
   const trm_group *reader = f->replaces[y->id] ? f->last_readers[f->replaces[y->id]->id] : NULL;
   int earliest = reader && reader->first->graph == op->graph ? reader->position : 0;
+  if (f->is_variable_write[y->id]) earliest = TRM_MAX(earliest, order->checked);
   trm_group *latest = NULL;
   for (int i = 0; i < reads.count; i++) {
     trm_group *group = maker(f, op, is_static, reads.at[i]);
@@ -116,6 +120,7 @@ static void place_op(fuser *f, sequence orders[2], const trm_op *op) {
     for (int i = 0; !is_fusable && i < op->outputs.count; i++)
       f->s.homes[op->outputs.at[i]->id].group = group;
     if (op->bodies[0]) order->barrier = group->position;
+    if (trm_holds_check(op)) order->checked = group->position;
   }
   for (int i = 0; i < reads.count; i++) {
     int id = reads.at[i]->id;
@@ -234,7 +239,8 @@ void trm_form_kernels(trm_program *program) {
              program,
              fuses,
              TRM_NEW(scratch, trm_tensor *, count),
-             TRM_NEW(scratch, trm_group *, count)};
+             TRM_NEW(scratch, trm_group *, count),
+             trm_find_variable_writes(program->module)};
   trm_rewrite(program, &(trm_rewriter){.walk = walk, .state = &f});
   trm_prune(program);
 }

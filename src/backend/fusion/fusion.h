@@ -39,7 +39,6 @@ trm_tensor *trm_lower_convolution(trm_builder *b, const trm_program *program,
                                   const trm_rules *rules, const trm_op *op, trm_tensors inputs,
                                   bool has_static_weights);
 
-static inline int64_t trm_ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 /* The largest divisor of `count` that is at most `most`. */
 int64_t trm_divisor(int64_t count, int64_t most);
 

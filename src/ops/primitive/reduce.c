@@ -95,7 +95,7 @@ trm_tensor *trm_arg_reduce(trm_builder *b, trm_fn fn, trm_tensor *x, int axis, b
   if (trm_is_float(x->type.dtype)) wins = trm_binary(b, TRM_OR, wins, trm_binary(b, TRM_NE, x, x));
   trm_type type = x->type;
   type.dtype = length <= INT32_MAX ? TRM_INT32 : TRM_INT64;
-  trm_tensor *loser = trm_number(b, type.dtype, last ? 0 : (double)length);
+  trm_tensor *loser = trm_number(b, type.dtype, last ? 0 : (double)(length - 1));
   trm_tensor *indices = trm_select(b, wins, trm_iota_along(b, &type, axis), loser);
   return trm_cast(b, trm_reduce(b, last ? TRM_MAXIMUM : TRM_MINIMUM, indices, 1U << axis),
                   TRM_INT64);
