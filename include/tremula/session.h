@@ -1,11 +1,12 @@
 /* Compiling a module and running it.
  *
- * A session holds the compiled main graph, its memory and the current values of its variables.
+ * A session holds the compiled main graph, its working memory and a weight for each variable.
  * Any thread may call it; calls take turns. Later changes to the module do not reach it. */
 #ifndef TREMULA_SESSION_H
 #define TREMULA_SESSION_H
 
 #include <tremula/graph.h>
+#include <tremula/weights.h>
 
 typedef struct trm_session trm_session;
 
@@ -33,8 +34,11 @@ typedef struct trm_session_options {
   bool stochastic_rounding;
   /* Refuse a write in place that has no order against another use of the same storage. */
   bool refuse_ambiguous_writes;
-  /* Names of passes to leave out, between commas. "reuse" stops results overwriting operands. */
+  /* Optimisations to leave out, between commas. docs/architecture.md lists their names. */
   const char *disabled_passes;
+  /* Variables whose memory can change with no trm_weight_touch. Every run reads them afresh. */
+  const trm_tensor_id *volatile_variables;
+  int volatile_count;
   /* The kernel cache. The default is TREMULA_CACHE_DIR, or a folder in the user's cache. */
   const char *cache_dir;
   /* Time every kernel, and save a report in this folder. The default is TREMULA_PROFILE. */
@@ -45,7 +49,8 @@ typedef struct trm_session_options {
   trm_text_fn *on_source;
   /* Called about 20 times a second in a long run. True ends the run with TRM_CANCELLED: at once if
    * it has written no variable yet, and otherwise between two iterations of its outermost loop.
-   * An inner loop gets one second to end. A run that ends first succeeds. */
+   * It is called only at such points, so it sees no update half done; but an inner loop that runs
+   * on is asked once a second, and gets one more to end. A run that ends first succeeds. */
   bool (*should_stop)(void *context);
   void *context;
 } trm_session_options;
@@ -63,6 +68,7 @@ typedef struct trm_session_info {
   int stream_count;
   int launch_count;     /* Length of the launch list. */
   size_t working_bytes; /* Planned memory for one replica's intermediate values. */
+  bool is_random;       /* Whether a run can draw from the random state. */
 } trm_session_info;
 
 TRM_API void trm_session_describe(const trm_session *session, trm_session_info *out_info);
@@ -97,8 +103,29 @@ TRM_API trm_status trm_session_run(trm_session *session, const trm_binding *bind
 TRM_API trm_status trm_session_save_profile(trm_session *session, trm_text_fn *on_path,
                                             void *context);
 
+typedef struct trm_variable_info {
+  bool is_written;   /* By a run. */
+  bool is_prepared;  /* Runs use something derived from it, which trm_weight_touch renews. */
+  bool is_on_device; /* Runs use a copy on a GPU, likewise. */
+} trm_variable_info;
+
+TRM_API trm_status trm_session_describe_variable(const trm_session *session, trm_tensor_id variable,
+                                                 trm_variable_info *out_info);
+
 enum { TRM_ALL_REPLICAS = -1 };
 
+/* Each replica starts with a weight of its own for each variable. This gives it a share of another
+ * in its place. A run refuses to write a weight that overlaps another of its own, or a binding. */
+TRM_API trm_status trm_session_attach(trm_session *session, trm_tensor_id variable, int replica,
+                                      trm_weight *weight);
+/* A share of the replica's weight, which the caller frees. */
+TRM_API trm_status trm_session_weight(trm_session *session, trm_tensor_id variable, int replica,
+                                      trm_weight **out_weight);
+/* Runs on a GPU change their copies of weights. This brings those changes to the weights, except to
+ * one that has been touched since, whose own value stands. On the CPU there is nothing to do. */
+TRM_API trm_status trm_session_fetch(trm_session *session);
+
+/* These copy to and from a replica's weight. Writing touches it, and reading fetches it. */
 TRM_API trm_status trm_session_write_variable(trm_session *session, trm_tensor_id variable,
                                               int replica, const void *data, size_t bytes);
 TRM_API trm_status trm_session_read_variable(trm_session *session, trm_tensor_id variable,

@@ -58,12 +58,13 @@ typedef enum trm_method {
 enum trm_optimizer_flag {
   /* Weight decay is added to the gradient, as SGD's always is, and not to the update. */
   TRM_L2_DECAY = 1 << 0,
-  /* SGD applies momentum and decay to the velocity at the end of the step before. Weights with
-   * decay then need first values. */
+  /* SGD applies momentum and decay to the velocity at the end of the step before. */
   TRM_COMBINED_VELOCITY = 1 << 1,
   TRM_TENSORFLOW_RMSPROP = 1 << 2,
   /* Adam's and LAMB's moments stay multiplied by the loss scale. */
   TRM_SCALED_STATE = 1 << 3,
+  /* SGD's first step is not dampened, as in PyTorch. It then keeps a step count. */
+  TRM_UNDAMPENED_START = 1 << 4,
 };
 
 typedef struct trm_optimizer {
@@ -102,7 +103,7 @@ typedef enum trm_role {
   TRM_ROLE_STATE1 = 4,
   TRM_ROLE_STATE2 = 5,
   TRM_ROLE_STATE3 = 6,
-  TRM_ROLE_STEP_COUNT = 7, /* A float32 scalar, where the method corrects for bias. */
+  TRM_ROLE_STEP_COUNT = 7, /* A float32 scalar, where the formula needs one. */
   /* These belong to no tensor. The two scales and the factor are float32 scalars. */
   TRM_ROLE_LOSS_SCALE = 8,             /* The optimizer's scale times the factor. */
   TRM_ROLE_LOSS_SCALE_FACTOR = 9,      /* Automatic scaling's choice. */
@@ -179,5 +180,12 @@ TRM_API trm_tensor_id trm_step_variable(const trm_step *step, trm_tensor_id tens
  * nothing, if the method, the number of groups or a constant value differs. */
 TRM_API trm_status trm_step_set_optimizer(const trm_step *step, trm_session *session,
                                           const trm_optimizer *optimizer);
+
+/* Most optimizer state starts as zeros. A combined velocity with decay starts from the weight, and
+ * TensorFlow's RMSProp at one. A new session has those for the first values of the forward graph's
+ * variables; this sets them for the listed weights as they are in the session now. */
+TRM_API trm_status trm_step_start_state(const trm_step *step, trm_session *session,
+                                        const trm_optimizer *optimizer,
+                                        const trm_tensor_id *weights, int weight_count);
 
 #endif

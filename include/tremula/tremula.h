@@ -8,5 +8,6 @@
 #include <tremula/onnx.h>
 #include <tremula/session.h>
 #include <tremula/step.h>
+#include <tremula/weights.h>
 
 #endif

@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -26,6 +26,29 @@ class Stream(NamedTuple):
     is_output: bool
 
 
+class Weight:
+    """A variable's value, which sessions can share. `tremula/weights.h` documents the calls."""
+
+    __slots__ = "handle", "keeper"
+
+    def __init__(self, handle: object, keeper: object = None) -> None:
+        self.handle, self.keeper = handle, keeper
+
+    @classmethod
+    def borrow(cls, address: int, size: int, keeper: object) -> Self:
+        """`keeper` owns the memory."""
+        return cls(_core.weight_borrow(address, size), keeper)
+
+    def touch(self) -> None:
+        _core.weight_touch(self.handle)
+
+
+class VariableInfo(NamedTuple):
+    is_written: bool
+    is_prepared: bool
+    is_on_device: bool
+
+
 class Session:
     """`run` takes a tuple with a binding for each of `streams`.
 
@@ -45,6 +68,7 @@ class Session:
         stochastic_rounding: bool = False,
         refuse_ambiguous_writes: bool = False,
         disabled_passes: Iterable[str] = (),
+        volatile: Iterable[Tensor] = (),
         cache_dir: str | os.PathLike[str] | None = None,
         profile_dir: str | os.PathLike[str] | None = None,
         on_progress: Callable[[int], object] | None = None,
@@ -62,6 +86,7 @@ class Session:
             stochastic_rounding,
             refuse_ambiguous_writes,
             ",".join(disabled_passes),
+            tuple(variable.id for variable in volatile),
             os.fsencode(cache_dir or ""),
             os.fsencode(profile_dir or ""),
             on_progress,
@@ -77,7 +102,27 @@ class Session:
         self.streams = [
             Stream(name, dtype_of(code), shape, out) for name, (code, shape), out in info[5]
         ]
+        self.is_random: bool = info[6]
+        self._attached: dict[tuple[int, int], Weight] = {}
         self.run: Callable[[tuple[Binding, ...]], None] = functools.partial(_core.run, self.handle)
+
+    def describe(self, variable: Tensor) -> VariableInfo:
+        return VariableInfo(*_core.describe_variable(self.handle, variable.id))
+
+    def attach(self, variable: Tensor, weight: Weight, replica: int = ALL_REPLICAS) -> None:
+        for each in range(self.replicas) if replica == ALL_REPLICAS else [replica]:
+            former = self._attached.get((variable.id, each))
+            # Were this interrupted, both memories would have to stay.
+            self._attached[variable.id, each] = Weight(weight.handle, (weight, former))
+            _core.session_attach(self.handle, variable.id, each, weight.handle)
+            self._attached[variable.id, each] = weight
+
+    def weight(self, variable: Tensor, replica: int = 0) -> Weight:
+        handle = _core.session_weight(self.handle, variable.id, replica)
+        return Weight(handle, self._attached.get((variable.id, replica)))
+
+    def fetch(self) -> None:
+        _core.session_fetch(self.handle)
 
     def write_variable(self, variable: Tensor, data: Memory, replica: int = ALL_REPLICAS) -> None:
         _core.copy_variable(self.handle, variable.id, replica, data, False)

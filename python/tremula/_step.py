@@ -133,6 +133,7 @@ class Optimizer(NamedTuple):
     combined_velocity: bool = False
     tensorflow_rmsprop: bool = False
     scaled_state: bool = False
+    undampened_start: bool = False
     accumulator_type: DTypeLike | None = None
     state_types: Sequence[DTypeLike | None] = ()
 
@@ -142,6 +143,7 @@ class Optimizer(NamedTuple):
             _core.TRM_COMBINED_VELOCITY: self.combined_velocity,
             _core.TRM_TENSORFLOW_RMSPROP: self.tensorflow_rmsprop,
             _core.TRM_SCALED_STATE: self.scaled_state,
+            _core.TRM_UNDAMPENED_START: self.undampened_start,
         }
         types = (self.accumulator_type, *self.state_types, None, None, None)[:4]
         return (
@@ -208,6 +210,11 @@ class Step:
 
     def set_optimizer(self, session: Session, optimizer: Optimizer) -> None:
         _core.step_set_optimizer(self._handle, session.handle, optimizer.pack())
+
+    def start_state(
+        self, session: Session, optimizer: Optimizer, weights: Iterable[Tensor]
+    ) -> None:
+        _core.step_start_state(self._handle, session.handle, optimizer.pack(), _ids(weights))
 
 
 class GradientGraph(NamedTuple):

@@ -1,31 +1,44 @@
 #include "base/pages.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
 #include "base/error.h"
 
-enum { LARGE_BYTES = 256 * 1024, HUGE_PAGE = 2 * 1024 * 1024 };
+enum { LARGE_BYTES = 256 * 1024, HUGE_PAGE = 2 * 1024 * 1024, CACHE_LINE = 64 };
 
-typedef struct {
-  char *start;
-  size_t bytes;
-} mapping;
-
-static void unmap(void *resource) {
-  const mapping *mapped = resource;
-  munmap(mapped->start, mapped->bytes);
+static char *aligned(char *start, uintptr_t alignment) {
+  return start + (-(uintptr_t)start & (alignment - 1));
 }
+
+trm_pages trm_new_pages(size_t bytes) {
+  if (bytes < LARGE_BYTES) {
+    char *start = trm_allocator(bytes + CACHE_LINE);
+    if (!start) trm_raise(TRM_OUT_OF_MEMORY, "cannot allocate %zu bytes", bytes);
+    return (trm_pages){.data = memset(aligned(start, CACHE_LINE), 0, bytes), .start = start};
+  }
+  size_t mapped = bytes + HUGE_PAGE;
+  char *start = mmap(NULL, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) trm_raise(TRM_OUT_OF_MEMORY, "cannot allocate %zu bytes", bytes);
+  trm_pages pages = {.data = aligned(start, HUGE_PAGE), .start = start, .mapped_bytes = mapped};
+  madvise(pages.data, bytes, MADV_HUGEPAGE);
+  return pages;
+}
+
+void trm_free_pages(trm_pages pages) {
+  if (pages.mapped_bytes)
+    munmap(pages.start, pages.mapped_bytes);
+  else
+    free(pages.start);
+}
+
+static void release(void *pages) { trm_free_pages(*(trm_pages *)pages); }
 
 void *trm_alloc_pages(trm_arena *arena, size_t bytes) {
   if (bytes < LARGE_BYTES) return memset(trm_alloc_buffer(arena, bytes), 0, bytes);
-  mapping *mapped = TRM_NEW(arena, mapping, 1);
-  mapped->bytes = bytes + HUGE_PAGE;
-  mapped->start =
-      mmap(NULL, mapped->bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (mapped->start == MAP_FAILED) trm_raise(TRM_OUT_OF_MEMORY, "cannot allocate %zu bytes", bytes);
-  trm_arena_defer(arena, unmap, mapped);
-  char *aligned = mapped->start + (-(uintptr_t)mapped->start & (HUGE_PAGE - 1));
-  madvise(aligned, bytes, MADV_HUGEPAGE);
-  return aligned;
+  trm_pages *pages = TRM_NEW(arena, trm_pages, 1);
+  *pages = trm_new_pages(bytes);
+  trm_arena_defer(arena, release, pages);
+  return pages->data;
 }

@@ -8,4 +8,13 @@
  * huge pages where the system has them. */
 void *trm_alloc_pages(trm_arena *arena, size_t bytes);
 
+/* The same, for memory that no arena owns. A zeroed struct holds nothing. */
+typedef struct trm_pages {
+  void *data, *start;
+  size_t mapped_bytes; /* Zero if `start` is from the allocator. */
+} trm_pages;
+
+trm_pages trm_new_pages(size_t bytes);
+void trm_free_pages(trm_pages pages);
+
 #endif

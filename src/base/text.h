@@ -12,6 +12,7 @@ typedef struct trm_text {
 } trm_text;
 
 void trm_append(trm_text *text, const char *format, ...) __attribute__((format(printf, 2, 3)));
+void trm_append_bytes(trm_text *text, const void *data, size_t bytes);
 char *trm_format(trm_arena *arena, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 static inline const char *trm_text_chars(const trm_text *text) {

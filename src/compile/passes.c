@@ -3,14 +3,31 @@
 
 #include "compile/program.h"
 
-bool trm_is_disabled(const trm_program *program, const char *pass) {
-  const char *names = program->options->disabled_passes;
-  while (names && *names) {
-    size_t length = strcspn(names, ",");
-    if (length == strlen(pass) && !memcmp(names, pass, length)) return true;
-    names += length + (names[length] == ',');
-  }
+/* Most are passes. "winograd" is a choice of `layout`, and "reuse" one of the planner. */
+static const char OPTIMISATIONS[] = "simplify,advance,layout,winograd,bias,fuse,hoist,chain,reuse";
+
+static const char *next_name(const char *names) {
+  names += strcspn(names, ",");
+  return names + (*names == ',');
+}
+
+static bool lists(const char *names, const char *name, size_t length) {
+  for (; names && *names; names = next_name(names))
+    if (strcspn(names, ",") == length && !memcmp(names, name, length)) return true;
   return false;
+}
+
+void trm_check_disabled(const trm_session_options *options) {
+  for (const char *name = options->disabled_passes; name && *name; name = next_name(name)) {
+    size_t length = strcspn(name, ",");
+    TRM_REQUIRE(!length || lists(OPTIMISATIONS, name, length),
+                "'%.*s' is no optimisation that can be disabled; those are %s", (int)length, name,
+                OPTIMISATIONS);
+  }
+}
+
+bool trm_is_disabled(const trm_program *program, const char *pass) {
+  return lists(program->options->disabled_passes, pass, strlen(pass));
 }
 
 void trm_report_progress(const trm_program *program, int percent) {

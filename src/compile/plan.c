@@ -5,6 +5,7 @@
 #include "base/mapped.h"
 #include "base/pages.h"
 #include "compile/liveness.h"
+#include "compile/recipe.h"
 
 /* Smaller outputs are copied: it costs less than checking that the host's memory is safe to use. */
 enum { LEND_BYTES = 16 * 1024 };
@@ -20,7 +21,7 @@ typedef struct {
   int reservations; /* As a variable, or as what a body hands on: only that value may take it. */
   int claimed;      /* The last If or Repeat to gather a result in it. */
   const trm_tensor *first;
-  bool is_read_by_runs;
+  bool is_read_again; /* After the session is made. */
 } buffer;
 
 typedef struct {
@@ -43,7 +44,7 @@ typedef struct {
   buffer **wishes; /* Likewise: where the value must end up. */
   TRM_VEC(buffer *) buffers;
   TRM_VEC(unresolved) refs;
-  bool is_preparing;
+  bool runs_once; /* Of the ops being planned. */
 } planner;
 
 static size_t bytes_of(const trm_tensor *x) { return trm_type_bytes(&x->type); }
@@ -89,8 +90,7 @@ static trm_launch *launch(planner *p, trm_launch_kind kind, const trm_op *op, in
 }
 
 static void refer(planner *p, trm_launch *user, int index, place at) {
-  at.in->is_read_by_runs |= !p->is_preparing;
-  p->plan->prepares_from_variables |= p->is_preparing && at.in->is_variable;
+  at.in->is_read_again |= !p->runs_once;
   bool skips_slot = user->kind == TRM_LAUNCH_LOAD || user->kind == TRM_LAUNCH_LEND;
   TRM_PUSH(trm_scratch(), p->refs, (unresolved){&user->refs[index], at, skips_slot});
 }
@@ -179,6 +179,7 @@ static void plan_plain(planner *p, const trm_op *op) {
                          : op->def == &trm_collective_def ? TRM_LAUNCH_COLLECTIVE
                                                           : TRM_LAUNCH_EVALUATE;
   trm_launch *added = launch(p, kind, op, op->inputs.count + op->outputs.count);
+  p->plan->is_random |= op->def == &trm_next_seed_def;
   for (int i = 0; i < op->inputs.count; i++) refer(p, added, i, place_of(p, op->inputs.at[i]));
   for (int i = 0; i < op->outputs.count; i++) {
     buffer *target = choose(p, op, i);
@@ -304,23 +305,56 @@ static buffer **plan_variables(planner *p, const trm_graph *main) {
   return targets;
 }
 
-/* What outlives the preparing ops keeps its memory for good. */
-static void plan_preparation(planner *p, const trm_graph *main, int count) {
-  p->is_preparing = true;
-  plan_ops(p, main, 0, count);
-  p->is_preparing = false;
-  p->plan->prepare_count = here(p);
+/* What outlives the ops from `first` to `end` keeps its memory for good. */
+static void plan_preparation(planner *p, const trm_graph *main, int first, int end,
+                             int64_t *offsets) {
+  trm_plan *plan = p->plan;
+  trm_preparation added = {.first = here(p), .base = plan->base_count};
+  int first_buffer = p->buffers.count;
+  p->runs_once = !main->ops.at[first]->preparation;
+  plan_ops(p, main, first, end);
+  p->runs_once = false;
+  added.end = here(p);
+  if (added.first == added.end) return;
   TRM_VEC(trm_span *) kept = {0};
-  for (int i = 0; count && i < p->buffers.count; i++) {
+  for (int i = first_buffer; i < p->buffers.count; i++) {
     buffer *each = p->buffers.at[i];
     if (each->home.base != TRM_BASE_WORK ||
-        each->busy <= p->live.position[main->ops.at[count - 1]->id])
+        each->busy <= p->live.position[main->ops.at[end - 1]->id])
       continue;
-    each->home.base = TRM_BASE_PREPARED;
+    each->home.base = added.base;
     each->is_fixed = true;
     TRM_PUSH(trm_scratch(), kept, &each->span);
   }
-  p->plan->prepared_bytes = trm_assign_offsets(kept.at, kept.count);
+  added.bytes = trm_assign_offsets(kept.at, kept.count);
+  added.offset = plan->prepared_bytes;
+  for (int i = first; i < end; i++)
+    for (int j = 0; j < main->ops.at[i]->outputs.count; j++) {
+      int id = main->ops.at[i]->outputs.at[j]->id;
+      const buffer *in = p->places[id].in;
+      offsets[id] = in->home.base == added.base ? (int64_t)in->span.offset : TRM_NOT_KEPT;
+    }
+  trm_write_recipe(p->program, main->ops.at + first, end - first, offsets, &added);
+  for (int i = 0; i < added.sources.count; i++) plan->is_prepared[added.sources.at[i]] = true;
+  plan->base_count++;
+  plan->prepared_bytes += added.bytes;
+  TRM_PUSH(p->program->arena, plan->preparations, added);
+}
+
+/* Gives the number of ops that they hold. */
+static int plan_preparations(planner *p, const trm_graph *main) {
+  int64_t *offsets = TRM_NEW(trm_scratch(), int64_t, p->program->module->tensors.count);
+  trm_op *const *ops = main->ops.at;
+  int end = 0;
+  p->plan->is_prepared = TRM_NEW(p->program->arena, bool, main->inputs.count);
+  for (int first = 0; first < main->ops.count && ops[first]->prepares; first = end) {
+    while (end < main->ops.count && ops[end]->prepares &&
+           ops[end]->preparation == ops[first]->preparation)
+      end++;
+    plan_preparation(p, main, first, end, offsets);
+  }
+  p->plan->prepare_count = here(p);
+  return end;
 }
 
 static bool is_large_store(const planner *p, const trm_op *op) {
@@ -355,8 +389,7 @@ static void detach_constants(planner *p) {
   for (int i = 0; i < p->buffers.count; i++) {
     buffer *each = p->buffers.at[i];
     const void *data = (const void *)each->home.offset;
-    bool is_needed = each->is_read_by_runs || p->plan->prepares_from_variables;
-    if (each->home.base != TRM_BASE_ZERO || !is_needed || !trm_is_mapped(data)) continue;
+    if (each->home.base != TRM_BASE_ZERO || !each->is_read_again || !trm_is_mapped(data)) continue;
     void *own = trm_alloc_pages(p->program->arena, each->span.bytes);
     trm_copy_releasing(own, data, each->span.bytes);
     each->home.offset = (uintptr_t)own;
@@ -388,7 +421,7 @@ static void resolve(planner *p) {
 
 void trm_make_plan(const trm_program *program, trm_plan *plan) {
   const trm_graph *main = trm_program_main(program);
-  int tensors = program->module->tensors.count, preparing = 0;
+  int tensors = program->module->tensors.count;
   *plan = (trm_plan){.base_count = TRM_BASE_VARIABLES + main->inputs.count};
   planner p = {program,
                plan,
@@ -397,8 +430,7 @@ void trm_make_plan(const trm_program *program, trm_plan *plan) {
                TRM_NEW(trm_scratch(), place, tensors),
                TRM_NEW(trm_scratch(), buffer *, tensors)};
   buffer **targets = plan_variables(&p, main);
-  while (preparing < main->ops.count && main->ops.at[preparing]->prepares) preparing++;
-  plan_preparation(&p, main, preparing);
+  int preparing = plan_preparations(&p, main);
   for (int i = 0; i < main->ops.count; i++)
     if (is_large_store(&p, main->ops.at[i])) launch(&p, TRM_LAUNCH_LEND, main->ops.at[i], 1);
   plan_ops(&p, main, preparing, main->ops.count);

@@ -5,8 +5,8 @@
 #include "compile/program.h"
 
 /* Each replica has a table of base addresses. After these come one for each variable, then those
- * that the plan adds for shadows and for memory that the host lends. */
-enum trm_base { TRM_BASE_ZERO, TRM_BASE_WORK, TRM_BASE_PREPARED, TRM_BASE_VARIABLES };
+ * that the plan adds for shadows, for preparations and for memory that the host lends. */
+enum trm_base { TRM_BASE_ZERO, TRM_BASE_WORK, TRM_BASE_VARIABLES };
 
 typedef struct trm_ref {
   int base;
@@ -35,7 +35,8 @@ typedef struct trm_launch {
   trm_ref *refs;
 } trm_launch;
 
-/* If a run can stop, it writes each variable's new value to a shadow, and swaps them at its end. */
+/* If a run can stop, it writes each variable's new value to a shadow, and adopts them at its end.
+ */
 typedef struct trm_shadow {
   int base, variable;
 } trm_shadow;
@@ -54,10 +55,23 @@ typedef struct trm_planned {
   const trm_tensor *first; /* The first value in it, or NULL. */
 } trm_planned;
 
+/* Launches that need not run every time: once if they read no variable, and otherwise again after
+ * one of those has changed. */
+typedef struct trm_preparation {
+  int first, end;
+  int base;             /* Of the results that runs read. */
+  size_t bytes, offset; /* Their size, and their place if all preparations share one block. */
+  TRM_VEC(int) sources; /* The variables that it reads. */
+  const char *recipe;   /* See compile/recipe.h. NULL if its results cannot be shared. */
+  size_t recipe_length;
+} trm_preparation;
+
 typedef struct trm_plan {
   TRM_VEC(trm_launch) launches;
-  int prepare_count;            /* The first launches, which run once. */
-  bool prepares_from_variables; /* They run again after the host writes a variable. */
+  TRM_VEC(trm_preparation) preparations;
+  int prepare_count; /* Their launches, which are the first. */
+  bool *is_prepared; /* By variable: whether one of them reads it. */
+  bool is_random;
   int base_count, counter_count, most_refs;
   TRM_VEC(trm_shadow) shadows;
   TRM_VEC(trm_planned) working;

@@ -15,6 +15,7 @@ typedef struct trm_program {
   trm_module *module;
   trm_arena *owner; /* Of `module`, which a pass may replace. */
   TRM_VEC(trm_stream_info) streams;
+  const bool *is_volatile; /* By variable. */
   int threads;
   struct trm_device *device; /* A GPU with memory of its own, or NULL. */
   bool checks_memory;        /* See runtime/guards.h. */
@@ -33,6 +34,7 @@ static inline trm_graph *trm_program_main(const trm_program *program) {
 static inline trm_module *trm_program_module(const trm_program *program, trm_arena *owner) {
   trm_module *module = trm_module_new(owner);
   module->lasting = program->arena;
+  module->is_volatile = program->is_volatile;
   return module;
 }
 
@@ -59,7 +61,9 @@ bool *trm_find_static(const trm_module *module);
 /* Moves the ops that make static values to the front, and marks them as preparing. */
 void trm_hoist(trm_program *program);
 
-/* Whether the options leave out the pass. */
+/* Raises if the options name an optimisation that does not exist. */
+void trm_check_disabled(const trm_session_options *options);
+/* Whether the options leave out the optimisation. */
 bool trm_is_disabled(const trm_program *program, const char *pass);
 /* Runs a list that ends in {0}. */
 void trm_run_passes(trm_program *program, const trm_pass *passes);

@@ -59,7 +59,8 @@ struct trm_op {
   trm_ops after;        /* Orderings beyond data flow. */
   const trm_source *source;
   bool in_place, erased;
-  bool prepares; /* It runs only after the host writes a variable, not in every run. */
+  bool prepares;   /* It runs only after the host writes a variable, not in every run. */
+  int preparation; /* Such ops that depend on each other have one number, and are neighbours. */
 };
 
 struct trm_graph {
@@ -72,6 +73,7 @@ struct trm_graph {
 
 struct trm_module {
   trm_arena *lasting; /* If set, sources and large constants go there, and outlive the module. */
+  const bool *is_volatile; /* Of a Program, by variable: whether it can change unannounced. */
   trm_arena arena;
   atomic_int owners;
   TRM_VEC(trm_graph *) graphs;

@@ -98,6 +98,8 @@ struct trm_op_def {
   void (*infer)(const trm_op *op, trm_type *out);
   /* Primitives: whether an output may be written over an input of the same size. */
   bool (*may_overwrite)(const trm_op *op, int output, int input);
+  /* Primitives that their parameters do not define: appends bytes that do, or returns false. */
+  bool (*identify)(trm_text *bytes, const trm_op *op);
 };
 
 /* Each src/ops/NAME.c is a family, and defines `const trm_op_def trm_NAME_ops[]`, ending in {0}.

@@ -14,10 +14,17 @@ typedef struct {
   void *graphs[2];
 } stretch;
 
+/* The GPU's copy of a weight. */
+typedef struct {
+  uint64_t version; /* Of the weight, when the two were last equal. */
+  bool is_newer;    /* A run has changed the copy since. */
+} weight_copy;
+
 typedef struct trm_gpu_state {
-  bool *is_on_gpu;    /* By variable. */
-  stretch *stretches; /* By replica, then by first launch. */
-  char *mirrors;      /* For each replica, room on the host for any op that runs there. */
+  weight_copy *copies; /* By replica, then by variable. */
+  bool *is_on_gpu;     /* By variable. */
+  stretch *stretches;  /* By replica, then by first launch. */
+  char *mirrors;       /* For each replica, room on the host for any op that runs there. */
   size_t mirror_bytes;
   uintptr_t first_shadow; /* Where it was at the start. */
 } gpu_state;
@@ -98,21 +105,25 @@ static void survey(trm_session *session, gpu_state *state) {
     state->is_on_gpu[plan->shadows.at[i].variable] = true;
 }
 
-static void place_replica(trm_session *session, uintptr_t *bases, const trm_module *source) {
+static void place_replica(trm_session *session, uintptr_t *bases) {
   trm_device *device = session->program.device;
   const trm_plan *plan = &session->plan;
+  trm_tensors variables = trm_program_main(&session->program)->inputs;
   bases[TRM_BASE_WORK] = allocate(device, plan->working_bytes);
-  bases[TRM_BASE_PREPARED] = allocate(device, plan->prepared_bytes);
-  for (int i = 0; i < source->variables.count; i++) {
-    const trm_tensor *x = source->variables.at[i];
-    uintptr_t *base = &bases[TRM_BASE_VARIABLES + i];
-    size_t bytes = trm_type_bytes(&x->type);
-    *base = session->gpu->is_on_gpu[i] ? allocate(device, bytes) : trm_host_variable(session, x);
-    if (session->gpu->is_on_gpu[i] && x->data) upload_constant(device, *base, x->data, bytes);
+  size_t prepared_bytes = 0;
+  for (int i = 0; i < plan->preparations.count; i++) {
+    bases[plan->preparations.at[i].base] = prepared_bytes;
+    prepared_bytes += padded(plan->preparations.at[i].bytes);
   }
+  uintptr_t prepared = allocate(device, prepared_bytes);
+  for (int i = 0; i < plan->preparations.count; i++)
+    bases[plan->preparations.at[i].base] += prepared;
+  for (int i = 0; i < variables.count; i++)
+    if (session->gpu->is_on_gpu[i])
+      bases[TRM_BASE_VARIABLES + i] = allocate(device, trm_type_bytes(&variables.at[i]->type));
   for (int i = 0; i < plan->shadows.count; i++)
     bases[plan->shadows.at[i].base] =
-        allocate(device, trm_type_bytes(&source->variables.at[plan->shadows.at[i].variable]->type));
+        allocate(device, trm_type_bytes(&variables.at[plan->shadows.at[i].variable]->type));
 }
 
 static uintptr_t first_shadow(const trm_session *session) {
@@ -120,17 +131,18 @@ static uintptr_t first_shadow(const trm_session *session) {
   return plan->shadows.count ? session->replicas[0].bases[plan->shadows.at[0].base] : 0;
 }
 
-void trm_place_on_gpu(trm_session *session, const trm_module *source) {
+void trm_place_on_gpu(trm_session *session) {
   trm_arena *arena = &session->arena;
   gpu_state *state = session->gpu = TRM_NEW(arena, gpu_state, 1);
-  state->is_on_gpu = TRM_NEW(arena, bool, source->variables.count);
+  state->is_on_gpu = TRM_NEW(arena, bool, session->variables.count);
+  state->copies = TRM_NEW(arena, weight_copy, session->replica_count * session->variables.count);
   state->stretches = TRM_NEW(arena, stretch,
                              (size_t)session->replica_count * (size_t)session->plan.launches.count);
   survey(session, state);
   state->mirrors = trm_alloc_pages(arena, state->mirror_bytes * (size_t)session->replica_count);
   move_constants(session->program.device, &session->plan);
   for (int i = 0; i < session->replica_count; i++)
-    place_replica(session, session->replicas[i].bases, source);
+    place_replica(session, session->replicas[i].bases);
   state->first_shadow = first_shadow(session);
 }
 
@@ -146,21 +158,47 @@ void trm_use_gpu(trm_session *session) {
 
 void trm_wait_for_gpu(trm_session *session) { TRM_GPU(session->program.device, wait); }
 
-bool trm_write_gpu_variable(trm_session *session, ptrdiff_t index, void *storage, const void *data,
-                            size_t bytes) {
-  if (!session->gpu || !session->gpu->is_on_gpu[index]) return false;
-  TRM_GPU(session->program.device, enter);
-  TRM_GPU(session->program.device, upload, storage, data, bytes);
-  return true;
+bool trm_is_on_gpu(const trm_session *session, int variable) {
+  return session->gpu && session->gpu->is_on_gpu[variable];
 }
 
-bool trm_read_gpu_variable(trm_session *session, ptrdiff_t index, void *data, const void *storage,
-                           size_t bytes) {
-  if (!session->gpu || !session->gpu->is_on_gpu[index]) return false;
+static weight_copy *copy_of(const trm_replica *replica, int variable) {
+  const trm_session *session = replica->session;
+  return &session->gpu->copies[replica->index * session->variables.count + variable];
+}
+
+void trm_upload_changed_weights(trm_replica *replica) {
+  trm_session *session = replica->session;
+  for (int i = 0; i < session->variables.count; i++) {
+    const trm_weight *weight = replica->weights[i];
+    weight_copy *copy = copy_of(replica, i);
+    uint64_t version = weight->version;
+    bool may_differ =
+        copy->version != version || (session->program.is_volatile[i] && !copy->is_newer);
+    if (!trm_is_on_gpu(session, i) || !may_differ) continue;
+    replica->is_prepared_on_gpu &= !session->plan.is_prepared[i];
+    if (weight->bytes)
+      TRM_GPU(session->program.device, upload, (void *)replica->bases[TRM_BASE_VARIABLES + i],
+              weight->data, weight->bytes);
+    *copy = (weight_copy){.version = version};
+  }
+}
+
+void trm_mark_newer_on_gpu(trm_replica *replica, int variable) {
+  copy_of(replica, variable)->is_newer = true;
+}
+
+void trm_fetch_from_gpu(trm_replica *replica, int variable) {
+  trm_session *session = replica->session;
+  trm_weight *weight = replica->weights[variable];
+  weight_copy *copy = copy_of(replica, variable);
+  if (!copy->is_newer || copy->version != weight->version || !weight->bytes) return;
   trm_use_gpu(session);
-  TRM_GPU(session->program.device, download, data, storage, bytes);
+  TRM_GPU(session->program.device, download, weight->data,
+          (const void *)replica->bases[TRM_BASE_VARIABLES + variable], weight->bytes);
   trm_wait_for_gpu(session);
-  return true;
+  trm_weight_touch(weight);
+  *copy = (weight_copy){.version = weight->version};
 }
 
 bool trm_gpu_condition(trm_replica *replica) {

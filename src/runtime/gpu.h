@@ -7,18 +7,19 @@
 
 /* Moves the plan's constants to the GPU, and gives each replica its memory there. Variables that no
  * launch names, which are remote buffers, stay on the host. */
-void trm_place_on_gpu(trm_session *session, const trm_module *source);
+void trm_place_on_gpu(trm_session *session);
+/* Whether runs use a copy of the variable on a GPU. */
+bool trm_is_on_gpu(const trm_session *session, int variable);
 
 /* Lasts until the nearest TRM_ENTER ends, and then waits for the GPU, however that ends. */
 void trm_use_gpu(trm_session *session);
 /* Waits, and raises if the GPU's work failed. */
 void trm_wait_for_gpu(trm_session *session);
 
-/* These give false, and do nothing, if the variable is on the host. */
-bool trm_write_gpu_variable(trm_session *session, ptrdiff_t index, void *storage, const void *data,
-                            size_t bytes);
-bool trm_read_gpu_variable(trm_session *session, ptrdiff_t index, void *data, const void *storage,
-                           size_t bytes);
+/* Keeping a replica's copies of weights in step with the weights. */
+void trm_upload_changed_weights(trm_replica *replica);
+void trm_mark_newer_on_gpu(trm_replica *replica, int variable);
+void trm_fetch_from_gpu(trm_replica *replica, int variable);
 
 /* Does the replica's current launch, an EVALUATE or a COPY, and perhaps later ones before `end`. */
 void trm_advance_on_gpu(trm_replica *replica, int end);

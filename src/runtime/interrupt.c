@@ -18,7 +18,10 @@ void trm_start_polling(trm_session *session) {
 void trm_poll(trm_session *session, bool is_in_loop) {
   trm_interrupt *state = &session->interrupt;
   int64_t now = milliseconds();
-  if (!state->is_asked && now - state->polled_at >= MILLISECONDS_BETWEEN_POLLS) {
+  /* The callback can run a signal's handler, which must not see an update half done. */
+  bool may_ask = !state->has_written || is_in_loop;
+  int64_t wait = state->has_written ? MILLISECONDS_OF_PATIENCE : MILLISECONDS_BETWEEN_POLLS;
+  if (!state->is_asked && may_ask && now - state->polled_at >= wait) {
     state->is_asked = session->options.should_stop(session->options.context);
     state->polled_at = now;
   }

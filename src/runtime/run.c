@@ -4,7 +4,9 @@
 #include "base/mapped.h"
 #include "runtime/gpu.h"
 #include "runtime/guards.h"
+#include "runtime/prepare.h"
 #include "runtime/profile.h"
+#include "runtime/variables.h"
 
 static void point_at_host(trm_replica *replica, const trm_launch *launch) {
   void *memory = trm_host_memory(replica, launch->op);
@@ -97,38 +99,30 @@ static void run_launches(trm_session *session, int first, int end) {
   }
 }
 
-static void run_part(trm_session *session, int first, int end) {
-  int guarded = session->program.checks_memory ? session->replica_count : 0;
-  trm_start_polling(session);
-  for (int i = 0; i < guarded; i++) trm_poison_working_memory(&session->replicas[i]);
-  if (session->gpu) trm_use_gpu(session);
-  run_launches(session, first, end);
-  if (session->gpu) trm_wait_for_gpu(session);
-  for (int i = 0; i < guarded; i++) trm_move_guards(&session->replicas[i], NULL);
-}
-
-void trm_prepare(trm_session *session) {
-  run_part(session, 0, session->plan.prepare_count);
-  session->is_prepared = true;
-}
-
-static void swap_shadows(const trm_plan *plan, uintptr_t *bases) {
-  for (int i = 0; i < plan->shadows.count; i++) {
-    trm_shadow shadow = plan->shadows.at[i];
-    uintptr_t old = bases[TRM_BASE_VARIABLES + shadow.variable];
-    bases[TRM_BASE_VARIABLES + shadow.variable] = bases[shadow.base];
-    bases[shadow.base] = old;
-  }
+void trm_run_preparation(trm_replica *replica, const trm_preparation *preparation) {
+  bool is_guarded = replica->session->program.checks_memory;
+  if (is_guarded) trm_poison_working_memory(replica);
+  replica->next = preparation->first;
+  advance(replica, preparation->end);
+  if (is_guarded) trm_move_guards(replica, NULL);
 }
 
 trm_status trm_session_run(trm_session *session, const trm_binding *bindings, int count) {
   TRM_ENTER();
   const trm_plan *plan = &session->plan;
+  int guarded = session->program.checks_memory ? session->replica_count : 0;
   trm_session_take_turn(session);
   trm_bind_streams(session, bindings, count);
-  if (!session->is_prepared) trm_prepare(session);
-  run_part(session, plan->prepare_count, plan->launches.count);
-  for (int i = 0; i < session->replica_count; i++) swap_shadows(plan, session->replicas[i].bases);
+  trm_refuse_overlaps(session, bindings, count);
+  trm_start_polling(session);
+  if (session->gpu) trm_use_gpu(session);
+  trm_pin_forms(session);
+  session->is_running = true;
+  for (int i = 0; i < guarded; i++) trm_poison_working_memory(&session->replicas[i]);
+  run_launches(session, plan->prepare_count, plan->launches.count);
+  if (session->gpu) trm_wait_for_gpu(session);
+  for (int i = 0; i < guarded; i++) trm_move_guards(&session->replicas[i], NULL);
+  trm_adopt_shadows(session);
   if (session->profile) trm_record_run(session);
   return TRM_LEAVE();
 }

@@ -6,12 +6,18 @@
 
 #include "backend/backend.h"
 #include "compile/plan.h"
+#include "runtime/store.h"
 
 typedef struct trm_replica {
   trm_host host; /* First, so that effects lead back here. */
   trm_session *session;
   int index; /* In this process. */
   uintptr_t *bases;
+  trm_weight **weights; /* By variable. */
+  trm_weight **shadows; /* By the plan's shadow. On the host only, as are the forms. */
+  trm_form **forms;     /* By preparation. */
+  int pinned;           /* How many preparations this run has come through. */
+  bool is_prepared_on_gpu;
   void **arguments;   /* Of the current launch. */
   int64_t *counters;  /* Of loops. */
   int64_t *transfers; /* By stream: how many this run has made. */
@@ -25,6 +31,12 @@ typedef struct trm_interrupt {
   bool is_asked, has_written; /* A variable, in this iteration of the outermost loop. */
 } trm_interrupt;
 
+/* The memory of one replica's variable. */
+typedef struct trm_extent {
+  uintptr_t start, end;
+  int variable;
+} trm_extent;
+
 typedef struct trm_profile trm_profile;
 
 struct trm_session {
@@ -37,7 +49,13 @@ struct trm_session {
   TRM_VEC(trm_tensor_id) variables; /* Their ids in the source module, rising. */
   trm_replica *replicas;
   int replica_count;
-  bool is_prepared;
+  struct {
+    trm_extent *at; /* Those that a run writes, by address. */
+    int count;
+    bool are_current;
+  } extents;
+  trm_weight **sources; /* Room for those of one preparation. */
+  bool is_running;
   char *gathered; /* Room for every replica's input to a collective between processes. */
   uint64_t seed;
   trm_interrupt interrupt;
@@ -50,14 +68,10 @@ static inline void *trm_address(const trm_replica *replica, trm_ref ref) {
   return (void *)(replica->bases[ref.base] + ref.offset);
 }
 
-/* New memory on the host that holds the variable's first value. */
-uintptr_t trm_host_variable(trm_session *session, const trm_tensor *x);
-
 /* Waits for the session's turn, which lasts until the nearest TRM_ENTER ends. */
 void trm_session_take_turn(trm_session *session);
 
-/* Runs the preparing launches. */
-void trm_prepare(trm_session *session);
+void trm_run_preparation(trm_replica *replica, const trm_preparation *preparation);
 
 /* With the option `should_stop`: at the start of a run, and between launches. */
 void trm_start_polling(trm_session *session);

@@ -86,11 +86,12 @@ static PyObject *session_create(PyObject *self, PyObject *args) {
                                  .context = &watching,
                                  .transport = {.gather = gather, .add = add}};
   int checks, rounds, refuses;
-  if (!PyArg_ParseTuple(args, "O&zi(iiO)pppzyyOOO", bind_to_module, &module, &options.device,
-                        &options.replicas, &options.transport.process, &options.transport.processes,
-                        &options.transport.context, &checks, &rounds, &refuses,
-                        &options.disabled_passes, &options.cache_dir, &options.profile_dir,
-                        &watching.on_progress, &watching.on_program, &watching.on_source))
+  PyObject *volatile_ids;
+  if (!PyArg_ParseTuple(
+          args, "O&zi(iiO)pppzOyyOOO", bind_to_module, &module, &options.device, &options.replicas,
+          &options.transport.process, &options.transport.processes, &options.transport.context,
+          &checks, &rounds, &refuses, &options.disabled_passes, &volatile_ids, &options.cache_dir,
+          &options.profile_dir, &watching.on_progress, &watching.on_program, &watching.on_source))
     return NULL;
   if (!*options.cache_dir) options.cache_dir = NULL;
   if (!*options.profile_dir) options.profile_dir = NULL;
@@ -100,10 +101,17 @@ static PyObject *session_create(PyObject *self, PyObject *args) {
   if (watching.on_progress != Py_None) options.on_progress = on_progress;
   if (watching.on_program != Py_None) options.on_program = on_program;
   if (watching.on_source != Py_None) options.on_source = on_source;
+  PyObject *keeper = PyList_New(0);
+  if (keeper) options.volatile_variables = bind_ids(keeper, volatile_ids, &options.volatile_count);
+  if (!options.volatile_variables) {
+    Py_XDECREF(keeper);
+    return NULL;
+  }
   trm_session *session = NULL;
   PyThreadState *thread = PyEval_SaveThread();
   trm_status status = trm_session_create(module, &options, &session);
   PyEval_RestoreThread(thread);
+  Py_DECREF(keeper);
   raise_interruption();
   if (bind_failed(status)) return NULL;
   PyObject *capsule = PyErr_Occurred() ? NULL : PyCapsule_New(session, capsule_name, free_session);
@@ -124,8 +132,8 @@ static PyObject *describe_session(PyObject *self, PyObject *capsule) {
         Py_BuildValue("NNN", bind_from_text(stream->name), bind_from_type(&stream->type),
                       PyBool_FromLong(stream->is_output)));
   }
-  return Py_BuildValue("siiinN", info.device, info.replicas, info.threads, info.launch_count,
-                       (Py_ssize_t)info.working_bytes, streams);
+  return Py_BuildValue("siiinNN", info.device, info.replicas, info.threads, info.launch_count,
+                       (Py_ssize_t)info.working_bytes, streams, PyBool_FromLong(info.is_random));
 }
 
 /* The callback gets the replica, and a memoryview that it must not keep. */

@@ -121,6 +121,23 @@ static PyObject *set_optimizer(PyObject *keeper, PyObject *args) {
   return bind_failed(status) ? NULL : Py_NewRef(Py_None);
 }
 
+static PyObject *start_state(PyObject *keeper, PyObject *args) {
+  const trm_step *step;
+  trm_session *session;
+  trm_optimizer optimizer;
+  PyObject *packed, *listed;
+  const int32_t *weights;
+  int count;
+  if (!PyArg_ParseTuple(args, "O&O&OO", to_step, &step, bind_to_session, &session, &packed,
+                        &listed) ||
+      !to_optimizer(keeper, packed, &optimizer) || !to_ids(keeper, listed, &weights, &count))
+    return NULL;
+  PyThreadState *thread = PyEval_SaveThread();
+  trm_status status = trm_step_start_state(step, session, &optimizer, weights, count);
+  PyEval_RestoreThread(thread);
+  return bind_failed(status) ? NULL : Py_NewRef(Py_None);
+}
+
 static bool to_gradient_graph(PyObject *keeper, PyObject *item, void *out) {
   trm_gradient_graph *graph = out;
   PyObject *provided, *saved, *required;
@@ -172,6 +189,10 @@ static PyObject *step_set_optimizer(PyObject *self, PyObject *args) {
   return with_keeper(set_optimizer, args);
 }
 
+static PyObject *step_start_state(PyObject *self, PyObject *args) {
+  return with_keeper(start_state, args);
+}
+
 static PyObject *differentiate(PyObject *self, PyObject *args) {
   return with_keeper(gradient_graphs, args);
 }
@@ -187,6 +208,7 @@ PyMethodDef bind_step_methods[] = {
     {"step_create", step_create, METH_VARARGS, NULL},
     {"step_variable", step_variable, METH_VARARGS, NULL},
     {"step_set_optimizer", step_set_optimizer, METH_VARARGS, NULL},
+    {"step_start_state", step_start_state, METH_VARARGS, NULL},
     {"differentiate", differentiate, METH_VARARGS, NULL},
     {0},
 };

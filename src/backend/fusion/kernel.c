@@ -63,9 +63,31 @@ static void print(trm_text *text, const trm_op *op) {
   }
 }
 
+static void add_view(trm_text *bytes, const trm_view *view) {
+  if (view)
+    trm_append_bytes(bytes, view, offsetof(trm_view, run) + (size_t)view->rank * sizeof *view->run);
+}
+
+static bool identify(trm_text *bytes, const trm_op *op) {
+  const trm_kernel *kernel = (const trm_kernel *)op->def;
+  int64_t whole[] = {kernel->count, kernel->steps.count, kernel->reduction != NULL};
+  trm_append_bytes(bytes, whole, sizeof whole);
+  add_view(bytes, kernel->reduction);
+  for (int i = 0; i < kernel->steps.count; i++) {
+    const trm_step *step = &kernel->steps.at[i];
+    int64_t fields[] = {
+        step->kind,           step->dtype,     step->fn,          step->inputs, step->in[0],
+        step->in[1],          step->in[2],     step->operand,     step->base,   step->indexed.size,
+        step->indexed.stride, step->literal.i, step->view != NULL};
+    trm_append_bytes(bytes, fields, sizeof fields);
+    add_view(bytes, step->view);
+  }
+  return !kernel->head;
+}
+
 void trm_define_kernel(trm_kernel *kernel, unsigned flags) {
-  kernel->def =
-      (trm_op_def){"Kernel", .flags = flags, .print = print, .may_overwrite = may_overwrite};
+  kernel->def = (trm_op_def){"Kernel", .flags = flags, .print = print,
+                             .may_overwrite = may_overwrite, .identify = identify};
 }
 
 trm_kernel *trm_kernel_of(const trm_op *op) {

@@ -5,7 +5,7 @@
 typedef struct {
   trm_stepper *s;
   trm_builder *b;
-  const trm_weight *weight;
+  const trm_trainable *weight;
   trm_method method;
   unsigned flags;
   trm_tensor *w;
@@ -24,10 +24,13 @@ static bool is_tensorflow(const trm_optimizer *optimizer) {
 
 /* State. */
 
-static bool keeps(const trm_stepper *s, const trm_weight *weight, trm_role role) {
+static bool keeps(const trm_stepper *s, const trm_trainable *weight, trm_role role) {
   const trm_optimizer *optimizer = s->options.optimizer;
   bool has_momentum = !trm_is_always_zero(s, weight, TRM_MOMENTUM);
-  if (role == TRM_ROLE_STEP_COUNT) return corrects_bias(optimizer->method);
+  if (role == TRM_ROLE_STEP_COUNT)
+    return corrects_bias(optimizer->method) ||
+           (optimizer->method == TRM_SGD && optimizer->flags & TRM_UNDAMPENED_START &&
+            has_momentum && !trm_is_always_zero(s, weight, TRM_DAMPENING));
   if (optimizer->method == TRM_SGD)
     return role == TRM_ROLE_STATE1 && (has_momentum || (optimizer->flags & TRM_COMBINED_VELOCITY &&
                                                         s->options.accumulation > 1));
@@ -37,26 +40,68 @@ static bool keeps(const trm_stepper *s, const trm_weight *weight, trm_role role)
   return role == TRM_ROLE_STATE1 || has_momentum;
 }
 
-/* NULL for zeros. */
-static const void *first_state(trm_stepper *s, const trm_weight *weight, trm_dtype dtype) {
-  const trm_optimizer *optimizer = s->options.optimizer;
-  const trm_tensor *w = weight->forward;
-  const double *values = optimizer->groups[weight->group].values;
-  double decay = 0;
-  if (optimizer->method == TRM_SGD && optimizer->flags & TRM_COMBINED_VELOCITY)
-    decay = (1 - values[TRM_DAMPENING]) * values[TRM_WEIGHT_DECAY] * values[TRM_VELOCITY_SCALING];
+/* The multiple of a weight that its combined velocity starts as. */
+static double first_decay(const trm_optimizer *optimizer, int group) {
+  const double *values = optimizer->groups[group].values;
+  if (optimizer->method != TRM_SGD || !(optimizer->flags & TRM_COMBINED_VELOCITY)) return 0;
+  return (1 - values[TRM_DAMPENING]) * values[TRM_WEIGHT_DECAY] * values[TRM_VELOCITY_SCALING];
+}
+
+/* The first value of TRM_ROLE_STATE1, for a weight that holds `values`. NULL is zeros, for both. */
+static const void *first_state(trm_arena *arena, const trm_optimizer *optimizer, int group,
+                               const trm_type *type, const void *values, trm_dtype dtype) {
+  double decay = values ? first_decay(optimizer, group) : 0;
   if (decay == 0 && !is_tensorflow(optimizer)) return NULL;
-  TRM_REQUIRE(decay == 0 || w->data, "weight '%s' needs a first value, for the combined velocity",
-              w->name);
-  int64_t count = trm_elements(w);
-  void *data = trm_alloc(trm_builder_arena(&s->b), (size_t)count, trm_dtype_size(dtype));
+  int64_t count = trm_type_elements(type);
+  void *data = trm_alloc(arena, (size_t)count, trm_dtype_size(dtype));
   for (int64_t i = 0; i < count; i++)
     trm_store(dtype, data, i,
-              (trm_scalar){.f = decay == 0 ? 1 : decay * trm_load(w->type.dtype, w->data, i).f});
+              (trm_scalar){.f = decay == 0 ? 1 : decay * trm_load(type->dtype, values, i).f});
   return data;
 }
 
-void trm_add_optimizer_state(trm_stepper *s, trm_weight *weight) {
+static void start_state(const trm_step *step, trm_session *session, const trm_optimizer *optimizer,
+                        int group, trm_tensor_id weight) {
+  trm_tensor_id id = trm_step_variable(step, weight, TRM_ROLE_STATE1);
+  if (id == TRM_NONE || (first_decay(optimizer, group) == 0 && !is_tensorflow(optimizer))) return;
+  const trm_tensor *state = trm_tensor_at(step->module, id),
+                   *w =
+                       trm_tensor_at(step->module, trm_step_variable(step, weight, TRM_ROLE_VALUE));
+  trm_session_info info;
+  trm_session_describe(session, &info);
+  for (int replica = 0; replica < info.replicas; replica++) {
+    trm_arena mark = *trm_scratch();
+    size_t bytes = trm_type_bytes(&w->type);
+    void *values = trm_alloc_buffer(trm_scratch(), bytes);
+    trm_propagate(trm_session_read_variable(session, w->id, replica, values, bytes));
+    trm_propagate(trm_session_write_variable(
+        session, id, replica,
+        first_state(trm_scratch(), optimizer, group, &w->type, values, state->type.dtype),
+        trm_type_bytes(&state->type)));
+    trm_arena_rewind(trm_scratch(), mark);
+  }
+}
+
+trm_status trm_step_start_state(const trm_step *step, trm_session *session,
+                                const trm_optimizer *optimizer, const trm_tensor_id *weights,
+                                int weight_count) {
+  TRM_ENTER();
+  bool *is_listed = TRM_NEW(trm_scratch(), bool, step->tensor_count);
+  for (int i = 0; i < weight_count; i++) {
+    TRM_REQUIRE(trm_step_variable(step, weights[i], TRM_ROLE_VALUE) != TRM_NONE,
+                "tensor %d is not a variable of the forward graph", weights[i]);
+    is_listed[weights[i]] = true;
+  }
+  for (int group = 0; group < optimizer->group_count; group++)
+    for (int i = 0; i < optimizer->groups[group].weight_count; i++) {
+      trm_tensor_id weight = optimizer->groups[group].weights[i];
+      if (weight >= 0 && weight < step->tensor_count && is_listed[weight])
+        start_state(step, session, optimizer, group, weight);
+    }
+  return TRM_LEAVE();
+}
+
+void trm_add_optimizer_state(trm_stepper *s, trm_trainable *weight) {
   for (int role = TRM_ROLE_STATE1; role <= TRM_ROLE_STEP_COUNT; role++) {
     if (!keeps(s, weight, (trm_role)role)) continue;
     int index = role - TRM_ROLE_STATE1;
@@ -67,8 +112,11 @@ void trm_add_optimizer_state(trm_stepper *s, trm_weight *weight) {
       type.dtype = s->options.optimizer->state_types[index];
     const char *name =
         trm_format(trm_scratch(), "state %d of %s", index + 1, weight->forward->name);
-    weight->slots[role] =
-        trm_add_variable(s, name, &type, index ? NULL : first_state(s, weight, type.dtype));
+    const void *first =
+        index ? NULL
+              : first_state(trm_builder_arena(&s->b), s->options.optimizer, weight->group,
+                            &weight->forward->type, weight->forward->data, type.dtype);
+    weight->slots[role] = trm_add_variable(s, name, &type, first);
   }
 }
 
@@ -141,7 +189,13 @@ static trm_tensor *sgd(const update *u, trm_tensor *g) {
   bool is_combined = has_velocity && u->flags & TRM_COMBINED_VELOCITY;
   trm_tensor *scaling =
       has_velocity ? setting(u, TRM_VELOCITY_SCALING) : trm_number(b, TRM_FLOAT64, 1);
-  trm_tensor *gain = trm_mul(b, one_minus(u, setting(u, TRM_DAMPENING)), scaling);
+  trm_tensor *dampening = setting(u, TRM_DAMPENING);
+  if (has(u, TRM_ROLE_STEP_COUNT)) { /* The count is 1 in the first step. */
+    trm_tensor *count =
+        trm_cast(b, u->s->slots.at[u->weight->slots[TRM_ROLE_STEP_COUNT]], TRM_FLOAT64);
+    dampening = trm_mul(b, dampening, trm_with(b, TRM_MINIMUM, trm_with(b, TRM_ADD, count, -1), 1));
+  }
+  trm_tensor *gain = trm_mul(b, one_minus(u, dampening), scaling);
   if (is_combined)
     v = trm_add(b, load(u, TRM_ROLE_STATE1), times(u, gain, g));
   else if (has_velocity)
@@ -235,7 +289,7 @@ static trm_tensor *adaptive(const update *u, trm_tensor *g) {
   return rate_first ? trm_sub(u->b, u->w, x) : descend(u, x);
 }
 
-void trm_apply_optimizer(trm_stepper *s, const trm_weight *weight, trm_tensor *scale) {
+void trm_apply_optimizer(trm_stepper *s, const trm_trainable *weight, trm_tensor *scale) {
   const trm_optimizer *optimizer = s->options.optimizer;
   trm_builder *b = &s->b;
   update u = {s,

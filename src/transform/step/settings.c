@@ -36,7 +36,7 @@ static const double *pack(trm_arena *arena, const trm_optimizer *optimizer) {
 
 static void check_structure(const trm_optimizer *optimizer) {
   TRM_REQUIRE((unsigned)optimizer->method <= TRM_ADADELTA &&
-                  optimizer->flags < TRM_SCALED_STATE * 2 && optimizer->group_count >= 0 &&
+                  optimizer->flags < TRM_UNDAMPENED_START * 2 && optimizer->group_count >= 0 &&
                   optimizer->clipping_count >= 0,
               "the optimizer has an unknown method or flag, or a negative count");
   for (int i = 0; i <= TRM_COUNT(optimizer->state_types); i++) {
@@ -54,9 +54,9 @@ static void add_weight(trm_stepper *s, int group, trm_tensor_id id) {
   TRM_REQUIRE(!t->weight_of[id], "the optimizer has weight '%s' twice", x->name);
   trm_origin origin = {.name = x->name};
   TRM_PUSH(trm_scratch(), t->weights,
-           (trm_weight){x, s->step->slots[id], group,
-                        trm_source_new(s->b.graph->module, "Update", &origin),
-                        .waits = s->options.automatic_loss_scaling != NULL});
+           (trm_trainable){x, s->step->slots[id], group,
+                           trm_source_new(s->b.graph->module, "Update", &origin),
+                           .waits = s->options.automatic_loss_scaling != NULL});
   t->weight_of[id] = t->weights.count;
 }
 
@@ -108,13 +108,14 @@ static trm_tensor *setting_at(trm_stepper *s, int64_t index) {
                      &(trm_type){0});
 }
 
-trm_tensor *trm_setting(trm_stepper *s, const trm_weight *weight, trm_hyperparameter which) {
+trm_tensor *trm_setting(trm_stepper *s, const trm_trainable *weight, trm_hyperparameter which) {
   const trm_weight_group *group = &s->options.optimizer->groups[weight->group];
   if (group->constant >> which & 1) return trm_number(&s->b, TRM_FLOAT64, group->values[which]);
   return setting_at(s, (int64_t)weight->group * TRM_HYPERPARAMETER_SLOTS + which);
 }
 
-bool trm_is_always_zero(const trm_stepper *s, const trm_weight *weight, trm_hyperparameter which) {
+bool trm_is_always_zero(const trm_stepper *s, const trm_trainable *weight,
+                        trm_hyperparameter which) {
   const trm_weight_group *group = &s->options.optimizer->groups[weight->group];
   return group->constant >> which & 1 && group->values[which] == 0;
 }

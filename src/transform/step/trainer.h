@@ -5,7 +5,7 @@
 #include "transform/autodiff/backward.h"
 #include "transform/step/stepper.h"
 
-typedef struct trm_weight {
+typedef struct trm_trainable {
   const trm_tensor *forward;
   int *slots; /* By role. */
   int group;
@@ -13,16 +13,16 @@ typedef struct trm_weight {
   bool has_gradient;
   bool waits;           /* Its update depends on the gradients of other weights. */
   trm_tensor *gradient; /* The round's, once it is known. */
-} trm_weight;
+} trm_trainable;
 
 /* Gradients that cross between replicas together. */
 typedef struct trm_bucket {
-  TRM_VEC(trm_weight *) weights;
+  TRM_VEC(trm_trainable *) weights;
   size_t bytes;
 } trm_bucket;
 
 typedef struct trm_trainer {
-  TRM_VEC(trm_weight) weights;
+  TRM_VEC(trm_trainable) weights;
   int *weight_of; /* One more than the index of a weight, by the id of its forward tensor. */
   int settings;   /* The slot of the hyperparameters. */
   trm_bucket bucket;
@@ -38,20 +38,21 @@ static inline trm_tensor **trm_own_slot(const trm_stepper *s, trm_role role) {
 
 /* Checks the optimizer, lists its weights and adds the variable for its hyperparameters. */
 void trm_add_settings(trm_stepper *s);
-trm_tensor *trm_setting(trm_stepper *s, const trm_weight *weight, trm_hyperparameter which);
-bool trm_is_always_zero(const trm_stepper *s, const trm_weight *weight, trm_hyperparameter which);
+trm_tensor *trm_setting(trm_stepper *s, const trm_trainable *weight, trm_hyperparameter which);
+bool trm_is_always_zero(const trm_stepper *s, const trm_trainable *weight,
+                        trm_hyperparameter which);
 trm_tensor *trm_fixed_loss_scale(trm_stepper *s);
 
 /* optimizer.c */
 
-void trm_add_optimizer_state(trm_stepper *s, trm_weight *weight);
+void trm_add_optimizer_state(trm_stepper *s, trm_trainable *weight);
 /* Updates the weight and its state by its gradient times `scale`, a float64 scalar. */
-void trm_apply_optimizer(trm_stepper *s, const trm_weight *weight, trm_tensor *scale);
+void trm_apply_optimizer(trm_stepper *s, const trm_trainable *weight, trm_tensor *scale);
 
 /* update.c */
 
 /* Takes this replica's gradient for the round, and updates the weight as soon as it can. */
-void trm_submit_gradient(trm_stepper *s, trm_weight *weight, trm_tensor *gradient);
+void trm_submit_gradient(trm_stepper *s, trm_trainable *weight, trm_tensor *gradient);
 void trm_finish_updates(trm_stepper *s);
 
 /* loss_scale.c */

@@ -21,7 +21,7 @@ void trm_begin_training(trm_stepper *s) {
   }
 }
 
-static void accumulate(trm_stepper *s, trm_weight *weight, trm_tensor *gradient) {
+static void accumulate(trm_stepper *s, trm_trainable *weight, trm_tensor *gradient) {
   trm_builder *b = &s->b;
   const trm_source *outer = b->source;
   b->source = weight->source;
@@ -38,7 +38,7 @@ static void accumulate(trm_stepper *s, trm_weight *weight, trm_tensor *gradient)
 
 /* What becomes of the gradient of a tensor of the micro-batch. */
 typedef struct {
-  trm_weight *weight;
+  trm_trainable *weight;
   bool is_tracked;
 } use;
 

@@ -6,14 +6,14 @@
 /* Large enough that waiting for the other replicas costs little, and small enough for the cache. */
 enum { BUCKET_BYTES = 4 << 20 };
 
-static trm_ints replica_groups(const trm_stepper *s, const trm_weight *weight) {
+static trm_ints replica_groups(const trm_stepper *s, const trm_trainable *weight) {
   const trm_weight_group *group = &s->options.optimizer->groups[weight->group];
   int64_t *groups = TRM_NEW(trm_scratch(), int64_t, s->options.replicas);
   for (int i = 0; i < group->replica_count; i++) groups[i] = group->replica_groups[i];
   return (trm_ints){groups, s->options.replicas};
 }
 
-static int replicas_sharing(const trm_stepper *s, const trm_weight *weight) {
+static int replicas_sharing(const trm_stepper *s, const trm_trainable *weight) {
   trm_ints groups = replica_groups(s, weight);
   int count = 0;
   for (int i = 0; i < groups.count; i++) count += groups.at[i] == groups.at[0];
@@ -33,7 +33,7 @@ trm_tensor *trm_anchored_setting(trm_stepper *s, const trm_anchor *anchor) {
   trm_builder *b = &s->b;
   int number = s->trainer->weight_of[trm_forward_tensor(s, anchor->tensor)->id];
   TRM_REQUIRE(number, "anchor '%s' is a setting of a tensor that is not trained", anchor->name);
-  const trm_weight *weight = &s->trainer->weights.at[number - 1];
+  const trm_trainable *weight = &s->trainer->weights.at[number - 1];
   if (anchor->role >= TRM_ROLE_SETTING)
     return trm_cast(b, trm_setting(s, weight, anchor->role - TRM_ROLE_SETTING), TRM_FLOAT32);
   TRM_REQUIRE(
@@ -50,7 +50,7 @@ trm_tensor *trm_anchored_setting(trm_stepper *s, const trm_anchor *anchor) {
 }
 
 /* `clip` and `condition` may be NULL. */
-static void update(trm_stepper *s, const trm_weight *weight, trm_tensor *clip,
+static void update(trm_stepper *s, const trm_trainable *weight, trm_tensor *clip,
                    trm_tensor *condition) {
   static const trm_role changed[] = {TRM_ROLE_VALUE, TRM_ROLE_STATE1, TRM_ROLE_STATE2,
                                      TRM_ROLE_STATE3, TRM_ROLE_STEP_COUNT};
@@ -82,24 +82,24 @@ static void empty_bucket(trm_stepper *s) {
       trm_collective(b, TRM_ADD, trm_concat(b, parts, 0), replica_groups(s, bucket.weights.at[0]));
   int64_t start = 0;
   for (int i = 0; i < parts.count; start += trm_elements(parts.at[i++])) {
-    trm_weight *weight = bucket.weights.at[i];
+    trm_trainable *weight = bucket.weights.at[i];
     weight->gradient = trm_reshape_as(b, trm_slice(b, sums, 0, start, trm_elements(parts.at[i]), 1),
                                       &weight->forward->type);
     if (!weight->waits) update(s, weight, NULL, NULL);
   }
 }
 
-static bool fits_bucket(const trm_stepper *s, const trm_weight *weight) {
+static bool fits_bucket(const trm_stepper *s, const trm_trainable *weight) {
   const trm_bucket *bucket = &s->trainer->bucket;
   if (!bucket->weights.count) return true;
-  const trm_weight *first = bucket->weights.at[0];
+  const trm_trainable *first = bucket->weights.at[0];
   return bucket->bytes + trm_type_bytes(&weight->gradient->type) <= BUCKET_BYTES &&
          first->gradient->type.dtype == weight->gradient->type.dtype &&
          !memcmp(replica_groups(s, first).at, replica_groups(s, weight).at,
                  (size_t)s->options.replicas * sizeof(int64_t));
 }
 
-void trm_submit_gradient(trm_stepper *s, trm_weight *weight, trm_tensor *gradient) {
+void trm_submit_gradient(trm_stepper *s, trm_trainable *weight, trm_tensor *gradient) {
   trm_bucket *bucket = &s->trainer->bucket;
   weight->gradient = trm_widen(&s->b, gradient);
   if (replicas_sharing(s, weight) == 1) {
@@ -113,7 +113,7 @@ void trm_submit_gradient(trm_stepper *s, trm_weight *weight, trm_tensor *gradien
 }
 
 /* A float64 scalar. The gradient is unscaled first, so that its squares stay in range. */
-static trm_tensor *squared_norm(trm_stepper *s, const trm_weight *weight) {
+static trm_tensor *squared_norm(trm_stepper *s, const trm_trainable *weight) {
   trm_builder *b = &s->b;
   trm_tensor *g = weight->gradient;
   if (!g) return trm_number(b, TRM_FLOAT64, 0);
@@ -122,7 +122,7 @@ static trm_tensor *squared_norm(trm_stepper *s, const trm_weight *weight) {
                   TRM_FLOAT64);
 }
 
-static trm_weight *member(const trm_trainer *t, const trm_clipping *clipping, int index) {
+static trm_trainable *member(const trm_trainer *t, const trm_clipping *clipping, int index) {
   return &t->weights
               .at[clipping->weight_count ? t->weight_of[clipping->weights[index]] - 1 : index];
 }
