@@ -24,7 +24,7 @@ typedef struct {
 
 typedef struct {
   fact *facts;             /* By tensor id. */
-  TRM_VEC(change) learned; /* From checks. It holds only until the end of their graph. */
+  TRM_VEC(change) learned; /* What holds only for now, as after a check in a branch. */
 } prover;
 
 static interval any_of(trm_dtype dtype) {
@@ -39,6 +39,10 @@ static interval hull(interval a, interval b) {
 }
 
 static bool lies_in(interval a, interval b) { return a.low >= b.low && a.high <= b.high; }
+
+static interval overlap(interval a, interval b) {
+  return (interval){TRM_MAX(a.low, b.low), TRM_MIN(a.high, b.high)};
+}
 
 static interval sum(interval a, interval b) { return (interval){a.low + b.low, a.high + b.high}; }
 
@@ -57,13 +61,54 @@ static interval values_of(const prover *p, const trm_tensor *x) {
   return values;
 }
 
-static interval of_map(const prover *p, const trm_op *op, interval unknown) {
+static void learn(prover *p, const trm_tensor *x, fact now) {
+  TRM_PUSH(trm_scratch(), p->learned, (change){x->id, p->facts[x->id]});
+  p->facts[x->id] = now;
+}
+
+static void narrow(prover *p, const trm_tensor *x, interval limits) {
+  interval values = overlap(values_of(p, x), limits);
+  if (values.low <= values.high) learn(p, x, (fact){.values = values, .has_values = true});
+}
+
+static void forget_since(prover *p, int count) {
+  while (p->learned.count > count) {
+    change undone = p->learned.at[--p->learned.count];
+    p->facts[undone.id] = undone.before;
+  }
+}
+
+static bool is_map(const trm_tensor *x, trm_fn fn) {
+  return trm_made_by(x, &trm_map_def) && trm_fn_of(x->producer) == fn;
+}
+
+/* The elements of `x` that a Select takes where its condition has this truth. A comparison limits
+ * them in a clamp, and where a size is added to a negative index. */
+static interval of_choice(prover *p, const trm_tensor *condition, bool truth, const trm_tensor *x) {
+  if (!is_map(condition, TRM_LT) && !is_map(condition, TRM_LE)) return values_of(p, x);
+  const trm_tensor *less = condition->producer->inputs.at[!truth];
+  const trm_tensor *more = condition->producer->inputs.at[truth];
+  if (trm_is_float(less->type.dtype) || less->type.dtype == TRM_UINT64) return values_of(p, x);
+  int before = p->learned.count, gap = is_map(condition, TRM_LT) == truth;
+  narrow(p, less, (interval){INT64_MIN, values_of(p, more).high - gap});
+  narrow(p, more, (interval){values_of(p, less).low + gap, INT64_MAX});
+  interval values = values_of(p, x);
+  if (is_map(x, TRM_ADD)) {
+    trm_tensor *const *terms = x->producer->inputs.at;
+    interval total = sum(values_of(p, terms[0]), values_of(p, terms[1]));
+    if (lies_in(total, values)) values = total;
+  }
+  forget_since(p, before);
+  return values;
+}
+
+static interval of_map(prover *p, const trm_op *op, interval unknown) {
   trm_tensor *const *x = op->inputs.at;
   if (trm_is_float(x[0]->type.dtype)) return unknown;
   interval a = values_of(p, x[0]), b = values_of(p, x[op->inputs.count - 1]);
   switch (trm_fn_of(op)) {
   case TRM_CAST: return a;
-  case TRM_SELECT: return hull(values_of(p, x[1]), b);
+  case TRM_SELECT: return hull(of_choice(p, x[0], true, x[1]), of_choice(p, x[0], false, x[2]));
   case TRM_NEG: return product(a, only(-1));
   case TRM_ADD: return sum(a, b);
   case TRM_SUB: return sum(a, product(b, only(-1)));
@@ -85,7 +130,7 @@ static interval combined(int64_t fn, interval start, interval terms, int64_t cou
 }
 
 /* Before the result wraps round to fit its type. */
-static interval of_result(const prover *p, const trm_op *op, interval unknown) {
+static interval of_result(prover *p, const trm_op *op, interval unknown) {
   const trm_op_def *def = op->def;
   int64_t count = trm_elements(op->outputs.at[0]);
   if (def == &trm_iota_def) return (interval){0, count - 1};
@@ -113,16 +158,11 @@ static interval of_result(const prover *p, const trm_op *op, interval unknown) {
   return values;
 }
 
-static void infer(prover *p, const trm_op *op) {
-  const trm_tensor *y = op->outputs.at[0];
-  if (trm_is_float(y->type.dtype) || y->type.dtype == TRM_UINT64 || y->data) return;
-  interval unknown = any_of(y->type.dtype), values = of_result(p, op, unknown);
-  if (lies_in(values, unknown)) p->facts[y->id] = (fact){.values = values, .has_values = true};
-}
-
-static void learn(prover *p, const trm_tensor *x, fact now) {
-  TRM_PUSH(trm_scratch(), p->learned, (change){x->id, p->facts[x->id]});
-  p->facts[x->id] = now;
+/* `values` tell nothing if they do not fit the type, since they then wrap round. */
+static void record(prover *p, const trm_tensor *x, interval values) {
+  trm_dtype dtype = x->type.dtype;
+  if (!trm_is_float(dtype) && dtype != TRM_UINT64 && !x->data && lies_in(values, any_of(dtype)))
+    p->facts[x->id] = (fact){.values = values, .has_values = true};
 }
 
 /* Gives whether the check is needed, and learns what holds after it. */
@@ -142,28 +182,37 @@ static bool examine(prover *p, const trm_op *check, bool surely_runs) {
   const trm_range *range = found->producer->params;
   if (trm_is_float(x->type.dtype)) return true;
   interval values = values_of(p, x), named = {range->low.i, range->high.i};
-  interval both = {TRM_MAX(values.low, named.low), TRM_MIN(values.high, named.high)};
-  if (range->is_banned) return both.low <= both.high;
-  if (!range->spares && both.low <= both.high)
-    learn(p, x, (fact){.values = both, .has_values = true});
+  if (range->is_banned) return values.low <= named.high && named.low <= values.high;
+  if (!range->spares) narrow(p, x, named);
   return !lies_in(values, named);
+}
+
+/* The carried values of a counted loop that go up or down by a constant, as its number does. */
+static void infer_counters(prover *p, const trm_op *loop) {
+  const trm_graph *body = loop->bodies[0];
+  interval iterations = {0, TRM_MAX(trm_attr_int(loop, "count", 0) - 1, 0)};
+  for (int i = 0; i < body->inputs.count; i++) {
+    const trm_tensor *x = body->inputs.at[i], *next = body->outputs.at[i];
+    if (!is_map(next, TRM_ADD) || next->producer->inputs.at[0] != x) continue;
+    interval steps = product(values_of(p, next->producer->inputs.at[1]), iterations);
+    record(p, x, sum(values_of(p, loop->inputs.at[i]), steps));
+  }
 }
 
 static void prove_in(prover *p, trm_graph *graph, bool surely_runs) {
   int kept = 0, known_outside = p->learned.count;
   for (int i = 0; i < graph->ops.count; i++) {
     trm_op *op = graph->ops.at[i];
+    bool is_counted = op->def == TRM_REPEAT_DEF && trm_attr_int(op, "count", 0) > 0;
+    if (is_counted) infer_counters(p, op);
     for (int j = 0; j < TRM_COUNT(op->bodies) && op->bodies[j]; j++)
-      prove_in(p, op->bodies[j],
-               surely_runs && op->def == TRM_REPEAT_DEF && trm_attr_int(op, "count", 0) > 0);
-    if (op->outputs.count == 1 && !op->bodies[0]) infer(p, op);
+      prove_in(p, op->bodies[j], surely_runs && is_counted);
+    const trm_tensor *y = op->outputs.count == 1 && !op->bodies[0] ? op->outputs.at[0] : NULL;
+    if (y && !trm_is_float(y->type.dtype)) record(p, y, of_result(p, op, any_of(y->type.dtype)));
     if (op->def != &trm_check_range_def || examine(p, op, surely_runs)) graph->ops.at[kept++] = op;
   }
   graph->ops.count = kept;
-  while (p->learned.count > known_outside) {
-    change undone = p->learned.at[--p->learned.count];
-    p->facts[undone.id] = undone.before;
-  }
+  forget_since(p, known_outside);
 }
 
 void trm_prove_checks(trm_program *program) {

@@ -151,6 +151,7 @@ static void lower_graph(lowering *l, const trm_graph *source, trm_graph *graph, 
   for (int first = 0, steps = 0, i = 0; i < source->ops.count; i++) {
     trm_op *const *ops = source->ops.at;
     if (i == first) steps = graph->ops.count;
+    l->b.replays = outer.replays || ops[i]->is_replay;
     lower_op(l, ops[i]);
     if (i + 1 < source->ops.count && ops[i + 1]->source == ops[i]->source) continue;
     if (l->program->options->check_floating_point) check_ops(l, ops + first, i + 1 - first, steps);

@@ -44,6 +44,7 @@ static trm_op *new_op(trm_builder *b, const trm_op_def *def, trm_tensors inputs)
   trm_op *op = TRM_NEW(&module->arena, trm_op, 1);
   op->def = def;
   op->graph = b->graph;
+  op->is_replay = b->replays;
   op->source = b->source ? b->source : trm_source_new(module, def->name, NULL);
   op->inputs.at = trm_copy(&module->arena, inputs.at, (size_t)inputs.count * sizeof(trm_tensor *));
   op->inputs.count = op->inputs.capacity = inputs.count;

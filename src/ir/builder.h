@@ -14,6 +14,8 @@ struct trm_builder {
   const trm_source *source;
   /* Replace composite ops by their primitives as they are added. */
   bool expands;
+  /* The ops that are added are replays: see trm_op. */
+  bool replays;
 };
 
 static inline trm_arena *trm_builder_arena(const trm_builder *b) {

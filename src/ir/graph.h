@@ -42,7 +42,6 @@ typedef struct trm_source {
   trm_origin origin;
   const char *type;
   bool is_gradient;
-  bool is_replay; /* A forward op that runs a second time, for the backward pass. */
 } trm_source;
 
 struct trm_op {
@@ -59,6 +58,7 @@ struct trm_op {
   trm_ops after;        /* Orderings beyond data flow. */
   const trm_source *source;
   bool in_place, erased;
+  bool is_replay;  /* A forward op that runs a second time, for the backward pass. */
   bool prepares;   /* It runs only after the host writes a variable, not in every run. */
   int preparation; /* Such ops that depend on each other have one number, and are neighbours. */
 };

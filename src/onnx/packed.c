@@ -12,14 +12,24 @@ static trm_tensor *as_column(trm_builder *b, trm_tensor *x, int64_t sequences) {
   return trm_emit_reshape(b, trm_emit_cast(b, x, TRM_INT64), TRM_DIMS(sequences, 1));
 }
 
+static void check_up_to(trm_builder *b, trm_tensor *x, int64_t most, const char *role) {
+  trm_emit_many(b, "CheckRange", TRM_LIST(x),
+                TRM_ATTRS(TRM_INT("low", 0), TRM_INT("high", most), TRM_STRING("role", role)), 0);
+}
+
 /* [sequences, width]: the packed row of each position, or `rows` past the end of its sequence. */
 static trm_tensor *packed_rows(trm_builder *b, trm_tensor *const *layout, int64_t sequences,
                                int64_t width, int64_t rows) {
   trm_tensors range = TRM_LIST(trm_number(b, TRM_INT64, 0), trm_number(b, TRM_INT64, (double)width),
                                trm_number(b, TRM_INT64, 1));
   trm_tensor *steps = trm_emit(b, "Range", range, TRM_NO_ATTRS);
-  trm_tensor *row = trm_emit_binary(b, "Add", as_column(b, layout[0], sequences), steps);
-  trm_tensor *is_inside = trm_emit_binary(b, "Less", steps, as_column(b, layout[1], sequences));
+  trm_tensor *starts = as_column(b, layout[0], sequences),
+             *lengths = as_column(b, layout[1], sequences);
+  trm_tensor *row = trm_emit_binary(b, "Add", starts, steps);
+  trm_tensor *is_inside = trm_emit_binary(b, "Less", steps, lengths);
+  check_up_to(b, lengths, width, "length");
+  trm_tensors used = TRM_LIST(is_inside, row, trm_number(b, TRM_INT64, 0));
+  if (rows) check_up_to(b, trm_emit(b, "Where", used, TRM_NO_ATTRS), rows - 1, "row");
   return trm_emit(b, "Where", TRM_LIST(is_inside, row, trm_number(b, TRM_INT64, (double)rows)),
                   TRM_NO_ATTRS);
 }

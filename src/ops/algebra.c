@@ -29,6 +29,7 @@ static void expand_grouped_matmul(trm_builder *b, const trm_op *op, trm_tensor *
   trm_require_rank(x, "the input", 2, 2);
   trm_require_rank(w, "the weight tensor", 3, 3);
   trm_require_shape(groups, "the index tensor", TRM_DIMS(x->type.dims[0], groups->type.dims[1]));
+  trm_check_positions(b, groups, "group", w, 0);
   if (trm_attr_int(op, "transB", 0)) w = trm_swap_axes(b, w, 1, 2);
   if (trm_elements(groups) < w->type.dims[0]) {
     out[0] = trm_squeeze(b, trm_matmul(b, trm_unsqueeze(b, x, 3U << 1), trm_take(b, w, groups, 0)),

@@ -7,6 +7,18 @@ static void expand_map(trm_builder *b, const trm_op *op, trm_tensor **out) {
   out[0] = trm_map(b, (trm_fn)op->def->variant, op->inputs);
 }
 
+/* A divisor that meets no element divides nothing. */
+static void check_divisor(trm_builder *b, const trm_op *op, const trm_tensor *result) {
+  if (trm_is_float(result->type.dtype) || !trm_elements(result)) return;
+  trm_check_range(b, op->inputs.at[1], (trm_range){.is_banned = true}, "the divisor",
+                  "for integer division");
+}
+
+static void expand_div(trm_builder *b, const trm_op *op, trm_tensor **out) {
+  out[0] = trm_div(b, op->inputs.at[0], op->inputs.at[1]);
+  check_divisor(b, op, out[0]);
+}
+
 static bool scales(const trm_tensor *factor, const trm_tensor *x) {
   return factor->type.dtype == TRM_FLOAT32 && trm_elements(factor) == 1 &&
          trm_is_narrow(x->type.dtype);
@@ -141,6 +153,7 @@ static trm_tensor *floor_div(trm_builder *b, trm_tensor *x, trm_tensor *y) {
 
 static void expand_floor_div(trm_builder *b, const trm_op *op, trm_tensor **out) {
   out[0] = floor_div(b, op->inputs.at[0], op->inputs.at[1]);
+  check_divisor(b, op, out[0]);
 }
 
 static void expand_mod(trm_builder *b, const trm_op *op, trm_tensor **out) {
@@ -151,6 +164,7 @@ static void expand_mod(trm_builder *b, const trm_op *op, trm_tensor **out) {
     out[0] = copy_sign(b, trm_floor_mod(b, x, y), y);
   else
     out[0] = trm_floor_mod(b, x, y);
+  check_divisor(b, op, out[0]);
 }
 
 /* Giving a zero remainder its sign must not flip the gradient. */
@@ -165,6 +179,7 @@ static void differentiate_mod(trm_builder *b, const trm_op *op, const trm_gradie
 
 static void expand_increment_mod(trm_builder *b, const trm_op *op, trm_tensor **out) {
   trm_attr_require(op, "modulus");
+  TRM_REQUIRE(trm_attr_float(op, "modulus", 0) != 0, "'modulus' is out of range: it cannot be 0");
   trm_tensor *x = trm_with(b, TRM_ADD, op->inputs.at[0], trm_attr_float(op, "increment", 1));
   out[0] = trm_with(b, TRM_REM, x, trm_attr_float(op, "modulus", 0));
 }
@@ -221,7 +236,7 @@ const trm_op_def trm_arithmetic_ops[] = {
     MAP("Add", 2, TRM_ADD, 0),
     MAP("Sub", 2, TRM_SUB, 0),
     OP("Mul", 2, NULL, 0, expand_mul),
-    MAP("Div", 2, TRM_DIV, TRM_OP_POLE_AT_ZERO),
+    OP("Div", 2, NULL, TRM_OP_POLE_AT_ZERO, expand_div),
     MAP("Atan2", 2, TRM_ATAN2, 0),
     MAP("Neg", 1, TRM_NEG, 0),
     MAP("Abs", 1, TRM_ABS, 0),

@@ -94,6 +94,8 @@ static trm_tensor *apply_all_masks(trm_builder *b, const trm_op *op, trm_tensor 
   trm_tensor *start = past ? trm_number(b, TRM_INT32, (double)past->type.dims[2]) : NULL;
   if (lengths) {
     TRM_REQUIRE(!past, "'nonpad_kv_seqlen' cannot be used together with a past");
+    trm_require_integer(lengths, "'nonpad_kv_seqlen'");
+    trm_check_range(b, lengths, trm_int_range(0, keys), "length", "for %" PRId64 " keys", keys);
     lengths = trm_laid_along(b, trm_cast(b, lengths, TRM_INT32), 0, 4);
     scores = apply_mask(b, scores, trm_binary(b, TRM_LT, trm_iota(b, TRM_INT32, keys), lengths));
     start = trm_with(b, TRM_SUB, lengths, (double)scores->type.dims[2]);
@@ -136,7 +138,10 @@ static void expand_attention(trm_builder *b, const trm_op *op, trm_tensor **out)
 
 static trm_tensor *angles_of(trm_builder *b, trm_tensor *cache, trm_tensor *positions,
                              int64_t half) {
-  if (positions) cache = trm_take(b, cache, positions, 0);
+  if (positions) {
+    trm_check_positions(b, positions, "position", cache, 0);
+    cache = trm_take(b, cache, positions, 0);
+  }
   TRM_REQUIRE(cache->type.rank == 3 && cache->type.dims[2] == half,
               "the cache must give [batch,positions,%" PRId64 "], but gives %s", half,
               trm_show(&cache->type).text);

@@ -45,7 +45,9 @@ static trm_tensor *lengths_of(trm_builder *b, const trm_op *op, int input) {
 
 static trm_tensor *live_steps(trm_builder *b, const trm_op *op, int input) {
   trm_tensor *times = trm_counting_along(b, TRM_INT32, op->inputs.at[0]->type.dims[0], 0, 3);
-  return trm_binary(b, TRM_LT, times, lengths_of(b, op, input));
+  trm_tensor *lengths = lengths_of(b, op, input);
+  trm_check_lengths(b, op->inputs.at[input], "input length", op->inputs.at[0], 0);
+  return trm_binary(b, TRM_LT, times, lengths);
 }
 
 /* The state has the log-probability of each position in the labels, with blanks around each. */
@@ -61,6 +63,16 @@ static void step_alignments(trm_builder *b, const trm_op *op, trm_tensor **x, tr
 
 static const trm_cell alignments = {TRM_CELL_DEF("CtcSteps", 4, ""), 1, 2, 0, step_alignments};
 
+/* What pads a target may be any number. */
+static void check_targets(trm_builder *b, const trm_op *op) {
+  trm_tensor *labels = op->inputs.at[1];
+  trm_tensor *lengths = trm_reshape(b, lengths_of(b, op, 3), TRM_DIMS(labels->type.dims[0], 1));
+  trm_tensor *is_used =
+      trm_binary(b, TRM_LT, trm_iota(b, TRM_INT32, labels->type.dims[1]), lengths);
+  trm_check_lengths(b, op->inputs.at[3], "target length", labels, 1);
+  trm_check_positions(b, trm_only_where(b, is_used, labels, 0), "label", op->inputs.at[0], 2);
+}
+
 static void expand_ctc(trm_builder *b, const trm_op *op, trm_tensor **out) {
   double blank = (double)blank_of(op);
   trm_tensor *x = trm_widen(b, op->inputs.at[0]), *labels = op->inputs.at[1];
@@ -68,6 +80,7 @@ static void expand_ctc(trm_builder *b, const trm_op *op, trm_tensor **out) {
   trm_require_rank(labels, "the target tensor", 2, 2);
   int64_t batch = x->type.dims[1], longest = labels->type.dims[1];
   trm_require_shape(labels, "the target tensor", TRM_DIMS(batch, longest));
+  check_targets(b, op);
   labels =
       trm_pad_axis(b, trm_unsqueeze(b, trm_cast(b, labels, TRM_INT32), 1U << 2), 2, 1, 0, blank);
   labels = trm_pad_axis(b, trm_reshape(b, labels, TRM_DIMS(1, batch, 2 * longest)), 2, 0, 1, blank);
@@ -83,9 +96,7 @@ static void expand_ctc(trm_builder *b, const trm_op *op, trm_tensor **out) {
   trm_tensor *lengths = lengths_of(b, op, 3), *end = trm_scaled(b, lengths, 2);
   trm_tensor *on_label = trm_gather(b, trm_pad_axis(b, alpha, 2, 1, -1, NEVER), end, 2);
   trm_tensor *gain = log_sum(b, TRM_LIST(trm_gather(b, alpha, end, 2), on_label));
-  trm_tensor *is_feasible =
-      both(b, is_possible(b, gain), trm_with(b, TRM_LE, lengths, (double)longest));
-  trm_tensor *loss = trm_only_where(b, is_feasible, trm_unary(b, TRM_NEG, gain),
+  trm_tensor *loss = trm_only_where(b, is_possible(b, gain), trm_unary(b, TRM_NEG, gain),
                                     trm_attr_int(op, "zeroInfinity", 0) ? 0 : INFINITY);
   if (trm_loss_reduction(op) == TRM_LOSS_MEAN)
     loss = trm_div(b, loss, trm_cast_like(b, trm_with(b, TRM_MAXIMUM, lengths, 1), loss));

@@ -1,7 +1,7 @@
 /* Slices and updates at offsets that are known only at run time. */
 #include "ops/common.h"
 
-/* A box with a run-time corner. It wraps round the end of each axis, as on an IPU. */
+/* A box with a run-time corner. */
 typedef struct {
   trm_ints axes, sizes;
   trm_tensor *corner;
@@ -22,6 +22,8 @@ static box box_of(trm_builder *b, const trm_op *op) {
     int64_t size = region.type.dims[axis] = region.sizes.at[i];
     TRM_REQUIRE(size >= 0 && size <= whole->dims[axis],
                 "%" PRId64 " elements do not fit axis %d of %s", size, axis, trm_show(whole).text);
+    trm_tensor *offsets = trm_reshape_as(b, op->inputs.at[1], &corner->type);
+    trm_check_starts(b, trm_slice(b, offsets, 0, i, 1, 1), size, op->inputs.at[0], axis);
   }
   return region;
 }
@@ -29,11 +31,8 @@ static box box_of(trm_builder *b, const trm_op *op) {
 /* The indices that the box covers along its `i`th axis, ready to broadcast against `x`. */
 static trm_tensor *covered(trm_builder *b, const box *region, int i, const trm_tensor *x) {
   int axis = trm_axis(region->axes.at[i], x->type.rank);
-  trm_tensor *length = trm_number(b, TRM_INT64, (double)x->type.dims[axis]);
-  trm_tensor *start = trm_binary(b, TRM_REM, trm_slice(b, region->corner, 0, i, 1, 1), length);
-  /* A negative index counts from the end already. */
+  trm_tensor *start = trm_slice(b, region->corner, 0, i, 1, 1);
   trm_tensor *at = trm_add(b, start, trm_iota(b, TRM_INT64, region->sizes.at[i]));
-  at = trm_select(b, trm_binary(b, TRM_LT, at, length), at, trm_sub(b, at, length));
   return trm_along(b, at, axis, x->type.rank);
 }
 
@@ -75,6 +74,15 @@ static trm_tensor *as_row(trm_builder *b, const trm_op *op, int index) {
   return trm_unsqueeze(b, trm_cast(b, trm_signed_indices(b, x), TRM_INT64), 1);
 }
 
+/* An empty run may start anywhere. */
+static void check_runs(trm_builder *b, trm_tensor *lengths, trm_tensor *starts,
+                       const trm_tensor *x) {
+  trm_check_lengths(b, lengths, "length", x, 0);
+  starts = trm_masked(b, trm_exceeds(b, lengths, 0), starts);
+  trm_check_lengths(b, starts, "offset", x, 0);
+  trm_check_lengths(b, trm_add(b, starts, lengths), "offset plus length", x, 0);
+}
+
 /* SequenceSlice(source, destination, lengths, source offsets, destination offsets) copies runs of
  * rows. Each row of the destination finds the run that covers it. */
 static void expand_sequence_slice(trm_builder *b, const trm_op *op, trm_tensor **out) {
@@ -83,6 +91,8 @@ static void expand_sequence_slice(trm_builder *b, const trm_op *op, trm_tensor *
   TRM_REQUIRE(source->type.rank && target->type.rank && from.inner == to.inner,
               "the rows of %s and %s differ in size", trm_show(&source->type).text,
               trm_show(&target->type).text);
+  check_runs(b, as_row(b, op, 2), as_row(b, op, 3), source);
+  check_runs(b, as_row(b, op, 2), as_row(b, op, 4), target);
   trm_tensor *rows = trm_along(b, trm_iota(b, TRM_INT64, to.length), 0, 2);
   trm_tensor *within = trm_sub(b, rows, as_row(b, op, 4));
   trm_tensor *covers = trm_binary(b, TRM_AND, trm_exceeds(b, within, -1),
@@ -111,6 +121,8 @@ static void expand_tensor_scatter(trm_builder *b, const trm_op *op, trm_tensor *
                  trm_along(b, trm_cast(b, trm_signed_indices(b, starts), TRM_INT64), 0, rank));
   if (trm_attr_choice(op, "mode", "linear circular"))
     at = trm_with(b, TRM_REM, at, (double)cache->type.dims[axis]);
+  else if (starts)
+    trm_check_starts(b, starts, part->type.dims[axis], cache, axis);
   out[0] = trm_scatter(b, cache, at, part, axis, TRM_SET);
 }
 
@@ -122,6 +134,7 @@ static void expand_reverse_sequence(trm_builder *b, const trm_op *op, trm_tensor
   TRM_REQUIRE(time != batch && trm_elements(lengths) == x->type.dims[batch],
               "lengths %s do not fit batch axis %d of %s", trm_show(&lengths->type).text, batch,
               trm_show(&x->type).text);
+  trm_check_lengths(b, op->inputs.at[1], "sequence length", x, time);
   trm_tensor *steps =
       trm_along(b, trm_iota(b, lengths->type.dtype, x->type.dims[time]), time, rank);
   trm_tensor *mirrored =

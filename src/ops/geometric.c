@@ -27,6 +27,7 @@ static void expand_spline_basis(trm_builder *b, const trm_op *op, trm_tensor **o
   trm_require_shape(op->inputs.at[1], "'kernel_size'", TRM_DIMS(axes));
   trm_require_shape(op->inputs.at[2], "'is_open_spline'", TRM_DIMS(axes));
   trm_tensor *sizes = trm_cast(b, op->inputs.at[1], TRM_INT32), *unit = trm_like(b, sizes, 1);
+  trm_check_range(b, sizes, trm_int_range(1, INT64_MAX), "kernel size", "for a spline");
   trm_tensor *spans =
       trm_sub(b, sizes, trm_scaled(b, trm_cast(b, op->inputs.at[2], TRM_INT32), (double)degree));
   trm_tensor *positions = trm_mul(b, pseudo, trm_cast_like(b, spans, pseudo));

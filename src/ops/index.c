@@ -1,4 +1,5 @@
-/* Gathers and scatters. An index that is out of range at run time reads zero and writes nothing. */
+/* Gathers and scatters. An index that is out of range is an error, but in OneHot and with
+ * `zero_OOR`. */
 #include "ops/common.h"
 
 trm_tensor *trm_signed_indices(trm_builder *b, trm_tensor *indices) {
@@ -12,16 +13,6 @@ static int axis_of(const trm_op *op, int64_t fallback) {
   return trm_axis(trm_attr_int(op, "axis", fallback), op->inputs.at[0]->type.rank);
 }
 
-static void check_known_indices(const trm_tensor *indices, const trm_tensor *x, int axis) {
-  if (!trm_is_known(indices)) return;
-  for (int64_t i = 0, length = x->type.dims[axis]; i < trm_elements(indices); i++) {
-    int64_t index = trm_load(indices->type.dtype, indices->data, i).i;
-    TRM_REQUIRE(index >= -length && index < length,
-                "index %" PRId64 " is out of range for axis %d of %s", index, axis,
-                trm_show(&x->type).text);
-  }
-}
-
 /* The slice that known, valid and evenly spaced indices pick, or NULL. */
 static trm_tensor *as_slice(trm_builder *b, trm_tensor *x, const trm_tensor *indices, int axis) {
   int64_t count = trm_elements(indices), start = 0, step = 0;
@@ -29,6 +20,7 @@ static trm_tensor *as_slice(trm_builder *b, trm_tensor *x, const trm_tensor *ind
   for (int64_t i = 0; i < count; i++) {
     int64_t index = trm_load(indices->type.dtype, indices->data, i).i;
     if (index < 0) index += x->type.dims[axis];
+    if (index < 0 || index >= x->type.dims[axis]) return NULL;
     if (i == 0) start = index;
     if (i == 1) step = index - start;
     if (index != start + i * step) return NULL;
@@ -52,18 +44,21 @@ static int64_t product(const trm_type *type, int first, int end) {
   return count;
 }
 
-/* With `zero_OOR`, a negative index is out of range too. */
+/* With `zero_OOR`, an index past the end gives zeros, and so does a negative one. */
+static trm_tensor *gather_indices(trm_builder *b, const trm_op *op, int axis) {
+  trm_tensor *x = op->inputs.at[0], *indices = trm_signed_indices(b, op->inputs.at[1]);
+  if (trm_attr_int(op, "zero_OOR", 0))
+    return trm_select(b, trm_with(b, TRM_LT, indices, 0),
+                      trm_like(b, indices, (double)x->type.dims[axis]), indices);
+  trm_check_indices(b, op->inputs.at[1], x, axis);
+  return indices;
+}
+
 static void expand_gather(trm_builder *b, const trm_op *op, trm_tensor **out) {
-  trm_tensor *x = op->inputs.at[0], *given = op->inputs.at[1], *slice = NULL;
-  trm_tensor *indices = trm_signed_indices(b, given);
+  trm_tensor *x = op->inputs.at[0], *given = op->inputs.at[1];
   int axis = axis_of(op, 0);
-  if (trm_attr_int(op, "zero_OOR", 0)) {
-    trm_tensor *outside = trm_like(b, indices, (double)x->type.dims[axis]);
-    indices = trm_select(b, trm_with(b, TRM_LT, indices, 0), outside, indices);
-  } else {
-    check_known_indices(given, x, axis);
-    slice = as_slice(b, x, given, axis);
-  }
+  trm_tensor *indices = gather_indices(b, op, axis);
+  trm_tensor *slice = trm_attr_int(op, "zero_OOR", 0) ? NULL : as_slice(b, x, given, axis);
   trm_type result = spliced(&x->type, axis, axis + 1, given->type.rank, given->type.dims);
   out[0] = slice ? trm_reshape_as(b, slice, &result) : trm_take(b, x, indices, axis);
 }
@@ -86,7 +81,7 @@ static void expand_grouped_gather(trm_builder *b, const trm_op *op, trm_tensor *
   trm_tensor *table = trm_reshape(b, x,
                                   TRM_DIMS(groups, product(&x->type, 1, axis), x->type.dims[axis],
                                            product(&x->type, axis + 1, x->type.rank)));
-  indices = trm_reshape(b, indices, TRM_DIMS(groups, 1, -1, 1));
+  indices = trm_reshape(b, gather_indices(b, op, axis), TRM_DIMS(groups, 1, -1, 1));
   out[0] = trm_reshape_as(b, trm_gather(b, table, indices, 2), &result);
 }
 
@@ -114,11 +109,11 @@ static void expand_gather_elements(trm_builder *b, const trm_op *op, trm_tensor 
   trm_tensor *x = op->inputs.at[0], *indices = op->inputs.at[1];
   int axis = axis_of(op, 0);
   out[0] = trm_gather(b, corner(b, x, &indices->type, axis), indices, axis);
-  check_known_indices(indices, x, axis);
+  trm_check_indices(b, indices, x, axis);
 }
 
 /* Turns each tuple in the last axis of `indices`, which addresses the axes of `x` from `first`,
- * into one position among those axes: past their end if any part is out of range. */
+ * into one position among those axes. */
 static trm_tensor *flat_indices(trm_builder *b, trm_tensor *indices, const trm_tensor *x,
                                 int first) {
   int last = indices->type.rank - 1;
@@ -129,20 +124,17 @@ static trm_tensor *flat_indices(trm_builder *b, trm_tensor *indices, const trm_t
   trm_type shape = indices->type;
   shape.dims[last] = 1;
   shape.dtype = TRM_INT64;
-  trm_tensor *flat = trm_full(b, &shape, 0), *valid = trm_number(b, TRM_BOOL, 1);
+  trm_tensor *flat = trm_full(b, &shape, 0);
   for (int i = 0; i < count; i++) {
     double length = (double)x->type.dims[first + i];
-    trm_tensor *part = trm_signed_indices(b, trm_slice(b, indices, last, i, 1, 1));
-    check_known_indices(part, x, first + i);
+    trm_tensor *given = trm_slice(b, indices, last, i, 1, 1), *part = trm_signed_indices(b, given);
+    trm_check_indices(b, given, x, first + i);
     if (count == 1) return part;
     part = trm_cast(b, part, TRM_INT64);
     part = trm_select(b, trm_with(b, TRM_LT, part, 0), trm_with(b, TRM_ADD, part, length), part);
-    valid =
-        trm_binary(b, TRM_AND, valid, trm_with(b, TRM_LT, trm_cast(b, part, TRM_UINT64), length));
     flat = trm_add(b, trm_with(b, TRM_MUL, flat, length), part);
   }
-  return trm_select(b, valid, flat,
-                    trm_like(b, flat, (double)product(&x->type, first, first + count)));
+  return flat;
 }
 
 static void expand_gather_nd(trm_builder *b, const trm_op *op, trm_tensor **out) {
@@ -194,7 +186,7 @@ static void expand_scatter_elements(trm_builder *b, const trm_op *op, trm_tensor
   trm_view view = corner_view(x, &indices->type, axis, &type);
   trm_tensor *updates = corner(b, op->inputs.at[2], &indices->type, -1);
   trm_tensor *part = scatter(b, op, trm_strided(b, x, &view, &type), indices, updates, axis);
-  check_known_indices(indices, x, axis);
+  trm_check_indices(b, indices, x, axis);
   out[0] = trm_place(b, x, part, &view, TRM_SET);
 }
 
@@ -249,6 +241,7 @@ static void expand_scatter_reduce(trm_builder *b, const trm_op *op, trm_tensor *
   trm_type type;
   trm_view view = corner_view(base, &used, axis, &type);
   trm_tensor *part = trm_scatter(b, trm_strided(b, base, &view, &type), indices, source, axis, fn);
+  trm_check_positions(b, op->inputs.at[1], "index", base, axis);
   if (fills_gaps) {
     part = trm_masked(b, trm_exceeds(b, hits(b, part, indices, source, axis, 0), 0), part);
     base = trm_full(b, &base->type, 0);
@@ -274,7 +267,7 @@ static void expand_one_hot(trm_builder *b, const trm_op *op, trm_tensor **out) {
 
 const trm_op_def trm_index_ops[] = {
     {"Gather", 2, 2, "axis zero_OOR", TRM_OP_UNCHECKED, expand_gather},
-    {"GroupedGather", 2, 2, "axis group_size", TRM_OP_UNCHECKED, expand_grouped_gather},
+    {"GroupedGather", 2, 2, "axis group_size zero_OOR", TRM_OP_UNCHECKED, expand_grouped_gather},
     {"GatherElements", 2, 2, "axis", TRM_OP_UNCHECKED, expand_gather_elements},
     {"GatherND", 2, 2, "batch_dims", TRM_OP_UNCHECKED, expand_gather_nd},
     {"ScatterElements", 3, 3, "axis reduction", 0, expand_scatter_elements},

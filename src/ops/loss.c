@@ -1,6 +1,8 @@
 /* Losses over class labels, and the two that only reduce. */
 #include "ops/neural/loss.h"
 
+#include <inttypes.h>
+
 enum { LIKELIHOOD, CROSS_ENTROPY, GRAPHCORE };
 
 /* A classification, with the class axis kept, at size 1, in all that is per sample. */
@@ -43,14 +45,18 @@ static samples samples_of(trm_builder *b, const trm_op *op, trm_tensor **inputs)
   trm_tensor *labels = trm_unsqueeze(b, inputs[1], 1U << s.axis);
   s.labels = trm_cast(b, labels, TRM_INT32);
   const char *ignored = is_graphcore ? "ignoreIndex" : "ignore_index";
+  trm_range classes = trm_int_range(0, s.x->type.dims[s.axis] - 1);
   if (trm_attr_find(op, ignored)) {
-    if (labels->type.dtype != TRM_INT64) labels = s.labels;
+    if (trm_dtype_size(labels->type.dtype) < sizeof(int64_t)) labels = s.labels;
     trm_scalar index = {.i = trm_attr_int(op, ignored, 0)};
     s.is_counted = trm_binary(b, TRM_NE, labels, trm_scalar_constant(b, labels->type.dtype, index));
+    /* A negative index stands for the uint32 label that has its bits. */
+    classes.spared =
+        trm_convert(index, TRM_INT64, inputs[1]->type.dtype == TRM_UINT32 ? TRM_UINT32 : TRM_INT64);
+    classes.spares = true;
   }
-  /* A label out of range has no class. A gather would count a negative one from the end. */
-  s.labels = trm_only_where(b, trm_binary(b, TRM_LE, trm_like(b, s.labels, 0), s.labels), s.labels,
-                            INT32_MAX);
+  trm_check_range(b, inputs[1], classes, "label", "for %" PRId64 " classes",
+                  s.x->type.dims[s.axis]);
   if (!is_graphcore && op->inputs.count > 2 && inputs[2]) {
     trm_require_shape(inputs[2], "the weight tensor", TRM_DIMS(s.x->type.dims[s.axis]));
     s.class_weights = trm_laid_along(b, trm_cast_like(b, inputs[2], s.x), s.axis, rank);

@@ -324,6 +324,8 @@ static void expand_max_unpool(trm_builder *b, const trm_op *op, trm_tensor **out
               "cannot unpool %s to %s", trm_show(&x->type).text, trm_show(&shape).text);
   int64_t planes = trm_attr_int(op, "indices_per_plane", 0) ? shape.dims[0] * shape.dims[1] : 1;
   out[0] = unpool(b, x, indices, &shape, planes, TRM_SET);
+  trm_check_range(b, indices, trm_int_range(0, trm_type_elements(&shape) / TRM_MAX(planes, 1) - 1),
+                  "index", "for %s%s", planes > 1 ? "a plane of " : "", trm_show(&shape).text);
 }
 
 #define WINDOW "auto_pad ceil_mode dilations kernel_shape pads strides"

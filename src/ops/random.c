@@ -103,6 +103,8 @@ static void expand_permutation(trm_builder *b, const trm_op *op, trm_tensor **ou
 
 static void expand_bernoulli(trm_builder *b, const trm_op *op, trm_tensor **out) {
   trm_tensor *p = trm_widen(b, op->inputs.at[0]);
+  trm_require_float(p);
+  trm_check_range(b, p, trm_float_range(0, 1), "probability", "for a draw");
   generator g = generator_of(b, op);
   out[0] = trm_cast(b, trm_binary(b, TRM_LT, unit(&g, &p->type), p), result_of(op, 0).dtype);
 }
@@ -131,10 +133,9 @@ static void drop(trm_builder *b, const trm_op *op, const trm_type *shape, trm_te
                  trm_tensor **out) {
   trm_tensor *x = op->inputs.at[0], *wide = trm_widen(b, x);
   trm_require_float(x);
-  double known = trm_is_known(ratio) ? trm_known_floats(ratio, "ratio").at[0] : NAN;
-  TRM_REQUIRE(!trm_is_known(ratio) || (known >= 0 && known <= 1),
-              "the ratio must be from 0 to 1, but is %g", known);
-  if (known == 0) {
+  trm_require_float(ratio);
+  trm_check_range(b, ratio, trm_float_range(0, 1), "the ratio", "for dropout");
+  if (trm_is_known(ratio) && trm_known_floats(ratio, "ratio").at[0] == 0) {
     out[0] = x;
     out[1] = trm_broadcast(b, trm_number(b, TRM_BOOL, 1), &x->type);
     return;

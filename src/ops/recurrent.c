@@ -153,7 +153,10 @@ static void read_operands(trm_builder *b, const trm_op *op, int64_t directions, 
   trm_require_shape(in[IN_W], "'W'", TRM_DIMS(directions, rows, dims[2]));
   trm_require_shape(in[IN_R], "'R'", TRM_DIMS(directions, rows, size));
   if (in[IN_BIAS]) trm_require_shape(in[IN_BIAS], "'B'", TRM_DIMS(directions, 2 * rows));
-  if (in[IN_LENGTHS]) trm_require_shape(in[IN_LENGTHS], "'sequence_lens'", TRM_DIMS(dims[1]));
+  if (in[IN_LENGTHS]) {
+    trm_require_shape(in[IN_LENGTHS], "'sequence_lens'", TRM_DIMS(dims[1]));
+    trm_check_lengths(b, in[IN_LENGTHS], "sequence length", in[IN_X], 0);
+  }
   if (in[IN_PEEPHOLES]) trm_require_shape(in[IN_PEEPHOLES], "'P'", TRM_DIMS(directions, 3 * size));
   trm_type state = {in[IN_X]->type.dtype, 3, {directions, dims[1], size}};
   for (int i = IN_STATES; i < IN_STATES + net->cell.states; i++) {

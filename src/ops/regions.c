@@ -94,6 +94,7 @@ static taps aligned_taps(trm_builder *b, const trm_op *op, int axis, bool averag
 static void expand_roi_align(trm_builder *b, const trm_op *op, trm_tensor **out) {
   check_operands(op, 4);
   trm_require_shape(op->inputs.at[2], "'batch_indices'", TRM_DIMS(op->inputs.at[1]->type.dims[0]));
+  trm_check_positions(b, op->inputs.at[2], "batch index", op->inputs.at[0], 0);
   bool averages = !trm_attr_choice(op, "mode", "avg max");
   taps t[] = {aligned_taps(b, op, 0, averages), aligned_taps(b, op, 1, averages)};
   out[0] = pool(b, averages ? TRM_ADD : TRM_MAXIMUM, op->inputs.at[0],
@@ -126,8 +127,9 @@ static void expand_max_roi_pool(trm_builder *b, const trm_op *op, trm_tensor **o
   TRM_REQUIRE(bins.count == 2 && bins.at[0] > 0 && bins.at[1] > 0,
               "attribute 'pooled_shape' needs two positive sizes");
   taps t[] = {whole_pixel_taps(b, op, 0, bins.at[0]), whole_pixel_taps(b, op, 1, bins.at[1])};
-  trm_tensor *images = trm_laid_along(b, trm_pick(b, op->inputs.at[1], 1, 0), 0, 3);
-  out[0] = pool(b, TRM_MAXIMUM, op->inputs.at[0], images, t);
+  trm_tensor *images = trm_pick(b, op->inputs.at[1], 1, 0);
+  trm_check_positions(b, images, "batch index", op->inputs.at[0], 0);
+  out[0] = pool(b, TRM_MAXIMUM, op->inputs.at[0], trm_laid_along(b, images, 0, 3), t);
 }
 
 const trm_op_def trm_regions_ops[] = {

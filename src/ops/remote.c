@@ -16,8 +16,8 @@ static void *entry_of(const trm_op *op, const trm_buffers *io, const trm_tensor 
               trm_show(&entry).text, trm_show(&like->type).text);
   int64_t offset = trm_load(TRM_INT64, io->in[0], 0).i;
   if (offset < 0 || offset >= type->dims[0])
-    trm_raise(TRM_ABORTED, "offset %" PRId64 " is outside a buffer of %" PRId64 " entries", offset,
-              type->dims[0]);
+    trm_raise(TRM_ABORTED, "offset %" PRId64 " is out of range for a buffer of %" PRId64 " entries",
+              offset, type->dims[0]);
   trm_context_pop(&context);
   return entries + (size_t)offset * trm_type_bytes(&entry);
 }

@@ -59,8 +59,9 @@ static void expand_accumulate(trm_builder *b, const trm_op *op, trm_tensor **out
 /* SparseAccumulate(total, x, indices, factor): adds `x` where Gather would have taken it from. */
 static void expand_sparse_accumulate(trm_builder *b, const trm_op *op, trm_tensor **out) {
   trm_tensor *total = start(b, op), *indices = op->inputs.at[2];
-  trm_lines lines =
-      trm_lines_along(&total->type, trm_axis(trm_attr_int(op, "axis", 0), total->type.rank));
+  int axis = trm_axis(trm_attr_int(op, "axis", 0), total->type.rank);
+  trm_lines lines = trm_lines_along(&total->type, axis);
+  trm_check_indices(b, indices, op->inputs.at[0], axis);
   int64_t count = trm_elements(indices);
   trm_tensor *x = times(b, trm_cast(b, op->inputs.at[1], total->type.dtype), op, 3);
   trm_tensor *table = trm_reshape(b, total, TRM_DIMS(lines.outer, lines.length, lines.inner));

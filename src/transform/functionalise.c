@@ -331,7 +331,10 @@ static void inline_graph(trm_builder *b, const trm_graph *source, trm_inlining *
   bind_all(&in, source->inputs, io->inputs);
   bind_all(&in, variables, io->variables);
   trm_ops order = trm_graph_order(source);
-  for (int i = 0; i < order.count; i++) inline_op(&in, order.at[i]);
+  for (int i = 0; i < order.count; i++) {
+    own.replays = b->replays || order.at[i]->is_replay;
+    inline_op(&in, order.at[i]);
+  }
   io->outputs = read_all(&in, source->outputs);
   finish(&in, source->inputs, io->inputs);
   finish(&in, variables, io->variables);

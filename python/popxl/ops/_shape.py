@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from popxl import dtypes
-from popxl.ops.utils import add_op, cast_if_needed, choice, emit, handle_negative_axis, ints
+from popxl.ops.utils import add_op, choice, emit, handle_negative_axis, ints
 from popxl.tensor import Tensor, Variable
 
 Bounds = int | Sequence[int | None] | None
@@ -199,11 +199,9 @@ def groupedgather(
     zero_OOR: bool = False,
 ) -> Tensor:
     """A `gather` in each of the `group_size` entries of both operands' first axis."""
-    if zero_OOR and indices.dtype.is_signed:  # Otherwise a negative index counts from the end.
-        indices = cast_if_needed(indices, dtypes.uint32)
     if group_size == 1:
         return emit("Gather", t, indices, axis=axis, zero_OOR=zero_OOR)
-    return emit("GroupedGather", t, indices, axis=axis, group_size=group_size)
+    return emit("GroupedGather", t, indices, axis=axis, group_size=group_size, zero_OOR=zero_OOR)
 
 
 def gather(
@@ -213,7 +211,7 @@ def gather(
     available_memory_proportion: float | None = None,
     zero_OOR: bool = False,
 ) -> Tensor:
-    """NumPy's `take`. An index past the end gives zeros, as does a negative one with `zero_OOR`."""
+    """NumPy's `take`. With `zero_OOR`, an index that is negative or past the end gives zeros."""
     return groupedgather(t, indices, axis, zero_OOR=zero_OOR)
 
 

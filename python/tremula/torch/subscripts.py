@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from tremula import _ir
+from tremula.torch.rules.ranges import check_range
 from tremula.torch.tracer import current, error
 
 _SIGNS = {"Add": (1, 1), "Sub": (1, -1), "Identity": (1,), "Reshape": (1,), "Cast": (1,)}
@@ -41,15 +42,21 @@ def _moves(part: Any) -> bool:
     return isinstance(part, slice) and (_varies(part.start) or _varies(part.stop))
 
 
-def _positions(part: slice, size: int) -> Tensor:
-    """As in PopTorch, a window that passes the end of the axis goes on at its start."""
+def _positions(part: slice, size: int, is_written: bool) -> Tensor:
+    """PopTorch defines that a window which is read goes on at the start if it passes the end."""
     length = _length(part.start, part.stop)
     if length is None:
         raise error(
             "the length of this slice depends on data, but shapes are fixed. Write it as "
             "x[start : start + n] for a Python integer n, or use poptorch.dynamic_slice."
         )
-    return (part.start.reshape(()) + torch.arange(0, max(length, 0), part.step or 1)) % size
+    start, steps = part.start.reshape(()), range(0, max(length, 0), part.step or 1)
+    if steps:
+        scope = f"a slice of length {length} along an axis of size {size}"
+        check_range(start, -size, size - 1, "start", scope)
+        if is_written:
+            check_range(start % size, 0, size - 1 - steps[-1], "start", scope)
+    return (start + torch.arange(0, steps.stop, steps.step)) % size
 
 
 def subscript(method: Callable[..., Any], x: Tensor, key: Any, *value: Any) -> Any:
@@ -78,7 +85,7 @@ def subscript(method: Callable[..., Any], x: Tensor, key: Any, *value: Any) -> A
         for axis, (part, size) in enumerate(zip(axes, view.shape, strict=False)):
             if not isinstance(part, Tensor):
                 rank -= 1
-                along = _positions(part, size) if part else torch.arange(size)
+                along = _positions(part, size, bool(value)) if part else torch.arange(size)
                 axes[axis] = along.view(len(along), *[1] * rank)
     if value:
         return torch.ops.aten.index_put_(view, axes, torch.as_tensor(*value))

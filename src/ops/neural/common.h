@@ -2,7 +2,7 @@
 #ifndef TRM_OPS_NEURAL_COMMON_H
 #define TRM_OPS_NEURAL_COMMON_H
 
-#include "ops/primitive/primitives.h"
+#include "ops/primitive/range.h"
 
 /* The mask of the axes from `first` to the last of `rank`. */
 static inline unsigned trm_axes_from(int first, int rank) { return (1U << rank) - (1U << first); }

@@ -140,7 +140,7 @@ trm_tensor *trm_scan(trm_builder *b, trm_fn fn, trm_tensor *x, int axis);
 trm_tensor *trm_argsort(trm_builder *b, trm_tensor *x, int axis, bool descending);
 
 /* Gather and Scatter along one axis. Negative indices count from the end. Out of range, a gather
- * gives zero and a scatter does nothing. */
+ * gives zero and a scatter does nothing: an op checks a user's indices itself, see range.h. */
 
 extern const trm_op_def trm_gather_def, trm_scatter_def;
 

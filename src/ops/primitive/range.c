@@ -1,6 +1,7 @@
 #include "ops/primitive/range.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -89,7 +90,8 @@ static void print_range(trm_text *text, const trm_range *range, trm_dtype dtype)
     return;
   }
   bool is_one = range->low.u == range->high.u;
-  bool is_open = !is_float && dtype != TRM_UINT64 && range->high.i == INT64_MAX;
+  bool is_open =
+      is_float ? isinf(range->high.f) : dtype != TRM_UINT64 && range->high.i == INT64_MAX;
   trm_append(text, "it %s be %s", range->is_banned ? "cannot" : "must",
              is_one    ? ""
              : is_open ? "at least "
@@ -183,14 +185,10 @@ static trm_tensor *underlying(trm_builder *b, trm_tensor *x, trm_view *out_posit
 
 void trm_check_range(trm_builder *b, trm_tensor *x, trm_range range, const char *role,
                      const char *scope_format, ...) {
-  if (!trm_elements(x) || (b->source && (b->source->is_gradient || b->source->is_replay))) return;
+  if (!trm_elements(x) || b->replays || (b->source && b->source->is_gradient)) return;
   check_params params = {.type = x->type};
-  if (trm_is_unsigned(x->type.dtype) && !range.is_banned) {
-    /* Elements are compared as int64, where the upper half of uint64 is negative. */
-    range.low.i = TRM_MAX(range.low.i, 0);
-    range.spares &= range.spared.i >= 0;
-  }
-  if (!range.spares) range.spared.i = 0;
+  /* Elements are compared as int64, where the upper half of uint64 is negative. */
+  if (trm_is_unsigned(x->type.dtype) && !range.is_banned) range.low.i = TRM_MAX(range.low.i, 0);
   params.range = range;
   bool is_known = x->data && x->kind != TRM_TENSOR_VARIABLE;
   if (is_known && first_outside(range, x->type.dtype, x->data, 0, trm_elements(x)) == TRM_NOWHERE)
@@ -209,8 +207,30 @@ void trm_check_range(trm_builder *b, trm_tensor *x, trm_range range, const char 
   trm_add_primitive(b, &trm_check_range_def, TRM_LIST(found), &params, sizeof params, NULL);
 }
 
+static void check_along(trm_builder *b, trm_tensor *values, trm_range range, const char *role,
+                        const trm_tensor *x, int axis) {
+  trm_check_range(b, trm_is_float(values->type.dtype) ? trm_cast(b, values, TRM_INT64) : values,
+                  range, role, "for axis %d of %s", axis, trm_show(&x->type).text);
+}
+
 void trm_check_indices(trm_builder *b, trm_tensor *indices, const trm_tensor *x, int axis) {
-  int64_t length = x->type.dims[axis];
-  trm_check_range(b, indices, trm_int_range(-length, length - 1), "index", "for axis %d of %s",
-                  axis, trm_show(&x->type).text);
+  int64_t size = x->type.dims[axis];
+  check_along(b, indices, trm_int_range(-size, size - 1), "index", x, axis);
+}
+
+void trm_check_positions(trm_builder *b, trm_tensor *positions, const char *role,
+                         const trm_tensor *x, int axis) {
+  check_along(b, positions, trm_int_range(0, x->type.dims[axis] - 1), role, x, axis);
+}
+
+void trm_check_starts(trm_builder *b, trm_tensor *starts, int64_t length, const trm_tensor *x,
+                      int axis) {
+  trm_check_range(b, starts, trm_int_range(0, x->type.dims[axis] - length), "offset",
+                  "for %" PRId64 " elements along axis %d of %s", length, axis,
+                  trm_show(&x->type).text);
+}
+
+void trm_check_lengths(trm_builder *b, trm_tensor *lengths, const char *role, const trm_tensor *x,
+                       int axis) {
+  check_along(b, lengths, trm_int_range(0, x->type.dims[axis]), role, x, axis);
 }

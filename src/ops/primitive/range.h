@@ -21,6 +21,10 @@ static inline trm_range trm_int_range(int64_t low, int64_t high) {
   return (trm_range){.low.i = low, .high.i = high};
 }
 
+static inline trm_range trm_float_range(double low, double high) {
+  return (trm_range){.low.f = low, .high.f = high};
+}
+
 /* FindOutside(x), with a trm_range, cuts `x` into parts that a GPU searches side by side. For each
  * it gives a row of int64: the flat position of the first element that is not allowed, or
  * TRM_NOWHERE, and that element as a trm_scalar. */
@@ -41,7 +45,17 @@ extern const trm_op_def trm_check_range_def;
  * op that runs again for one, adds no check: the forward op has it. */
 void trm_check_range(trm_builder *b, trm_tensor *x, trm_range range, const char *role,
                      const char *scope_format, ...) __attribute__((format(printf, 5, 6)));
-/* Checks indices into an axis of `x`, where negative ones count from the end. */
+
+/* The usual checks, against an axis of `x`. Negative indices count from its end. */
 void trm_check_indices(trm_builder *b, trm_tensor *indices, const trm_tensor *x, int axis);
+/* Positions cannot be negative. */
+void trm_check_positions(trm_builder *b, trm_tensor *positions, const char *role,
+                         const trm_tensor *x, int axis);
+/* `length` elements from each start must fit. */
+void trm_check_starts(trm_builder *b, trm_tensor *starts, int64_t length, const trm_tensor *x,
+                      int axis);
+/* A length is from zero to the whole axis. */
+void trm_check_lengths(trm_builder *b, trm_tensor *lengths, const char *role, const trm_tensor *x,
+                       int axis);
 
 #endif

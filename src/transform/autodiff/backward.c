@@ -108,7 +108,8 @@ static trm_tensors inline_graph(trm_builder *b, const trm_graph *body, trm_tenso
 void trm_backward_through(const trm_backward *outer, trm_builder *b, const trm_graph *body,
                           const trm_gradient *g) {
   int first = b->graph->ops.count;
-  trm_tensors results = inline_graph(b, body, g->x);
+  trm_tensors results =
+      inline_graph(&(trm_builder){b->graph, b->source, .replays = true}, body, g->x);
   through_replay(outer, b, first, body->inputs.count, results, g);
 }
 

@@ -78,7 +78,7 @@ static trm_tensors iterate(trm_builder *body, const trm_op *op, trm_tensor *cons
   trm_inlining io = {.inputs = trm_tensors_new(inputs.count)};
   for (int i = 0; i < inputs.count; i++)
     io.inputs.at[i] = inputs.at[i] = pass_in(body, arguments, x[i]);
-  trm_functionalise(body, op->bodies[0], &io);
+  trm_functionalise(&(trm_builder){body->graph, body->source, .replays = true}, op->bodies[0], &io);
   trm_erase_unused(body->graph, 0, body->graph->ops.count, io.outputs);
   *out_results = io.outputs;
   return inputs;

@@ -159,7 +159,7 @@ static bool is_dropped(const recomputer *r, const trm_tensor *x) {
 /* One operand must be new, or the compiler would merge the op with the forward one. So must a seed,
  * or its random numbers would be kept. */
 static void run_again(recomputer *r, trm_builder *b, const trm_op *op) {
-  trm_builder own = {b->graph, op->source, false};
+  trm_builder own = {b->graph, op->source, .replays = true};
   trm_tensors operands = trm_tensors_new(op->inputs.count);
   int smallest = -1;
   bool has_new = false;

@@ -1,5 +1,6 @@
 """Ops that move elements: joining, padding, gathering and scattering."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -8,8 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tremula.torch.rules.ranges import check_indices, check_positions, check_range
 from tremula.torch.rules.table import (
     Number,
+    Rule,
     Value,
     axis_of,
     cast,
@@ -77,6 +80,7 @@ family(_overwrite, {f"{v}_scatter": v for v in ("slice", "select", "diagonal", "
 def _embedding(
     table: Tensor, ids: Tensor, padding: int = -1, by_frequency: bool = False, sparse: bool = False
 ) -> Tensor:
+    check_positions("embedding", ids, table, 0)
     rows = op("Gather", table, ids)
     if rows.requires_grad and by_frequency:
         counts = (ids.unsqueeze(-1) == ids.flatten()).sum(-1, keepdim=True)
@@ -108,11 +112,16 @@ def _embedding_bag(
     rows = _embedding(table, ids, -1, by_frequency)
     rows = rows if weights is None else rows * weights.unsqueeze(-1)
     count = len(offsets) - has_last_offset
+    check_range(offsets[:1], 0, 0, "the first offset", "embedding_bag")
+    check_range(offsets, 0, len(ids), "offset", f"embedding_bag with {len(ids)} indices")
+    check_range(offsets[1:] - offsets[:-1], 0, None, "the bag size", "embedding_bag")
     bags = (torch.arange(len(ids)).unsqueeze(-1) >= offsets).sum(-1) - 1
     if padding is not None:
         bags = bags.masked_fill(ids == padding % len(table), count)  # A spare bag.
     empty = rows.new_zeros(count + 1, rows.shape[1])
-    result = _index_reduce(empty, 0, bags, rows, ("sum", "mean", "amax")[mode], False)
+    result = _scatter_reduce(
+        empty, 0, _along(empty, 0, bags), rows, ("sum", "mean", "amax")[mode], False
+    )
     return result[:count], bags, bags, bags
 
 
@@ -120,11 +129,13 @@ def _embedding_bag(
 def _one_hot(x: Tensor, classes: int = -1) -> Tensor:
     if classes < 0:
         classes = int(current().elements(x, "one_hot without num_classes").max()) + 1
+    check_range(x, 0, classes - 1, "class", f"one_hot with {classes} classes")
     return cast(x.unsqueeze(-1) == torch.arange(classes), torch.int64)
 
 
 @rule("index_select")
 def _index_select(x: Tensor, dim: int, index: Tensor) -> Tensor:
+    check_positions("index_select", index, x, dim)
     return op("Gather", x, index.reshape(-1), axis=dim) if x.dim() else x.clone()
 
 
@@ -132,7 +143,6 @@ def _corner(x: Tensor, shape: Sequence[int], but: int = -1) -> Tensor:
     return x[tuple(slice(None if axis == but else size) for axis, size in enumerate(shape))]
 
 
-@rule("gather")
 def _gather(x: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> Tensor:
     if not index.numel():
         return x.new_empty(index.shape)
@@ -144,13 +154,12 @@ def _gather(x: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> Te
 @rule("take_along_dim")
 def _take_along(x: Tensor, index: Tensor, dim: int | None = None) -> Tensor:
     if dim is None:
-        return _gather(x.flatten(), 0, index.flatten())
+        return x.flatten().gather(0, index.flatten())
     x, index = x.movedim(dim, -1), index.movedim(dim, -1)
     batch = [b if a == 1 else a for a, b in zip(x.shape[:-1], index.shape[:-1], strict=True)]
     return _gather(x.expand(*batch, -1), -1, index.expand(*batch, -1)).movedim(-1, dim)
 
 
-@rule("scatter")
 def _scatter(x: Tensor, dim: int, index: Tensor, source: Value, reduce: str = "none") -> Tensor:
     base, index, given = torch.atleast_1d(x, index, cast(source, x.dtype))
     source = given.expand(index.shape) if given.numel() == 1 else _corner(given, index.shape)
@@ -158,7 +167,6 @@ def _scatter(x: Tensor, dim: int, index: Tensor, source: Value, reduce: str = "n
     return op("ScatterElements", base, index, source, axis=dim, reduction=reduction).view(x.shape)
 
 
-@rule("scatter_reduce")
 def _scatter_reduce(
     x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, include_self: bool = True
 ) -> Tensor:
@@ -181,16 +189,35 @@ def _along(x: Tensor, dim: int, index: Tensor) -> Tensor:
     )
 
 
-@rule("index_reduce")
 def _index_reduce(
     x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, include_self: bool = True
 ) -> Tensor:
     return _scatter_reduce(x, dim, _along(x, dim, index), source, reduce, include_self)
 
 
-rule("scatter_add")(lambda x, dim, index, source: _scatter(x, dim, index, source, "add"))
-rule("index_copy index_fill")(lambda x, dim, at, new: _scatter(x, dim, _along(x, dim, at), new))
-rule("index_add")(lambda x, dim, at, y, alpha=1: _index_reduce(x, dim, at, y * alpha, "sum"))
+def _from_the_front(name: str, function: Rule) -> None:
+    """Registers an op that takes `x, dim, index`, and in which no index counts from the end."""
+
+    @rule(name)
+    def checked(x: Tensor, dim: int, index: Tensor, *args: Any, **kwargs: Any) -> Any:
+        check_positions(name, index, x, dim)
+        return function(x, dim, index, *args, **kwargs)
+
+
+@rule("index_fill")
+def _index_copy(x: Tensor, dim: int, index: Tensor, source: Value) -> Tensor:
+    return _scatter(x, dim, _along(x, dim, index), source)
+
+
+_from_the_front("gather", _gather)
+_from_the_front("scatter", _scatter)
+_from_the_front("scatter_add", functools.partial(_scatter, reduce="add"))
+_from_the_front("scatter_reduce", _scatter_reduce)
+_from_the_front("index_copy", _index_copy)
+_from_the_front("index_reduce", _index_reduce)
+_from_the_front(
+    "index_add", lambda x, dim, at, y, alpha=1: _index_reduce(x, dim, at, y * alpha, "sum")
+)
 
 
 @rule("masked_select")
@@ -222,19 +249,29 @@ def _split_at(x: Tensor, where: Tensor, dim: int = 0) -> Sequence[Tensor]:
 def _narrow(x: Tensor, dim: int, start: Tensor, length: int) -> Tensor:
     if current().is_known(start):
         return x.narrow(dim, int(start), length)
+    size = x.shape[dim]
+    check_range(start, -size, size, "start", f"narrow along an axis of size {size}")
+    start = torch.where(start < 0, start + size, start)
+    check_range(start, 0, size - length, "start", f"narrow to {length} of {size} elements")
     return _index_select(x, dim, start + torch.arange(length))
 
 
 @rule("repeat_interleave.Tensor")
 def _repeated_indices(counts: Tensor, output_size: int | None = None) -> Tensor:
+    check_range(counts, 0, None, "count", "repeat_interleave")
     if output_size is None:
         output_size = int(current().elements(counts, "repeat_interleave without output_size").sum())
+    check_range(
+        counts.sum(), output_size, output_size, "the total count", "repeat_interleave's output_size"
+    )
     return (torch.arange(output_size).unsqueeze(-1) >= counts.cumsum(0)).sum(-1)
 
 
 @rule("masked_scatter")
 def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     x, mask = torch.broadcast_tensors(x, mask)
+    scope = f"masked_scatter from {source.numel()} elements"
+    check_range(mask.sum(), 0, source.numel(), "the mask's count", scope)
     places = (mask.flatten().cumsum(0) - 1).view(x.shape)
     return torch.where(mask, op("Gather", source.flatten(), places, zero_OOR=1), x)
 
@@ -257,6 +294,8 @@ def _linearise(x: Tensor, indices: Indices) -> tuple[Tensor, Tensor, int, list[i
         raise IndexError(f"too many indices for a tensor of shape {tuple(x.shape)}")
     first = axes[0] if axes[-1] - axes[0] < len(axes) else 0
     order = [*rest[:first], *axes, *rest[first:]]
+    for axis, index in chosen.items():
+        check_indices(index, x, axis)
     linear = chosen[axes[0]]
     for axis in axes[1:]:  # A negative first index stays right: it counts from the merged end.
         index, size = chosen[axis], x.shape[axis]
@@ -302,10 +341,11 @@ rule("take")(lambda x, at: op("Gather", x.flatten(), at))
 
 @rule("bincount")
 def _bincount(x: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
-    """The length must be fixed: values of `minlength` or more are not counted."""
+    """The length must be fixed: a value of `minlength` or more is an error."""
     if not minlength or current().is_known(x):
         largest = current().elements(x, "bincount without minlength").max(initial=-1)
         minlength = max(minlength, int(largest) + 1)
+    check_range(x, 0, minlength - 1, "value", f"bincount with {minlength} bins")
     weights = torch.ones_like(x, dtype=torch.int64) if weights is None else weights
     return _scatter(weights.new_zeros(minlength), 0, x, weights, "add")
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from tremula.torch.rules.ranges import check_range
 from tremula.torch.rules.table import like, op, rule
 from tremula.torch.tracer import current
 
@@ -51,6 +52,8 @@ def _cross_entropy(
 @rule("binary_cross_entropy")
 def _binary(x: Tensor, target: Tensor, weight: Weight = None, reduction: int = 1) -> Tensor:
     """A logarithm is at least -100, and its gradient finite, even at zero."""
+    check_range(x, 0, 1, "input", "binary_cross_entropy")
+    check_range(target, 0, 1, "target", "binary_cross_entropy")
     yes = x.masked_fill(x == 0, 1).log().masked_fill(x == 0, -100)
     no = (-x.masked_fill(x == 1, 0)).log1p().masked_fill(x == 1, -100)
     losses = (target - 1) * no.clamp_min(-100) - target * yes.clamp_min(-100)
@@ -72,9 +75,12 @@ def _ctc(
         one = _ctc(x[:, None], targets.view(1, -1), steps, lengths, blank, reduction, zero_infinity)
         return one.view(())
     if targets.dim() == 1:  # The targets are joined end to end.
-        known = current().is_known(lengths)
-        longest = int(lengths.max()) if known else min(len(targets), len(x))
+        total = len(targets)
+        check_range(lengths, 0, total, "target length", f"ctc_loss with {total} labels")
+        check_range(lengths.sum(), total, total, "the total target length", "ctc_loss")
+        # A target that is longer than the input has no alignment, however much longer it is.
+        longest = int(lengths.max()) if current().is_known(lengths) else min(total, len(x) + 1)
         places = (lengths.cumsum(0) - lengths)[:, None] + torch.arange(longest)
-        targets = op("Gather", targets, places, zero_OOR=1)
+        targets, lengths = op("Gather", targets, places, zero_OOR=1), lengths.clamp_max(longest)
     attrs = {"reduction": _REDUCTIONS[reduction], "blank": blank, "zeroInfinity": zero_infinity}
     return op("Ctc", x, targets, steps, lengths, **attrs)
