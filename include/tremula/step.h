@@ -119,7 +119,7 @@ typedef enum trm_role {
 typedef enum trm_returns {
   TRM_RETURN_ALL = 0,     /* iterations x accumulation transfers. */
   TRM_RETURN_FINAL = 1,   /* One: the last micro-batch's. */
-  TRM_RETURN_EVERY_N = 2, /* Every micro-batch of rounds `period`, 2 x `period`... */
+  TRM_RETURN_EVERY_N = 2, /* Micro-batches `period`, 2 x `period`... of the run. */
   TRM_RETURN_SUM = 3,     /* One. */
 } trm_returns;
 

@@ -2,8 +2,9 @@
 
 import operator
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
+from popart._arguments import by_type
 from popart._enums import AnchorReturnTypeId, ExchangeStrategy, ReplicatedStreamMode, TileSet
 from popart._errors import popart_exception
 
@@ -11,10 +12,12 @@ _RETURN_TYPES = {kind.name.upper(): kind for kind in AnchorReturnTypeId}
 
 
 class _Transfer:
-    """The settings of a stream, which may come in any order because their types differ."""
+    """The settings of a stream."""
+
+    _KEYWORDS: ClassVar[dict[str, type]] = {"tileSet": TileSet, "exchangeStrategy": ExchangeStrategy}
 
     def __init__(self, *values: Any, **named: Any) -> None:
-        self._given = {type(value): value for value in (*values, *named.values())}
+        self._given = by_type(self, self._KEYWORDS, values, named)
 
     def tileSet(self) -> TileSet:
         return TileSet(self._given.get(TileSet, 0))
@@ -24,6 +27,11 @@ class _Transfer:
 
 
 class InputSettings(_Transfer):
+    # PopART spells the keyword without its p.
+    _KEYWORDS: ClassVar = _Transfer._KEYWORDS | dict.fromkeys(
+        ("replicatedStreamMode", "relicatedStreamMode"), ReplicatedStreamMode
+    )
+
     def replicatedStreamMode(self) -> ReplicatedStreamMode:
         return ReplicatedStreamMode(self._given.get(ReplicatedStreamMode, 1))
 
@@ -34,13 +42,15 @@ class AnchorReturnType(_Transfer):
     def __init__(
         self, anchorReturnTypeString: str, returnPeriod: Any = None, *values: Any, **named: Any
     ) -> None:
-        super().__init__(returnPeriod, *values, **named)
+        if isinstance(returnPeriod, TileSet):
+            returnPeriod, values = None, (returnPeriod, *values)
+        super().__init__(*values, **named)
         if anchorReturnTypeString.upper() not in _RETURN_TYPES:
             raise popart_exception(
                 f"{anchorReturnTypeString!r} is not an anchor type; use All, Final, Sum or EveryN"
             )
         self._id = _RETURN_TYPES[anchorReturnTypeString.upper()]
-        has_period = not isinstance(returnPeriod, TileSet | None)
+        has_period = returnPeriod is not None
         if has_period != (self._id == AnchorReturnTypeId.EveryN) or (
             has_period and returnPeriod < 1
         ):

@@ -51,7 +51,14 @@ class Forward:
         self.source, self._training = source, training
         self._replicas = options.getGlobalReplicationFactor()
         open_inputs = {value.name for value in source.model.inputs}
+        for name in options.updatableNamedBuffers:
+            if name not in source.initializers:
+                raise popart_exception(f"updatableNamedBuffers: the model has no weight '{name}'")
         for name, info in shapes._infos.items():
+            if name not in open_inputs and name not in source.initializers:
+                raise popart_exception(
+                    f"the InputShapeInfo has '{name}', but the inputs are {sorted(open_inputs)}"
+                )
             if name in open_inputs:
                 source.model.set_input_type(name, info.shape(), numpy_type(info.dataType()))
         self.settings = {

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from numbers import Integral
+from typing import Any, ClassVar
 
+from popart._arguments import by_type
 from popart._enums import CommGroupType, VariableRetrievalMode
 from popart._errors import popart_exception
 from tremula._replicas import Grouping
@@ -29,15 +31,20 @@ class CommGroup:
 class VariableSettings:
     """Takes a CommGroup, or a stride and a group size; then a VariableRetrievalMode."""
 
+    _KEYWORDS: ClassVar[dict[str, type]] = {
+        **dict.fromkeys(("sharedVariableDomain", "sharedVariableDomain_"), CommGroup),
+        **dict.fromkeys(("mode", "retrievalMode", "retrievalMode_"), VariableRetrievalMode),
+    }
+
     def __init__(self, *values: Any, stride: int = 0, groupSize: int = 0, **named: Any) -> None:
-        given = {type(value): value for value in (*values, *named.values())}
+        sizes = [int(x) for x in (*values, stride, groupSize) if isinstance(x, Integral) and x]
+        others = (x for x in values if not isinstance(x, Integral))
+        given = by_type(self, self._KEYWORDS, others, named)
+        if sizes and (len(sizes) != 2 or CommGroup in given):
+            raise TypeError("VariableSettings takes a CommGroup, or both a stride and a group size")
         self._domain: CommGroup = given.get(CommGroup, CommGroup())
         self._mode = given.get(VariableRetrievalMode, VariableRetrievalMode.OnePerGroup)
-        sizes = [
-            value for value in (*values, stride, groupSize) if isinstance(value, int) and value
-        ]
-        self._stride: int = sizes[0] if sizes else 0
-        self._size: int = sizes[1] if sizes else self._domain.replicaGroupSize
+        self._stride, self._size = sizes or (0, self._domain.replicaGroupSize)
         self.verify()
 
     def encoded(self) -> list[int]:

@@ -27,6 +27,19 @@ _CORE_NAMES = {
     "eps": "epsilon",
     "maxWeightNorm": "max_weight_norm",
 }
+_ADAM_METHODS = {
+    AdamMode.Adam: Method.ADAM,
+    AdamMode.AdamNoBias: Method.ADAM_NO_BIAS,
+    AdamMode.AdaMax: Method.ADAMAX,
+    AdamMode.Lamb: Method.LAMB,
+    AdamMode.LambNoBias: Method.LAMB_NO_BIAS,
+}
+_ADAPTIVE_METHODS = {
+    AdaptiveMode.AdaGrad: Method.ADAGRAD,
+    AdaptiveMode.RMSProp: Method.RMSPROP,
+    AdaptiveMode.CenteredRMSProp: Method.CENTERED_RMSPROP,
+    AdaptiveMode.AdaDelta: Method.ADADELTA,
+}
 _POSITIVE = ("lossScaling", "velocityScaling")
 _FRACTIONS = ("alpha", "beta1", "beta2")
 
@@ -225,7 +238,7 @@ class Adam(Optimizer):
     ) -> None:
         super().__init__(
             values,
-            Method(Method.ADAM + mode.value),
+            _ADAM_METHODS[AdamMode(mode)],
             (accum_type, accl1_type, accl2_type),
             clip_norm_settings,
             l2_decay=weight_decay_mode == WeightDecayMode.L2Regularization,
@@ -254,7 +267,7 @@ class Adaptive(Optimizer):
     ) -> None:
         super().__init__(
             values,
-            Method(Method.ADAGRAD + mode.value),
+            _ADAPTIVE_METHODS[AdaptiveMode(mode)],
             (accum_type, accl1_type, accl2_type, accl3_type),
             l2_decay=weight_decay_mode == WeightDecayMode.L2Regularization,
             tensorflow_rmsprop=rmsprop_tf_variant,

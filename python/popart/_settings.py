@@ -65,6 +65,8 @@ class TensorLocation(Settings):
         names = [item.name for item in dataclasses.fields(self)]
         if len(values) > 1 and not isinstance(values[1], e.TileSet):
             del names[1:3]
+        if len(values) > len(names):
+            raise TypeError(f"TensorLocation takes {', '.join(names)}, not {values}")
         self.shardingDomain = CommGroup()
         for name, value in [*zip(names, values, strict=False), *named.items()]:
             setattr(self, name, value)

@@ -6,17 +6,18 @@ import functools
 import math
 import warnings
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from popart._enums import SyntheticDataMode
-from popart._errors import popart_exception
+from popart._errors import popart_exception, popart_runtime_error, translated
+from popart._source import ModelSource
 from tremula._session import Binding
-from tremula._types import Array, Shape
+from tremula._types import Array, Shape, require_fit
 
 
 @dataclass
@@ -70,6 +71,13 @@ class Port:
         return np.zeros((self.replicas, *self.shape), self.dtype)
 
 
+class Names(NamedTuple):
+    """What a session may be given arrays for."""
+
+    model: ModelSource
+    anchors: Collection[str]
+
+
 def contiguous(name: str, data: ArrayLike, is_written: bool) -> Array:
     array = np.asarray(data)
     if not array.flags.c_contiguous:
@@ -83,7 +91,23 @@ def contiguous(name: str, data: ArrayLike, is_written: bool) -> Array:
 
 
 def _transfer(port: Port, host: Array, device: Array) -> None:
-    np.copyto(*((host, device) if port.is_output else (device, host)))
+    if port.is_output:
+        return np.copyto(host, device)
+    if host.itemsize > device.itemsize:
+        with translated():
+            require_fit(host, device.dtype, str(port))
+    return np.copyto(device, host)
+
+
+def _require_default(name: str, given: Array, default: Array) -> None:
+    """ONNX lets an array override an initializer, which a session has compiled in or trains."""
+    if given.size != default.size or not np.array_equal(
+        given.reshape(default.shape), default, equal_nan=True
+    ):
+        raise popart_runtime_error(
+            f"'{name}' is a weight, and cannot be fed another value than the model gives it; "
+            "set it with writeWeights, or remove its initializer from the model"
+        )
 
 
 def _in_order(port: Port, exchange: Callable[[Array], None]) -> Binding:
@@ -112,7 +136,7 @@ class IStepIO:
         # Bindings that stay valid, under a token of each session that has checked them.
         self._bound: dict[object, tuple[Binding, ...]] = {}
 
-    def _bind(self, ports: Sequence[Port], token: object) -> tuple[Binding, ...]:
+    def _bind(self, ports: Sequence[Port], names: Names, token: object) -> tuple[Binding, ...]:
         raise NotImplementedError
 
 
@@ -127,17 +151,17 @@ class PyStepIO(IStepIO):
             for name, data in arrays.items()
         }
         self._checks_sizes = True
-        # The same, where a run first copies inputs: pairs of the bound array and the user's.
-        self._staged: dict[object, tuple[tuple[Binding, ...], list[tuple[Array, Array]]]] = {}
+        # Bindings that stay valid too, with the copies and checks that come before each run.
+        self._staged: dict[object, tuple[tuple[Binding, ...], list[Callable[[], None]]]] = {}
         self._offsets: dict[tuple[str, bool], int] = {}
 
     def enableRuntimeAsserts(self, enable: bool) -> None:
-        """When off, an array may hold any number of tensors, which runs use in rotation."""
+        """When off, spare arrays are allowed, and so are spare tensors, which runs take in turn."""
         self._checks_sizes = enable
         self._bound.clear()
         self._staged.clear()
 
-    def _binding(self, port: Port, copies: list[tuple[Array, Array]]) -> Binding:
+    def _binding(self, port: Port, before_run: list[Callable[[], None]]) -> Binding:
         key = port.name, port.is_output
         if key not in self._arrays and port.is_needed:
             given = [name for name, is_output in self._arrays if is_output == port.is_output]
@@ -156,7 +180,7 @@ class PyStepIO(IStepIO):
                 return array
             count, sharing = math.prod(port.leading), port.replicas if port.is_broadcast else 1
             staged = np.empty((count, sharing, size), port.dtype)
-            copies.append((staged, array.reshape(count, 1, size)))
+            before_run.append(functools.partial(_transfer, port, array.reshape(count, 1, size), staged))
             return staged
 
         def exchange(data: Array) -> None:
@@ -167,18 +191,31 @@ class PyStepIO(IStepIO):
 
         return _in_order(port, exchange)
 
-    def _bind(self, ports: Sequence[Port], token: object) -> tuple[Binding, ...]:
+    def _check_names(self, names: Names, before_run: list[Callable[[], None]]) -> None:
+        inputs = [value.name for value in names.model.model.inputs]
+        for (name, is_output), array in self._arrays.items():
+            known, role = (names.anchors, "anchors") if is_output else (inputs, "inputs")
+            if not is_output and name in names.model.initializers:
+                default = names.model.array(name)
+                before_run.append(functools.partial(_require_default, name, array, default))
+            elif name not in known and self._checks_sizes:
+                raise popart_runtime_error(
+                    f"the PyStepIO has an array for '{name}', but the {role} are {list(known)}"
+                )
+
+    def _bind(self, ports: Sequence[Port], names: Names, token: object) -> tuple[Binding, ...]:
         if token not in self._staged:
-            copies: list[tuple[Array, Array]] = []
-            bindings = tuple(map(self._binding, ports, [copies] * len(ports)))
+            before_run: list[Callable[[], None]] = []
+            bindings = tuple(map(self._binding, ports, [before_run] * len(ports)))
+            self._check_names(names, before_run)
             # A function holds queues, which a run that fails may leave half full.
             if not any(map(callable, bindings)):
-                self._staged[token] = bindings, copies
-                self._bound |= {} if copies else {token: bindings}
+                self._staged[token] = bindings, before_run
+                self._bound |= {} if before_run else {token: bindings}
         else:
-            bindings, copies = self._staged[token]
-        for staged, given in copies:
-            staged[...] = given
+            bindings, before_run = self._staged[token]
+        for action in before_run:
+            action()
         return bindings
 
 
@@ -208,13 +245,18 @@ class PyStepIOCallback(IStepIO):
 
         return _in_order(port, exchange) if port.is_needed else port.zeros()
 
-    def _bind(self, ports: Sequence[Port], token: object) -> tuple[Binding, ...]:
+    def _bind(self, ports: Sequence[Port], names: Names, token: object) -> tuple[Binding, ...]:
         return tuple(map(self._binding, ports))
 
 
-def synthetic(port: Port, mode: SyntheticDataMode) -> Array:
+def synthetic(ports: Sequence[Port], mode: SyntheticDataMode, seed: int) -> tuple[Array, ...]:
     """Data that stands in for the user's at every transfer."""
-    data, random = port.zeros(), np.random.default_rng(0)
+    random = np.random.default_rng(seed)
+    return tuple(_synthetic(port, mode, random) for port in ports)
+
+
+def _synthetic(port: Port, mode: SyntheticDataMode, random: np.random.Generator) -> Array:
+    data = port.zeros()
     if port.is_output or mode == SyntheticDataMode.Zeros:
         return data
     if mode == SyntheticDataMode.RandomUniform and port.dtype.kind in "iub":

@@ -8,8 +8,9 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from popart import _files
-from popart._errors import popart_exception
+from popart._errors import popart_exception, translated
 from popart._source import ModelSource, Path, Source
+from tremula._types import require_fit
 
 
 def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
@@ -26,11 +27,10 @@ def _keep(entries: Any, wanted: Iterable[bool]) -> None:
 
 def _converted(data: TensorProto, to: int, clip: bool) -> TensorProto:
     array, dtype = numpy_helper.to_array(data), helper.tensor_dtype_to_np_dtype(to)
-    if dtype.kind == "i":
-        limited = array.astype(np.int64).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
-        if not clip and (limited != array).any():
-            raise popart_exception(f"'{data.name}' has values that {dtype} cannot hold")
-        array = np.asarray(limited)
+    if dtype.kind == "i" and clip:
+        array = np.asarray(array.astype(np.int64).clip(np.iinfo(dtype).min, np.iinfo(dtype).max))
+    with translated():
+        require_fit(array, dtype, f"'{data.name}'")
     return numpy_helper.from_array(array.astype(dtype), data.name)
 
 

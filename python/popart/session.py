@@ -26,7 +26,7 @@ from popart._optimizers import SGD, Optimizer
 from popart._options import SessionOptions
 from popart._patterns import Patterns
 from popart._source import ModelSource, Path, Source, weight_files
-from popart._stepio import IStepIO, Port, PyWeightsIO, synthetic
+from popart._stepio import IStepIO, Names, Port, PyWeightsIO, synthetic
 from popart._weights import Weight, Weights
 from popart.tensorinfo import InputShapeInfo, TensorInfo
 from tremula import Error, _core, _step
@@ -34,15 +34,14 @@ from tremula._ir import Tensor
 from tremula._session import Binding
 from tremula._session import Session as Compiled
 from tremula._step import Recompute, Returns, Role
-from tremula._types import Array
+from tremula._types import Array, require_fit
 
-_RETURNS = dict(
-    zip(
-        e.AnchorReturnTypeId,
-        (Returns.FINAL, Returns.EVERY_N, Returns.ALL, Returns.SUM),
-        strict=True,
-    )
-)
+_RETURNS = {
+    e.AnchorReturnTypeId.Final: Returns.FINAL,
+    e.AnchorReturnTypeId.EveryN: Returns.EVERY_N,
+    e.AnchorReturnTypeId.All: Returns.ALL,
+    e.AnchorReturnTypeId.Sum: Returns.SUM,
+}
 _STATE = {"Accl1": Role.STATE1, "Accl2": Role.STATE2, "Accl3": Role.STATE3}
 _STATE |= {"Step": Role.STEP_COUNT, "Accum": Role.ACCUMULATOR}
 _ROLES = _STATE | {"Accl": Role.STATE1, "Gradient": Role.GRADIENT, "UpdatedVar": Role.UPDATED}
@@ -109,6 +108,7 @@ class Session:
             self._forward = Forward(source, shapes, options, isinstance(self, TrainingSession))
             self._ipus = self._check_placement()
             self._anchors = [self._anchor(name) for name in dataFlow.anchors()]
+            self._names = Names(source, dataFlow.anchors())
             self._step = self._make_step()
             self._weights = Weights(source, self._variables())
 
@@ -262,8 +262,8 @@ class Session:
             raise TypeError(f"run takes a PyStepIO or a PyStepIOCallback, not {stepio!r}")
         self._has_run, mode = True, self._options.syntheticDataMode
         if mode == e.SyntheticDataMode.Off:
-            return stepio._bind(self._ports, self._token)
-        stepio._bound[self._token] = tuple(synthetic(port, mode) for port in self._ports)
+            return stepio._bind(self._ports, self._names, self._token)
+        stepio._bound[self._token] = synthetic(self._ports, mode, self._first_seed)
         return stepio._bound[self._token]
 
     def run(self, stepio: Any, debugName: Any = "") -> None:
@@ -330,7 +330,9 @@ class Session:
         weight_files.add(new)
 
     def setRandomSeed(self, seedValue: int) -> None:
-        self._first_seed, self._weights.random_state = int(seedValue) % 2**64, None
+        if not 0 <= int(seedValue) < 2**64:
+            raise popart_exception(f"the seed {seedValue} is out of range for uint64")
+        self._first_seed, self._weights.random_state = int(seedValue), None
         if self._compiled:
             self._compiled.random_state = self._first_seed, 0
 
@@ -353,16 +355,22 @@ class Session:
             return
         if len(rngValue) != 4:
             raise popart_runtime_error(f"a random state has 4 words, not {len(rngValue)}")
+        with translated():
+            require_fit(np.array(rngValue), np.uint32, "the random state")
         seed, draws = np.array(rngValue, "<u4").view("<u8").tolist()
         self._ready("setRNGState").random_state = seed, draws
 
-    def saveExecutable(self, path: Path, *flags: bool, **named: bool) -> None:
+    def saveExecutable(self, path: Path, savePopartMetadata: bool = True, saveVariables: bool = True) -> None:
         """Saves a checkpoint. Compiled code stays in the kernel cache, which loading draws on."""
         self.prepareDevice(loadEngine=False)
         path = os.path.expanduser(path)
         self.modelToHost(os.path.join(path, "model.onnx") if os.path.isdir(path) else path)
 
-    compileAndExport = saveVariables = saveExecutable
+    def compileAndExport(self, filename: Path) -> None:
+        self.saveExecutable(filename)
+
+    def saveVariables(self, path: Path) -> None:
+        self.saveExecutable(path)
 
     def loadExecutable(self, filename: Path) -> None:
         path, own = os.path.expanduser(filename), self._forward.source
@@ -466,6 +474,8 @@ class TrainingSession(Session):
         return [*super()._results(), self._forward.scope[self._loss_name]]
 
     def _for_core(self, optimizer: Optimizer) -> _step.Optimizer:
+        for name in optimizer._specific:
+            self._forward.tensor(name, "optimizer's weight")
         replicas, settings = self._options.getGlobalReplicationFactor(), self._forward.settings
         groups = {name: settings[name].grouping(replicas).assignment for name in settings}
         return optimizer._for_core(self._forward.trained, groups)
@@ -557,4 +567,4 @@ class TrainingSession(Session):
                 data = trainer.read_variable(self._step.variable(tensor), replica)
                 compiled.write_variable(step.variable(tensor), data, replica)
         with translated():
-            return compiled.run(stepio._bind(self._ports_of(compiled), (self._token, name)))
+            return compiled.run(stepio._bind(self._ports_of(compiled), self._names, (self._token, name)))

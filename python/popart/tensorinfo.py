@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from popart._arguments import by_type
 from popart._enums import DataType
 from popart._errors import popart_exception
 from tremula._ir import user_line
@@ -145,7 +146,8 @@ class DebugContext:
     """Takes a name, a SourceLocation and a parent DebugInfo, each optional."""
 
     def __init__(self, *parts: Any, **named: Any) -> None:
-        given = {type(part): part for part in (*parts, *named.values())}
+        keywords = {"name": str, "loc": SourceLocation, "debugInfo": DebugInfo}
+        given = by_type(self, keywords, parts, named)
         file, line = user_line()
         self.name: str = given.get(str, "")
         self.location: SourceLocation = given.get(

@@ -43,6 +43,21 @@ def dtype_code(dtype: DTypeLike) -> int:
     return _code(np.dtype(dtype))
 
 
+def require_fit(values: Array, dtype: DTypeLike, what: str) -> None:
+    """Raises if `dtype` is an integer type, and converting the values to it would wrap one."""
+    dtype = np.dtype(dtype)
+    if dtype.kind not in "iu" or not values.size or np.can_cast(values.dtype, dtype):
+        return
+    limits = np.iinfo(dtype)
+    for value in (values.min().item(), values.max().item()):
+        # Python compares integers and floats exactly. A conversion drops the fraction.
+        if not limits.min - 1 < value < limits.max + 1:
+            raise Error(
+                f"{what} holds {value}, which is out of range for {dtype}: "
+                f"it does not fit in {limits.min} to {limits.max}"
+            )
+
+
 def dense(data: ArrayLike, dtype: DTypeLike | None = None) -> Array:
     """The data in row-major order and native byte order, copied only if it must be."""
     array = np.asarray(data, dtype, order="C")

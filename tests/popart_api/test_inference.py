@@ -14,7 +14,7 @@ W = floats(2, 3)
         (("All",), lambda y: y),
         (("Final",), lambda y: y[-1, -1]),
         (("Sum",), lambda y: y.sum((0, 1))),
-        (("EveryN", 2), lambda y: y[1::2]),
+        (("EveryN", 2), lambda y: y.reshape(12, 2, 2, 3)[1::2].reshape(2, 3, 2, 2, 3)),
     ],
 )
 def test_anchor_types_over_steps_micro_batches_and_replicas(kind, expected):

@@ -13,7 +13,7 @@ def test_anchors_and_state(iterations, accumulation):
     module = Module()
     total = variable(module, np.zeros(2, np.float32))
     op("Add", total, module.main.add_input((2,), np.float32, "x"), in_place=True)
-    period = min(iterations, 2)
+    period = min(iterations * accumulation, 2)
     anchors = [Anchor(r.name, total, returns=r) for r in Returns if r != Returns.EVERY_N]
     anchors.append(Anchor("EVERY_N", total, returns=Returns.EVERY_N, period=period))
     run = Run(module, anchors, iterations=iterations, accumulation=accumulation)
@@ -22,8 +22,7 @@ def test_anchors_and_state(iterations, accumulation):
     assert_close(out["ALL"], expected)
     assert_close(out["FINAL"], expected[-1:])
     assert_close(out["SUM"], expected.sum(0, keepdims=True))
-    rounds = expected.reshape(iterations, accumulation, 1, 2)
-    assert_close(out["EVERY_N"], rounds[period - 1 :: period].reshape(-1, 1, 2))
+    assert_close(out["EVERY_N"], expected[period - 1 :: period])
     assert_close(run.read(total), expected[-1, 0])
     assert ("Repeat" in str(run.step.module)) == (len(x) > 1)
 

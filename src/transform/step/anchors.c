@@ -34,10 +34,11 @@ static void check(const trm_stepper *s, const trm_anchor *anchor, trm_table *nam
   *seen = names;
   TRM_REQUIRE(anchor->role == TRM_ROLE_VALUE || s->options.optimizer,
               "anchor '%s' exists only in training", anchor->name);
-  TRM_REQUIRE(anchor->returns != TRM_RETURN_EVERY_N ||
-                  (anchor->period > 0 && anchor->period <= s->options.iterations),
-              "the period of anchor '%s' is %d, but must be from 1 to the %d iterations",
-              anchor->name, anchor->period, s->options.iterations);
+  int64_t batches = (int64_t)s->options.iterations * s->options.accumulation;
+  TRM_REQUIRE(
+      anchor->returns != TRM_RETURN_EVERY_N || (anchor->period > 0 && anchor->period <= batches),
+      "the period of anchor '%s' is %d, but must be from 1 to the %lld micro-batches", anchor->name,
+      anchor->period, (long long)batches);
 }
 
 static bool has_loops(const trm_stepper *s) {
@@ -77,13 +78,29 @@ static void store_if(trm_builder *b, trm_tensor *condition, const char *name, tr
                 TRM_ATTRS(TRM_GRAPH("then_branch", yes.graph), TRM_GRAPH("else_branch", no)), 0);
 }
 
-/* `condition`, which may be NULL, and `fn(counter % period, period - 1)`. */
-static trm_tensor *and_count(trm_stepper *s, trm_tensor *condition, trm_fn fn, int counter,
-                             int period) {
-  if (counter == TRM_NO_SLOT || period == 1) return condition;
+/* NULL if there is no such loop. */
+static trm_tensor *count_in(const trm_stepper *s, int counter) {
+  return counter == TRM_NO_SLOT ? NULL : s->slots.at[counter];
+}
+
+/* The number of the current micro-batch in the whole step, or NULL if it is the only one. After a
+ * round's update, it is that of the round's last. */
+static trm_tensor *batch_number(trm_stepper *s) {
   trm_builder *b = &s->b;
-  trm_tensor *test =
-      trm_with(b, fn, trm_with(b, TRM_REM, s->slots.at[counter], period), period - 1);
+  int accumulation = s->options.accumulation;
+  trm_tensor *round = count_in(s, s->round), *within = count_in(s, s->micro_batch);
+  if (accumulation == 1) return round;
+  within = within ? trm_cast(b, within, TRM_INT64) : trm_number(b, TRM_INT64, accumulation - 1);
+  if (!round) return within;
+  return trm_add(b, trm_with(b, TRM_MUL, trm_cast(b, round, TRM_INT64), accumulation), within);
+}
+
+/* `condition` and `fn(count % period, period - 1)`. Either tensor may be NULL. */
+static trm_tensor *and_count(trm_stepper *s, trm_tensor *condition, trm_fn fn, trm_tensor *count,
+                             int period) {
+  if (!count || period == 1) return condition;
+  trm_builder *b = &s->b;
+  trm_tensor *test = trm_with(b, fn, trm_with(b, TRM_REM, count, period), period - 1);
   return condition ? trm_binary(b, TRM_AND, condition, test) : test;
 }
 
@@ -98,10 +115,11 @@ static void record(trm_stepper *s, int index, trm_tensor *value, trm_tensor *con
     return;
   }
   if (anchor->returns == TRM_RETURN_FINAL) {
-    condition = and_count(s, condition, TRM_EQ, s->round, s->options.iterations);
-    condition = and_count(s, condition, TRM_EQ, s->micro_batch, s->options.accumulation);
+    condition = and_count(s, condition, TRM_EQ, count_in(s, s->round), s->options.iterations);
+    condition =
+        and_count(s, condition, TRM_EQ, count_in(s, s->micro_batch), s->options.accumulation);
   } else if (anchor->returns == TRM_RETURN_EVERY_N) {
-    condition = and_count(s, condition, TRM_EQ, s->round, anchor->period);
+    condition = and_count(s, condition, TRM_EQ, batch_number(s), anchor->period);
   }
   if (condition)
     store_if(b, condition, anchor->name, value);
@@ -125,7 +143,8 @@ void trm_record_state_anchors(trm_stepper *s, bool updated) {
     } else if (updated) {
       record(s, i, value, NULL);
     } else if (s->micro_batch != TRM_NO_SLOT && anchor->returns != TRM_RETURN_FINAL) {
-      record(s, i, value, and_count(s, NULL, TRM_NE, s->micro_batch, s->options.accumulation));
+      record(s, i, value,
+             and_count(s, NULL, TRM_NE, count_in(s, s->micro_batch), s->options.accumulation));
     }
   }
 }
