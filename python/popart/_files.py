@@ -1,18 +1,21 @@
 """Reading and writing whole models with the onnx package. A failed write leaves the old file."""
 
 import contextlib
+import filecmp
 import glob
+import math
 import os
 import pathlib
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator
-from typing import BinaryIO
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, BinaryIO
 
 import onnx
-from onnx import external_data_helper, numpy_helper
+from onnx import helper, numpy_helper
 
-from popart._errors import popart_exception
+from popart._errors import popart_exception, translated
+from popart._names import FILE
 from popart._source import ModelSource, Path, weight_files
 from tremula._types import Array
 
@@ -46,9 +49,38 @@ def replacing(filename: Path) -> Iterator[BinaryIO]:
             os.unlink(partial)
 
 
+def keep(entries: Any, wanted: Iterable[bool]) -> None:
+    """Deletes the other entries of a repeated field."""
+    for index, is_wanted in reversed(list(enumerate(wanted))):
+        if not is_wanted:
+            del entries[index]
+
+
+def graphs(root: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    """The graph, and all that are nested in it."""
+    yield root
+    for item in _attributes([root]):
+        if item.HasField("g"):
+            yield from graphs(item.g)
+
+
+def _attributes(bodies: Iterable[Any]) -> list[onnx.AttributeProto]:
+    return [item for body in bodies for node in body.node for item in node.attribute]
+
+
+def _bodies(model: onnx.ModelProto) -> list[Any]:
+    """Every graph and function."""
+    roots = [model.graph, *(x.g for x in _attributes(model.functions) if x.HasField("g"))]
+    return [*model.functions, *(graph for root in roots for graph in graphs(root))]
+
+
 def parse(source: ModelSource) -> onnx.ModelProto:
     """External data stays where it is."""
-    return onnx.ModelProto.FromString(bytes(source.content))
+    model = onnx.ModelProto.FromString(bytes(source.model.content()))
+    for item in _attributes(_bodies(model)):
+        if item.name == FILE:
+            item.s = os.path.basename(item.s)
+    return model
 
 
 def initializer(array: Array, name: str, typed: bool = True) -> onnx.TensorProto:
@@ -74,38 +106,61 @@ def location(data: onnx.TensorProto) -> str:
 def load(source: ModelSource, model: onnx.ModelProto | None = None) -> onnx.ModelProto:
     """The model, holding all of its data."""
     model = model or parse(source)
-    for data in model.graph.initializer:
-        if location(data):
-            data.CopyFrom(numpy_helper.from_array(source.array(data.name), data.name))
-    external_data_helper.load_external_data_for_model(model, source.folder)
+    bodies = _bodies(model)
+    stored = [data for body in bodies for data in getattr(body, "initializer", ())]
+    for data in filter(location, [*stored, *(x.t for x in _attributes(bodies))]):
+        entries = {entry.key: entry.value for entry in data.external_data}
+        size = math.prod(data.dims) * helper.tensor_dtype_to_np_dtype(data.data_type).itemsize
+        start, size = int(entries.get("offset", 0)), int(entries.get("length", size))
+        with translated():
+            data.raw_data = bytes(source.model.content(location(data))[start : start + size])
+        if len(data.raw_data) != size:
+            raise popart_exception(f"'{location(data)}' is too short to hold '{data.name}'")
+        data.ClearField("external_data")
+        data.ClearField("data_location")
     return model
 
 
-def _write_data(tensors: Iterable[onnx.TensorProto], path: str, mode: str = "") -> None:
-    with open(path, mode) if mode else replacing(path) as file:
-        for data in tensors:
-            raw = data.raw_data or numpy_helper.to_array(data).tobytes()
-            moved = onnx.TensorProto(name=data.name, data_type=data.data_type, dims=data.dims)
-            moved.data_location = onnx.TensorProto.EXTERNAL
-            for key, value in (("location", path), ("length", len(raw)), ("offset", file.tell())):
-                moved.external_data.add(key=key, value=str(value))
-            file.write(raw)
-            data.CopyFrom(moved)
+def _write_data(file: BinaryIO, tensors: Iterable[onnx.TensorProto]) -> list[tuple[int, int]]:
+    """Gives the offset and length of each."""
+    return [
+        (file.tell(), file.write(data.raw_data or numpy_helper.to_array(data).tobytes()))
+        for data in tensors
+    ]
+
+
+def _refer(tensors: list[onnx.TensorProto], path: str, places: list[tuple[int, int]]) -> None:
+    """Replaces the tensors' data by its place in a file."""
+    for data, (offset, length) in zip(tensors, places, strict=True):
+        moved = onnx.TensorProto(name=data.name, data_type=data.data_type, dims=data.dims)
+        moved.data_location = onnx.TensorProto.EXTERNAL
+        for key, value in (("location", path), ("length", length), ("offset", offset)):
+            moved.external_data.add(key=key, value=str(value))
+        data.CopyFrom(moved)
+
+
+def require_new(filename: Path) -> None:
+    if os.path.lexists(filename):
+        raise popart_exception(f"'{filename}' exists already, and may hold another model's weights")
 
 
 def move_out(graph: onnx.GraphProto, ids: Iterable[str], filename: Path) -> None:
     """Appends these initializers to a file that is new, or that earlier calls wrote."""
     known = {data.name: data for data in graph.initializer}
-    path, ids = os.path.abspath(filename), list(ids)
+    path, ids = os.path.realpath(filename), list(dict.fromkeys(ids))
     for name in ids:
         if name not in known or location(known[name]):
             raise popart_exception(f"'{name}' is not an initializer that the model itself holds")
-    if os.path.exists(path) and path not in map(location, known.values()):
-        raise popart_exception(f"'{filename}' exists already, and is not this model's")
+    if is_new := path not in map(location, known.values()):
+        require_new(filename)
+    tensors = [known[name] for name in ids]
     try:
-        _write_data((known[name] for name in ids), path, "ab")
+        with replacing(path) if is_new else open(path, "r+b") as file:
+            file.seek(0, os.SEEK_END)
+            places = _write_data(file, tensors)
     except OSError as error:
         raise popart_exception(f"cannot write '{filename}': {error.strerror}") from error
+    _refer(tensors, path, places)
     weight_files.add(path)
 
 
@@ -119,31 +174,74 @@ def serialised(model: onnx.ModelProto) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def _spilled_by(target: str) -> list[str]:
-    """The files that `save` made for the model that is now at `target`."""
+def _spilled_only_by(target: str) -> list[str]:
+    """The files that `save` made for the model at `target`, unless a copy beside it needs them."""
     found = glob.glob(f"{glob.escape(target)}.{'[0-9a-f]' * 8}.data")
-    content = pathlib.Path(target).read_bytes() if found and os.path.isfile(target) else b""
+    if not found or not os.path.isfile(target):
+        return []
+    try:
+        others = (x for x in pathlib.Path(target).parent.iterdir() if x.is_file())
+        if any(str(x) != target and filecmp.cmp(x, target, shallow=False) for x in others):
+            return []
+        content = pathlib.Path(target).read_bytes()
+    except OSError:
+        return []
     return [path for path in found if os.fsencode(os.path.basename(path)) in content]
 
 
-def save(model: onnx.ModelProto, filename: Path, homes: dict[str, str] | None = None) -> None:
-    """`homes` gives initializers files of their own. Over 2 GB, the rest go beside the model."""
-    target, saved = os.path.realpath(filename), onnx.ModelProto()
-    folder, initializers = os.path.dirname(target), model.graph.initializer
-    for path in set((homes or {}).values()):
-        _write_data([x for x in initializers if homes and homes.get(x.name) == path], path)
-    if homes is not None and _is_too_large(model):
-        # The name is new each time, so that the earlier checkpoint stays whole.
-        large = [data for data in initializers if data.ByteSize() > _SPILLED_ABOVE]
-        _write_data(large, f"{target}.{secrets.token_hex(4)}.data")
-    if any(map(location, initializers)):
+def _remove(paths: Iterable[str]) -> None:
+    for path in paths:
+        with contextlib.suppress(OSError):
+            os.unlink(path)
+
+
+def _folder_of(filename: Path) -> str:
+    return os.path.dirname(os.path.realpath(filename))
+
+
+def save(model: onnx.ModelProto, filename: Path, homes: Mapping[str, str] | None = None) -> None:
+    """Uses up the model. Data that it does not hold must lie under the file's folder.
+
+    `homes` names new files for some initializers. A model reads only what is under its folder, so
+    it keeps its own copy of any others. Over 2 GB, initializers go to a new file beside it.
+    """
+    target, folder, homes = os.path.realpath(filename), _folder_of(filename), homes or {}
+    initializers, written = model.graph.initializer, []
+
+    def write_out(path: str, tensors: list[onnx.TensorProto]) -> None:
+        require_new(path)
+        with replacing(path) as file:
+            places = _write_data(file, tensors)
+        written.append(path)
+        if pathlib.Path(path).is_relative_to(folder):
+            _refer(tensors, path, places)
+
+    try:
+        for path in dict.fromkeys(homes.values()):
+            write_out(path, [data for data in initializers if homes.get(data.name) == path])
+        if _is_too_large(model):
+            large = [data for data in initializers if data.ByteSize() > _SPILLED_ABOVE]
+            write_out(f"{target}.{secrets.token_hex(4)}.data", large)
+        for entry in (x for data in initializers for x in data.external_data):
+            if entry.key == "location":
+                if entry.value == target:
+                    raise popart_exception(f"'{filename}' cannot hold both weights and their model")
+                entry.value = os.path.relpath(entry.value, folder)
+        content, replaced = serialised(model), _spilled_only_by(target)
+        with replacing(filename) as file:
+            file.write(content)
+    except popart_exception:
+        _remove(written)
+        raise
+    _remove(replaced)
+
+
+def save_copy(model: onnx.ModelProto, filename: Path) -> None:
+    """Saves a builder's model, taking in its external data if that is not under the folder."""
+    paths = map(pathlib.Path, filter(None, map(location, model.graph.initializer)))
+    if all(path.is_relative_to(_folder_of(filename)) for path in paths):
+        saved = onnx.ModelProto()
         saved.CopyFrom(model)
-        model = saved
-    for entry in (x for data in model.graph.initializer for x in data.external_data):
-        if entry.key == "location" and entry.value.startswith(folder + os.sep):
-            entry.value = os.path.relpath(entry.value, folder)
-    content, stale = serialised(model), _spilled_by(target)
-    with replacing(filename) as file:
-        file.write(content)
-    for path in stale:
-        os.unlink(path)
+    else:
+        saved = load(ModelSource(serialised(model)))
+    save(saved, filename)

@@ -3,6 +3,7 @@
 IPU, STAGE, PHASE = "__ipu_number", "__pipeline_stage", "__execution_phase"
 FILE, LINE = "__file", "__line"
 RECOMPUTE = "__recompute_output_in_backward_pass"
+SCALING_FACTOR, SCALING_PHASE = "lossScaleUpdateFactor", "lossScaleHistogram_counter"
 CHECKPOINT_KEY = "tremula.checkpoint"
 # Each is followed by a tensor's name.
 BROADCAST_KEY, GROUPS_KEY = "tremula.broadcast.1/", "tremula.groups.1/"

@@ -137,6 +137,11 @@ class Optimizer:
     learningRates = _default_of("learningRate")
     weightDecays = _default_of("weightDecay")
 
+    def _state_kind(self) -> str:
+        """Optimizers of one kind give their state the same meaning."""
+        has_moments = self._method in _ADAM_METHODS.values() and self._method != Method.ADAMAX
+        return (Method.ADAM if has_moments else self._method).name.lower()
+
     def _fixed(self) -> dict[str, Any]:
         """What an optimizer that replaces this one must share with it."""
         scale = self._loss_scale
@@ -199,7 +204,7 @@ class SGD(Optimizer):
         accl1Type: DataType = DataType.UNDEFINED,
         debugContext: str = "sgd",
     ) -> None:
-        combined = accumulatorAndMomentum == SGDAccumulatorAndMomentum.Combined
+        combined = SGDAccumulatorAndMomentum(accumulatorAndMomentum).name == "Combined"
         types = [DataType.UNDEFINED] if combined else [accumType, accl1Type]
         super().__init__(pyd, Method.SGD, types, clip_norm_settings, combined_velocity=combined)
 
@@ -241,7 +246,7 @@ class Adam(Optimizer):
             _ADAM_METHODS[AdamMode(mode)],
             (accum_type, accl1_type, accl2_type),
             clip_norm_settings,
-            l2_decay=weight_decay_mode == WeightDecayMode.L2Regularization,
+            l2_decay=WeightDecayMode(weight_decay_mode) == WeightDecayMode.L2Regularization,
             scaled_state=scaled_optimizer_state,
         )
 
@@ -269,7 +274,7 @@ class Adaptive(Optimizer):
             values,
             _ADAPTIVE_METHODS[AdaptiveMode(mode)],
             (accum_type, accl1_type, accl2_type, accl3_type),
-            l2_decay=weight_decay_mode == WeightDecayMode.L2Regularization,
+            l2_decay=WeightDecayMode(weight_decay_mode) == WeightDecayMode.L2Regularization,
             tensorflow_rmsprop=rmsprop_tf_variant,
         )
 

@@ -1,7 +1,6 @@
-"""A model given as bytes or as a path, read by the core without being copied."""
+"""A model given as bytes or as a path, as the core has read it."""
 
 import json
-import mmap
 import os
 from typing import Any
 
@@ -18,20 +17,17 @@ weight_files: set[str] = set()
 
 
 class ModelSource:
-    """`content` stays as it was even if the file is replaced."""
+    """It stays as it was, whatever becomes of its files."""
 
     def __init__(self, source: Source) -> None:
-        self.content: bytes | mmap.mmap
         with translated():
             if isinstance(source, bytes):
                 own = [os.path.dirname(x) for x in weight_files if os.fsencode(x) in source]
                 self.folder = os.path.commonpath(own) if own else os.getcwd()
-                self.model, self.content = _onnx.Model(source, self.folder), source
+                self.model = _onnx.Model(source, self.folder)
             elif isinstance(source, str | os.PathLike):
                 self.folder = os.path.dirname(os.path.abspath(source))
                 self.model = _onnx.Model(source)
-                with open(source, "rb") as file:
-                    self.content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
             else:
                 raise TypeError(
                     f"a model is a path or serialised bytes, not a {type(source).__name__}; "

@@ -1,6 +1,6 @@
 """Tools that work on saved models: GraphTransformer and NumericsReport."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -11,18 +11,6 @@ from popart import _files
 from popart._errors import popart_exception, translated
 from popart._source import ModelSource, Path, Source
 from tremula._types import require_fit
-
-
-def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    yield graph
-    for item in (x for node in graph.node for x in node.attribute if x.HasField("g")):
-        yield from _graphs(item.g)
-
-
-def _keep(entries: Any, wanted: Iterable[bool]) -> None:
-    for index, is_wanted in reversed(list(enumerate(wanted))):
-        if not is_wanted:
-            del entries[index]
 
 
 def _converted(data: TensorProto, to: int, clip: bool) -> TensorProto:
@@ -38,7 +26,7 @@ def _conversion(old: int, new: int) -> Any:
     def convert(self: "GraphTransformer", clip: bool = False) -> None:
         model = onnx.ModelProto()
         model.CopyFrom(self._model)
-        for graph in _graphs(model.graph):
+        for graph in _files.graphs(model.graph):
             attributes = [x for node in graph.node for x in node.attribute]
             for data in (*graph.initializer, *(x.t for x in attributes if x.HasField("t"))):
                 if data.data_type == old:
@@ -73,10 +61,10 @@ class GraphTransformer:
 
     def _drop(self, names: set[str]) -> None:
         for entries in (self._model.graph.input, self._model.graph.initializer):
-            _keep(entries, [x.name not in names for x in entries])
+            _files.keep(entries, [x.name not in names for x in entries])
 
     def removeUnusedInputs(self) -> None:
-        graphs = list(_graphs(self._model.graph))
+        graphs = list(_files.graphs(self._model.graph))
         used = {name for graph in graphs for node in graph.node for name in node.input}
         used |= {value.name for graph in graphs for value in graph.output}
         self._drop({x.name for x in (*graphs[0].input, *graphs[0].initializer)} - used)
@@ -84,13 +72,13 @@ class GraphTransformer:
     def prepareNodesForTraining(self) -> None:
         """Makes each batch normalisation use the batch's statistics, and update its own."""
         opset = max(x.version for x in self._model.opset_import if x.domain in ("", "ai.onnx"))
-        for node in (x for graph in _graphs(self._model.graph) for x in graph.node):
+        for node in (x for graph in _files.graphs(self._model.graph) for x in graph.node):
             if node.op_type == "BatchNormalization" and len(node.output) == 1:
                 node.output.extend(
                     f"{node.output[0]}:{i}" for i in range(1, 5 if opset < 14 else 3)
                 )
                 if opset >= 14:
-                    _keep(node.attribute, [x.name != "training_mode" for x in node.attribute])
+                    _files.keep(node.attribute, [x.name != "training_mode" for x in node.attribute])
                     node.attribute.append(helper.make_attribute("training_mode", 1))
 
     def convertInitializersToConstants(self, ids: Iterable[str]) -> None:

@@ -1,29 +1,22 @@
-"""The host's copy of weights and optimizer state, and checkpoints of it.
+"""The host's copy of weights and optimizer state, and keeping it in step with the device's."""
 
-A checkpoint is the ONNX model with its current weights. Optimizer state is added as initializers
-under PopART's names, and the format's version and the random state as metadata.
-"""
-
-import json
+import dataclasses
 import math
-import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from popart._checkpoints import header_of, is_state
 from popart._errors import popart_exception
-from popart._names import CHECKPOINT_KEY, PREFIXES
-from popart._source import ModelSource, Path, weight_files
+from popart._source import ModelSource
 from popart._stepio import PyWeightsIO
 from tremula import _replicas
 from tremula._ir import Tensor
 from tremula._replicas import Grouping, HostValue
 from tremula._session import Session
 from tremula._types import Array, Shape
-
-_VERSION = 1
-_STATE_PREFIXES = tuple(PREFIXES[x] for x in ("Accl", "Accl1", "Accl2", "Accl3", "Accum", "Step"))
 
 
 @dataclass
@@ -36,6 +29,7 @@ class Weight:
     owner: str
     host: Array | None = None
     per_replica: Array | None = None
+    runs: int = 0  # How many the session had made when the host last had the newest value.
 
     @property
     def shape(self) -> Shape:
@@ -47,13 +41,6 @@ class Weight:
             data = np.zeros((), self.variable.dtype)
         return np.broadcast_to(data, (self.grouping.count, *self.variable.shape))
 
-    def set(self, data: Array) -> Array:
-        self.host = np.array(data, self.variable.dtype, order="C").reshape(
-            self.grouping.count, *self.variable.shape
-        )
-        self.per_replica = None
-        return self.host
-
     def returned(self) -> Array:
         if not self.returns_all:
             return self.values()
@@ -61,7 +48,17 @@ class Weight:
             return self.values()[list(self.grouping.assignment)]
         return self.per_replica
 
-    def fetched(self, session: Session, grouping: Grouping) -> Array:
+    def fetched(self, session: Session, runs: int) -> "Weight":
+        """A copy that has the device's values."""
+        alone = Grouping.regular(self.grouping.replicas, size=1)
+        return dataclasses.replace(
+            self,
+            host=self._rows(session, self.grouping),
+            per_replica=self._rows(session, alone) if self.returns_all else None,
+            runs=runs,
+        )
+
+    def _rows(self, session: Session, grouping: Grouping) -> Array:
         rows = np.empty((grouping.count, *self.variable.shape), self.variable.dtype)
         _replicas.fetch(session, self.variable, HostValue(grouping, rows))
         return rows
@@ -76,68 +73,116 @@ def _require_fit(name: str, dtype: Any, shape: Any, wanted: Weight, where: str) 
 
 
 class Weights:
-    def __init__(self, source: ModelSource, weights: dict[str, Weight]) -> None:
-        self.source, self.weights = source, weights
-        self.random_state: tuple[int, int] | None = None
-        self.moved_files: dict[str, str] = {}
-        # Those whose host copy is not what a newly compiled session holds.
-        grouped_or_state = [x for x, w in weights.items() if w.grouping.count > 1 or w.owner != x]
-        self._take(source, [name for name in grouped_or_state if name in source.initializers])
+    """Of each weight, the host or the device has the newest value, and every reader gets that.
 
-    def _take(self, source: ModelSource, names: list[str]) -> None:
-        note = source.note(CHECKPOINT_KEY) or {"version": _VERSION}
-        try:
-            version, random_state = note["version"], note.get("random_state")
-            if version == _VERSION and random_state is not None:
-                seed, draws = (int(number) % 2**64 for number in random_state)
-                random_state = seed, draws
-        except (KeyError, TypeError, ValueError):
-            raise popart_exception(f"the model's metadata '{CHECKPOINT_KEY}' is damaged") from None
-        if version != _VERSION:
-            raise popart_exception(
-                f"the checkpoint has format version {version}; this release reads {_VERSION}"
-            )
+    The session counts its `runs`, and calls `send` before one if any weight is `unsent`.
+    """
+
+    def __init__(self, source: ModelSource, weights: dict[str, Weight], kind: str | None) -> None:
+        """`kind` is that of the optimizer's state."""
+        self.source, self.weights, self.kind = source, weights, kind
+        self.device: Session | None = None
+        self.runs = 0
+        self.unsent: set[str] = set()
+        # The number of runs at which the host's copy became part new and part old.
+        self._mixed_at: int | None = None
+        # A newly compiled session holds the others already.
+        grouped_or_state = [x for x, w in weights.items() if w.grouping.count > 1 or w.owner != x]
+        self._take(source, grouped_or_state)
+
+    def _is_stale(self, name: str) -> bool:
+        return self.weights[name].runs != self.runs
+
+    def _newest(self, name: str) -> Weight:
+        if self.device and self._is_stale(name) and name not in self.unsent:
+            return self.weights[name].fetched(self.device, self.runs)
+        return self.weights[name]
+
+    def _set(self, name: str, data: Array | None) -> None:
+        """None stands for the variable's first value."""
+        old = self.weights[name]
+        if data is not None:
+            data = np.array(data, old.variable.dtype, order="C")
+            data = data.reshape(old.grouping.count, *old.variable.shape)
+        self.unsent.add(name)
+        self._mixed_at = self.runs
+        self.weights[name] = dataclasses.replace(old, host=data, per_replica=None, runs=self.runs)
+
+    def _take(self, source: ModelSource, wanted: list[str]) -> None:
+        """Takes those that the model has, but not the state of another kind of optimizer."""
+        header = header_of(source)
+        is_foreign = header is not None and header.optimizer not in (None, self.kind)
+        names = [x for x in wanted if x in source.initializers and not (is_foreign and is_state(x))]
         for name in names:
             _require_fit(name, *source.initializers[name][1:], self.weights[name], "the checkpoint")
-        for name, data in {name: source.array(name) for name in names}.items():
-            self.weights[name].set(data)
-        self.random_state = random_state
+        arrays = {name: source.array(name) for name in names}
+        for name, weight in self.weights.items():
+            if name in arrays:
+                self._set(name, arrays[name])
+            elif weight.owner in arrays and (is_foreign or self._is_stale(name)):
+                self._set(name, None)
+
+    def _require_same_constant(self, source: ModelSource, name: str) -> None:
+        if name not in self.source.initializers:
+            raise popart_exception(f"the checkpoint has '{name}', which the session has not")
+        own, given = self.source.array(name), source.array(name)
+        if (own.dtype, own.shape, own.tobytes()) != (given.dtype, given.shape, given.tobytes()):
+            raise popart_exception(
+                f"'{name}' is compiled in as a constant, and cannot take another model's value"
+            )
 
     def reset(self, source: ModelSource, ignore_unknown: bool) -> None:
         """Changes nothing unless all of the checkpoint fits."""
+        header = header_of(source)
         state = {name for name, weight in self.weights.items() if name != weight.owner}
-        spare = ("Accum___", "lossScale", *(() if state else _STATE_PREFIXES))
         for name in () if ignore_unknown else source.initializers:
-            is_known = name in self.weights or name in self.source.initializers
-            if not is_known and not name.startswith(spare):
-                raise popart_exception(f"the checkpoint has '{name}', which the session has not")
+            if name not in self.weights and not is_state(name):
+                self._require_same_constant(source, name)
+        # Where the optimizer is not recorded, state that is left over tells of another kind.
+        if state and not ignore_unknown and not (header and header.optimizer):
+            for name in source.initializers.keys() - state:
+                if is_state(name) and not name.startswith(("Accum___", "lossScale")):
+                    raise popart_exception(f"the checkpoint has '{name}', which the session has not")
         # Any other model may supply just some of the weights.
         missing = self.weights.keys() - state - source.initializers.keys()
-        if missing and not ignore_unknown and source.note(CHECKPOINT_KEY):
+        if missing and not ignore_unknown and header:
             raise popart_exception(f"the checkpoint lacks '{min(missing)}'")
-        self._take(source, [name for name in self.weights if name in source.initializers])
+        self._take(source, list(self.weights))
 
-    def upload(self, session: Session, only_changed: bool) -> None:
-        for weight in self.weights.values():
-            if weight.host is not None or not only_changed:
-                _replicas.send(
-                    session, weight.variable, HostValue(weight.grouping, weight.values())
-                )
-        if self.random_state:
-            session.random_state, self.random_state = self.random_state, None
+    def send(self, device: Session) -> None:
+        """Gives the device the values that were set on the host."""
+        for name, weight in self.weights.items():
+            if name in self.unsent:
+                _replicas.send(device, weight.variable, HostValue(weight.grouping, weight.values()))
+                self.weights[name].runs = self.runs
+                self.unsent.remove(name)
 
-    def share(self, session: Session, replica: int | None) -> None:
-        """Takes the host values of the process that has `replica`, or each group's first one."""
-        for weight in self.weights.values():
-            rows = weight.set(weight.values())
-            _replicas.share(session, HostValue(weight.grouping, rows), replica)
+    def upload(self, device: Session) -> None:
+        """Puts the device back to the host's copy, unless only a part of that was just set."""
+        if self.runs:
+            is_mixed = self._mixed_at == self.runs
+            self.unsent |= {x for x in self.weights if not (is_mixed and self._is_stale(x))}
+        self.send(device)
 
-    def download(self, session: Session) -> None:
-        for weight in self.weights.values():
-            weight.host = weight.fetched(session, weight.grouping)
-            if weight.returns_all:
-                alone = Grouping.regular(weight.grouping.replicas, size=1)
-                weight.per_replica = weight.fetched(session, alone)
+    def download(self) -> None:
+        self._mixed_at = self.runs
+        for name in self.weights:
+            self.weights[name] = self._newest(name)
+
+    def share(self, device: Session, replica: int | None) -> None:
+        """Takes the values of the process that has `replica`, or each group's first one."""
+        self.download()
+        for name, weight in self.weights.items():
+            rows = np.array(weight.values(), order="C")
+            _replicas.share(device, HostValue(weight.grouping, rows), replica)
+            self._set(name, rows)
+
+    def for_checkpoint(self, with_state: bool) -> Iterator[tuple[str, str, Array]]:
+        """The name, owner and value of each."""
+        self.download()
+        for name, weight in self.weights.items():
+            if with_state or name == weight.owner:
+                yield name, weight.owner, weight.values().reshape(weight.shape)
 
     def _require_known(self, name: str) -> None:
         if name not in self.weights and name not in self.source.initializers:
@@ -147,7 +192,7 @@ class Weights:
         for name, out in io._arrays.items():
             self._require_known(name)
             data = (
-                self.weights[name].returned() if name in self.weights else self.source.array(name)
+                self._newest(name).returned() if name in self.weights else self.source.array(name)
             )
             if (
                 out.dtype.newbyteorder("=") != data.dtype
@@ -172,34 +217,4 @@ class Weights:
             shape = weight.shape if data.size == math.prod(weight.shape) else data.shape
             _require_fit(name, data.dtype.newbyteorder("="), shape, weight, "the PyWeightsIO")
         for name, data in io._arrays.items():
-            self.weights[name].set(data)
-
-    def save(self, filename: Path, random_state: tuple[int, int], with_state: bool) -> None:
-        from popart import _files
-
-        model = _files.parse(self.source)
-        held = {data.name: data for data in model.graph.initializer}
-        homes = {
-            name: self.moved_files.get(path, path)
-            for name, data in held.items()
-            if (path := os.path.join(self.source.folder, _files.location(data))) in weight_files
-            or path in self.moved_files
-        }
-        for name, weight in self.weights.items():
-            if with_state or name == weight.owner:
-                data = held[name] if name in held else model.graph.initializer.add()
-                typed = weight.owner not in homes and not (
-                    weight.owner in held and held[weight.owner].HasField("raw_data")
-                )
-                data.CopyFrom(
-                    _files.initializer(weight.values().reshape(weight.shape), name, typed)
-                )
-                homes |= {name: homes[weight.owner]} if weight.owner in homes else {}
-        if len(model.graph.initializer) > len(held):
-            # Before version 4, each initializer had to be an input too.
-            model.ir_version = max(model.ir_version, 4)
-        notes = model.metadata_props
-        note = next((x for x in notes if x.key == CHECKPOINT_KEY), None) or notes.add()
-        note.key = CHECKPOINT_KEY
-        note.value = json.dumps({"version": _VERSION, "random_state": random_state})
-        _files.save(_files.load(self.source, model), filename, homes)
+            self._set(name, data)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -122,7 +123,8 @@ class Builder(Annotations):
         self._document.use_domain(domain, version)
         file, line = context.location[1:] if isinstance(context, DebugContext) else user_line()
         marks = {**self._current, "__debug_info_id": len(self._graph.node)}
-        marks |= {FILE: file or "", LINE: line}
+        # Models are shared, so they name the user's file without its folders.
+        marks |= {FILE: os.path.basename(file or ""), LINE: line}
         merged = {x.name: x for x in (*map(attribute, marks, marks.values()), *attributes)}
         outputs = [self._new_name(f"{op_type}:{index}") for index in range(output_count)]
         node = self._graph.node.add(op_type=op_type, domain=domain, input=inputs, output=outputs)
@@ -253,7 +255,7 @@ class Builder(Annotations):
         return _files.serialised(self._document.header())
 
     def saveModelProto(self, filename: _files.Path) -> None:
-        _files.save(self._document.header(), filename)
+        _files.save_copy(self._document.header(), filename)
 
     def saveInitializersExternally(self, ids: Iterable[str], filename: _files.Path) -> None:
         _files.move_out(self._graph, ids, filename)

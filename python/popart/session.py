@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import json
 import os
+import re
 import secrets
 import time
 from collections.abc import Callable, Sequence
@@ -14,6 +15,7 @@ import numpy as np
 
 from popart import _enums as e
 from popart import _options
+from popart._checkpoints import Header, Writer, header_of, is_state
 from popart._dataflow import DataFlow
 from popart._devices import DeviceInfo
 from popart._errors import OutOfMemoryException as OutOfMemoryException
@@ -21,11 +23,11 @@ from popart._errors import popart_exception, popart_runtime_error, translate, tr
 from popart._forward import Forward
 from popart._groups import VariableSettings
 from popart._logging import log
-from popart._names import BROADCAST_KEY, PREFIXES, RECOMPUTE
+from popart._names import BROADCAST_KEY, PREFIXES, RECOMPUTE, SCALING_FACTOR, SCALING_PHASE
 from popart._optimizers import SGD, Optimizer
 from popart._options import SessionOptions
 from popart._patterns import Patterns
-from popart._source import ModelSource, Path, Source, weight_files
+from popart._source import ModelSource, Path, Source
 from popart._stepio import IStepIO, Names, Port, PyWeightsIO, synthetic
 from popart._weights import Weight, Weights
 from popart.tensorinfo import InputShapeInfo, TensorInfo
@@ -65,10 +67,7 @@ _SETTINGS = {
     "MaxWeightNorm": Role.MAX_WEIGHT_NORM,
 }
 _ROLES |= {f"Specific{key}": role for key, role in _SETTINGS.items()}
-_SCALING_STATE = {
-    "lossScaleUpdateFactor": Role.LOSS_SCALE_FACTOR,
-    "lossScaleHistogram_counter": Role.LOSS_SCALE_PHASE,
-}
+_SCALING_STATE = {SCALING_FACTOR: Role.LOSS_SCALE_FACTOR, SCALING_PHASE: Role.LOSS_SCALE_PHASE}
 _RECOMPUTE = {
     e.RecomputationType.NoRecompute: Recompute.LISTED,
     e.RecomputationType.NormOnly: Recompute.NORMS,
@@ -101,8 +100,8 @@ class Session:
         self._reuses = patterns is None or patterns.InPlace
         self._compiled: Compiled | None = None
         self._cycles: int | None = None
-        self._token, self._first_seed = object(), secrets.randbits(63)
-        self._needs_weights = self._has_run = False
+        self._token, self._first_random_state = object(), (secrets.randbits(63), 0)
+        self._needs_weights = False
         with translated():
             source, shapes = ModelSource(fnModel), inputShapeInfo or InputShapeInfo()
             self._forward = Forward(source, shapes, options, isinstance(self, TrainingSession))
@@ -110,7 +109,12 @@ class Session:
             self._anchors = [self._anchor(name) for name in dataFlow.anchors()]
             self._names = Names(source, dataFlow.anchors())
             self._step = self._make_step()
-            self._weights = Weights(source, self._variables())
+            self._weights = Weights(source, self._variables(), self._state_kind())
+        self._checkpoints = Writer(source)
+        self._resume_random_state(source)
+
+    def _state_kind(self) -> str | None:
+        return None
 
     def _check_placement(self) -> int:
         if self._options.virtualGraphMode == e.VirtualGraphMode.Off:
@@ -215,15 +219,15 @@ class Session:
     def _prepare(self) -> None:
         compiled = self._compile(self._step)
         log.info("compiled for %s: %d launches", compiled.device, compiled.launch_count)
-        compiled.random_state = self._first_seed, 0
-        self._weights.upload(compiled, only_changed=True)
+        compiled.random_state = self._first_random_state
+        self._weights.send(compiled)
         self._ports = self._ports_of(compiled)
         inputs = [port for port in self._ports if not port.is_output]
         if len(inputs) > 1 or not all(x.consumers for x in self._forward.module.main.inputs):
             used = self._forward.inputs_behind(self._results())
             for port in inputs:
                 port.is_needed = port.name in used
-        self._compiled = compiled
+        self._compiled = self._weights.device = compiled
         self._run: Callable[[tuple[Binding, ...]], None] = (
             self._timed_run if self._options.instrumentWithHardwareCycleCounter else compiled.run
         )
@@ -260,10 +264,10 @@ class Session:
             raise popart_runtime_error("call weightsFromHost before run: the device lacks weights")
         if not isinstance(stepio, IStepIO):
             raise TypeError(f"run takes a PyStepIO or a PyStepIOCallback, not {stepio!r}")
-        self._has_run, mode = True, self._options.syntheticDataMode
+        mode = self._options.syntheticDataMode
         if mode == e.SyntheticDataMode.Off:
             return stepio._bind(self._ports, self._names, self._token)
-        stepio._bound[self._token] = synthetic(self._ports, mode, self._first_seed)
+        stepio._bound[self._token] = synthetic(self._ports, mode, self._first_random_state[0])
         return stepio._bound[self._token]
 
     def run(self, stepio: Any, debugName: Any = "") -> None:
@@ -275,7 +279,11 @@ class Session:
             if isinstance(stepio, str):
                 return self._run_program(stepio, debugName)
             bindings = self._bind(stepio)
+        weights = self._weights
         try:
+            if weights.unsent:
+                weights.send(self._ready("run"))
+            weights.runs += 1
             return self._run(bindings)
         except Error as error:
             raise translate(error) from None
@@ -284,13 +292,12 @@ class Session:
         raise popart_exception(f"the session has no program called '{name}'")
 
     def weightsFromHost(self) -> None:
-        self._weights.upload(self._ready("weightsFromHost"), only_changed=not self._has_run)
+        self._weights.upload(self._ready("weightsFromHost"))
         self._needs_weights = False
 
     def weightsToHost(self) -> None:
-        compiled = self._ready("weightsToHost")
-        if not self._needs_weights:
-            self._weights.download(compiled)
+        self._ready("weightsToHost")
+        self._weights.download()
 
     copyDeviceWeightsToHost = weightsToHost
 
@@ -301,10 +308,9 @@ class Session:
         self._weights.write(weightsIo)
 
     def modelToHost(self, fn: Path) -> None:
-        if self._has_run:
-            self.weightsToHost()
         with_state = not self._options.disableOptimizerStateTensorStreams
-        self._weights.save(fn, self._random_state(), with_state)
+        header = Header(self._random_state(), self._state_kind() if with_state else None)
+        self._checkpoints.save(fn, self._weights.for_checkpoint(with_state), header)
 
     def resetHostWeights(
         self,
@@ -316,29 +322,29 @@ class Session:
             raise popart_exception("the weights are compiled in; turn constantWeights off")
         source = ModelSource(modelProtoOrFilename)
         self._weights.reset(source, ignoreWeightsInModelWithoutCorrespondingHostWeight)
+        self._resume_random_state(source)
         self._needs_weights, self._token = trains, object()
 
     def updateExternallySavedTensorLocations(self, fromLocation: Path, toLocation: Path) -> None:
-        """Later checkpoints put the weights of the first file in the second."""
-        if not os.path.isfile(fromLocation):
-            raise popart_exception(f"there is no file of weights at '{fromLocation}'")
-        old, new, moved = (
-            *map(os.path.abspath, (fromLocation, toLocation)),
-            self._weights.moved_files,
-        )
-        moved |= {key: new for key in (old, *moved) if moved.get(key, old) == old}
-        weight_files.add(new)
+        """The next checkpoint writes the weights of the first file to the second, a new one."""
+        self._checkpoints.move(fromLocation, toLocation)
 
     def setRandomSeed(self, seedValue: int) -> None:
         if not 0 <= int(seedValue) < 2**64:
             raise popart_exception(f"the seed {seedValue} is out of range for uint64")
-        self._first_seed, self._weights.random_state = int(seedValue), None
-        if self._compiled:
-            self._compiled.random_state = self._first_seed, 0
+        self._set_random_state((int(seedValue), 0))
 
     def _random_state(self) -> tuple[int, int]:
-        own = self._compiled.random_state if self._compiled else (self._first_seed, 0)
-        return self._weights.random_state or own
+        return self._compiled.random_state if self._compiled else self._first_random_state
+
+    def _set_random_state(self, state: tuple[int, int]) -> None:
+        self._first_random_state = state
+        if self._compiled:
+            self._compiled.random_state = state
+
+    def _resume_random_state(self, source: ModelSource) -> None:
+        if (header := header_of(source)) and header.random_state:
+            self._set_random_state(header.random_state)
 
     def getRandomSeed(self) -> int:
         """The seed from which the numbers that come next would also come."""
@@ -358,7 +364,7 @@ class Session:
         with translated():
             require_fit(np.array(rngValue), np.uint32, "the random state")
         seed, draws = np.array(rngValue, "<u4").view("<u8").tolist()
-        self._ready("setRNGState").random_state = seed, draws
+        self._set_random_state((seed, draws))
 
     def saveExecutable(self, path: Path, savePopartMetadata: bool = True, saveVariables: bool = True) -> None:
         """Saves a checkpoint. Compiled code stays in the kernel cache, which loading draws on."""
@@ -376,12 +382,11 @@ class Session:
         path, own = os.path.expanduser(filename), self._forward.source
         saved = ModelSource(os.path.join(path, "model.onnx") if os.path.isdir(path) else path)
         constants = own.initializers.keys() - self._weights.weights.keys()
-        if saved.model.ops != own.model.ops or not all(
-            x in saved.initializers and saved.array(x).tobytes() == own.array(x).tobytes()
-            for x in constants
-        ):
+        has_constants = all(x in saved.initializers or is_state(x) for x in constants)
+        if saved.model.ops != own.model.ops or not has_constants:
             raise popart_exception(f"'{filename}' was exported from another model")
         self._weights.reset(saved, ignore_unknown=False)
+        self._resume_random_state(saved)
 
     def getSummaryReport(self, resetProfile: bool = True) -> str:
         compiled = self._ready("getSummaryReport")
@@ -438,6 +443,9 @@ class TrainingSession(Session):
         super().__init__(fnModel, dataFlow, deviceInfo, inputShapeInfo, patterns, userOptions, name)
         self._needs_weights = bool(self._forward.variables)
 
+    def _state_kind(self) -> str | None:
+        return self._optimizer._state_kind()
+
     def weightsFromHost(self) -> None:
         if not self._has_shared and self._ready("weightsFromHost").transport:
             self._share(None)
@@ -452,8 +460,11 @@ class TrainingSession(Session):
             self._share(rootRank * self.replicationFactor)
 
     def _share(self, replica: int | None) -> None:
+        compiled = self._ready("weightsFromHost")
         with translated():
-            self._weights.share(self._ready("weightsFromHost"), replica)
+            self._weights.share(compiled, replica)
+            if self._options.enableStochasticRounding:  # Replicas must round their weights alike.
+                compiled.share_random_state()
         self._has_shared = True
 
     def _role(self, name: str) -> tuple[Tensor | None, Role]:
@@ -507,7 +518,7 @@ class TrainingSession(Session):
             strategy = options.meanAccumulationAndReplicationReductionStrategy
             is_running = strategy == e.MeanReductionStrategy.Running
             reduction = _step.Reduction.RUNNING_MEAN if is_running else _step.Reduction.MEAN
-        if self._forward.source.content.find(RECOMPUTE.encode()) >= 0:
+        if re.search(RECOMPUTE.encode(), self._forward.source.model.content()):
             from popart import _placement
 
             training["recomputed"], training["checkpoints"] = _placement.recomputation(
@@ -562,9 +573,12 @@ class TrainingSession(Session):
             )
             self._forward_only = step, self._compile(step)
         (step, compiled), trainer = self._forward_only, self._ready("run")
+        self._weights.send(trainer)
         for tensor in self._forward.variables.values():
             for replica in range(self.replicationFactor):
                 data = trainer.read_variable(self._step.variable(tensor), replica)
                 compiled.write_variable(step.variable(tensor), data, replica)
+        compiled.random_state = trainer.random_state
         with translated():
-            return compiled.run(stepio._bind(self._ports_of(compiled), self._names, (self._token, name)))
+            compiled.run(stepio._bind(self._ports_of(compiled), self._names, (self._token, name)))
+        trainer.random_state = compiled.random_state

@@ -68,6 +68,13 @@ class Model:
     def metadata(self) -> dict[str, str]:
         return dict(_core.onnx_properties(self.handle))
 
+    def content(self, location: str | None = None) -> memoryview:
+        """The serialised model, or a file of its external data, as it was when opened.
+
+        The view must not outlive the model.
+        """
+        return _core.onnx_content(self.handle, location)
+
     def set_input_type(
         self, name: str, shape: Iterable[int], dtype: DTypeLike | None = None
     ) -> None:
