@@ -15,8 +15,8 @@ typedef struct cli_list {
 /* The command line. Each option of main.c's table sets one field. */
 typedef struct cli_arguments {
   const char *model;
-  cli_list inputs, outputs, shapes, dims;
-  const char *output_dir, *device, *threads, *disabled_passes, *runs, *seconds;
+  cli_list inputs, outputs, shapes, dims, disabled_passes;
+  const char *output_dir, *device, *threads, *runs, *seconds;
   bool check_floating_point, graph, passes, source;
 } cli_arguments;
 
@@ -31,7 +31,8 @@ typedef struct cli_job {
   const cli_arguments *arguments;
   trm_onnx_model *model;
   trm_onnx_info info;
-  void **feeds; /* For each of the model's inputs: its file's data, or NULL. */
+  void **feeds;          /* For each of the model's inputs: its file's data, or NULL. */
+  const char **typed_by; /* For each: the argument that gave it a shape, or NULL. */
   trm_module *module;
   trm_session *session;
   trm_binding *bindings; /* One for each stream. */

@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "cli.h"
@@ -33,11 +34,42 @@ static _Noreturn void fail_for_name(const cli_job *job, const char *argument) {
            cli_names(job->info.inputs, job->info.input_count));
 }
 
-static void set_dimension(const cli_job *job, const char *argument) {
+/* Splits NAME=SIZE. */
+static const char *dimension_of(const char *argument, int64_t *out_size) {
   const char *equals = strrchr(argument, '=');
   if (!equals) cli_fail(EXIT_USAGE, "--dim needs NAME=SIZE, not '%s'", argument);
-  const char *name = cli_format("%.*s", (int)(equals - argument), argument);
-  cli_check(trm_onnx_set_dimension(job->model, name, cli_number("--dim", equals + 1, 0)));
+  *out_size = cli_number("--dim", equals + 1, 0);
+  return cli_format("%.*s", (int)(equals - argument), argument);
+}
+
+/* A file or a --shape sets an input's sizes, so it must not contradict what else was asked for. */
+static void give_type(const cli_job *job, int index, const trm_type *type, const char *source) {
+  const trm_onnx_value *input = &job->info.inputs[index];
+  trm_type before = input->type;
+  cli_check(trm_onnx_set_input_type(job->model, input->name, type));
+  const char *other = NULL;
+  if (job->typed_by[index] &&
+      (before.rank != type->rank ||
+       memcmp(before.dims, type->dims, (size_t)type->rank * sizeof *type->dims) != 0))
+    other = job->typed_by[index];
+  for (int i = 0; i < job->arguments->dims.count; i++) {
+    int64_t size;
+    const char *name = dimension_of(job->arguments->dims.at[i], &size);
+    for (int axis = 0; axis < type->rank; axis++)
+      if (input->dim_names[axis] && !strcmp(input->dim_names[axis], name) &&
+          type->dims[axis] != size)
+        other = job->arguments->dims.at[i];
+  }
+  if (other)
+    cli_fail(EXIT_USAGE, "'%s' and '%s' give input '%s' different shapes", other, source,
+             input->name);
+  job->typed_by[index] = source;
+}
+
+static void set_dimension(const cli_job *job, const char *argument) {
+  int64_t size;
+  const char *name = dimension_of(argument, &size);
+  cli_check(trm_onnx_set_dimension(job->model, name, size));
 }
 
 static void set_shape(const cli_job *job, const char *argument) {
@@ -49,13 +81,22 @@ static void set_shape(const cli_job *job, const char *argument) {
     if (type.rank == TRM_MAX_RANK) cli_fail(EXIT_USAGE, "'%s' has too many sizes", argument);
     type.dims[type.rank] = cli_number("--shape", strsep(&rest, ",x"), 0);
   }
-  cli_check(trm_onnx_set_input_type(job->model, job->info.inputs[index].name, &type));
+  give_type(job, index, &type, argument);
+}
+
+static bool has_changed(FILE *file, const struct stat *before) {
+  struct stat now;
+  return S_ISREG(before->st_mode) && !fstat(fileno(file), &now) &&
+         (now.st_size != before->st_size || now.st_mtim.tv_sec != before->st_mtim.tv_sec ||
+          now.st_mtim.tv_nsec != before->st_mtim.tv_nsec);
 }
 
 /* It may be a pipe. */
 static char *read_file(const char *path, size_t *out_size) {
   char *contents = NULL, block[1 << 16];
-  FILE *file = fopen(path, "rb"), *copy = file ? open_memstream(&contents, out_size) : NULL;
+  struct stat facts;
+  FILE *file = fopen(path, "rb");
+  FILE *copy = file && !fstat(fileno(file), &facts) ? open_memstream(&contents, out_size) : NULL;
   for (size_t size; copy && (size = fread(block, 1, sizeof block, file));) {
     if (fwrite(block, 1, size, copy) != size) break;
     /* What does not start as it should is not worth reading, and may have no end. */
@@ -63,8 +104,9 @@ static char *read_file(const char *path, size_t *out_size) {
   }
   if (!copy || ferror(file) || ferror(copy) || fclose(copy))
     cli_fail(EXIT_FAILED, "%s: cannot be read: %s", path, strerror(errno));
-  fclose(file);
   cli_keep(free, contents);
+  if (has_changed(file, &facts)) cli_fail(EXIT_FAILED, "%s: changed while it was being read", path);
+  fclose(file);
   return contents;
 }
 
@@ -80,7 +122,7 @@ static void feed(cli_job *job, int index, const char *path) {
   if (!array.type.dtype && (!npy_is_void(dtype) || trm_dtype_size(dtype) != array.element_size))
     cli_fail(EXIT_FAILED, "%s: holds raw bytes, but input '%s' is %s", path, input->name,
              cli_show(input));
-  cli_check(trm_onnx_set_input_type(job->model, input->name, &array.type));
+  give_type(job, index, &array.type, path);
   job->feeds[index] = cli_alloc(array.bytes);
   npy_unpack(&array, job->feeds[index]);
 }
@@ -118,6 +160,7 @@ cli_job *cli_open(const cli_arguments *arguments) {
   cli_check(trm_onnx_open(arguments->model, &job->model));
   trm_onnx_describe(job->model, &job->info);
   job->feeds = cli_alloc((size_t)job->info.input_count * sizeof *job->feeds);
+  job->typed_by = cli_alloc((size_t)job->info.input_count * sizeof *job->typed_by);
   for (int i = 0; i < arguments->dims.count; i++) set_dimension(job, arguments->dims.at[i]);
   for (int i = 0; i < arguments->shapes.count; i++) set_shape(job, arguments->shapes.at[i]);
   feed_all(job, arguments->inputs);
@@ -133,7 +176,10 @@ void cli_compile(cli_job *job, trm_session_options options) {
   if (arguments->threads && cli_number("--threads", arguments->threads, 1))
     setenv("TREMULA_NUM_THREADS", arguments->threads, 1);
   options.check_floating_point = arguments->check_floating_point;
-  options.disabled_passes = arguments->disabled_passes;
+  for (int i = 0; i < arguments->disabled_passes.count; i++) {
+    const char *more = arguments->disabled_passes.at[i];
+    options.disabled_passes = i ? cli_format("%s,%s", options.disabled_passes, more) : more;
+  }
   cli_check(trm_session_create(job->module, &options, &job->session));
 }
 

@@ -48,7 +48,7 @@ static const option options[] = {
     {"threads", 0, ALL, VALUE, FIELD(threads), "N", "use this many threads (default: all cores)"},
     {"check-floating-point", 0, ALL, FLAG, FIELD(check_floating_point), "",
      "stop at the first op that makes a NaN or an infinity"},
-    {"disable-passes", 0, ALL, VALUE, FIELD(disabled_passes), "A,B", "leave out compiler passes"},
+    {"disable-passes", 0, ALL, LIST, FIELD(disabled_passes), "A,B", "leave out compiler passes"},
 };
 
 enum {

@@ -72,9 +72,9 @@ static const char *parse_descr(cursor *c, npy_array *out) {
   for (int i = 0; i < KIND_COUNT; i++)
     if (kinds[i].kind == kind && trm_dtype_size(kinds[i].dtype) == out->element_size)
       out->type.dtype = kinds[i].dtype;
-  return out->type.dtype || (kind == 'V' && size == 2) || (strchr("Vf", kind) && size == 1)
-             ? NULL
-             : unsupported;
+  /* Of the types of ml_dtypes, only this one is not saved as void. */
+  if (kind == 'f' && size == 1) return "holds float8_e5m2, which is not supported";
+  return out->type.dtype || (kind == 'V' && (size == 1 || size == 2)) ? NULL : unsupported;
 }
 
 static const char *parse_shape(cursor *c, trm_type *type) {

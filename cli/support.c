@@ -1,6 +1,7 @@
 /* Failures, memory, text and files, for every subcommand. */
 #include <errno.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -127,15 +128,19 @@ double cli_seconds(void) {
 
 void cli_save(const char *path, bool (*write)(FILE *file, const void *context),
               const void *context) {
-  /* A pipe, a device or a link is written through; renaming would replace it. */
+  /* A link stays, and the file that it leads to is replaced. What renaming would destroy, such as a
+   * pipe or a device, is written through, and so is /dev/stdout, even if it leads to a file. */
+  char real[PATH_MAX];
   struct stat facts;
-  bool is_direct = !lstat(path, &facts) && !S_ISREG(facts.st_mode);
-  const char *partial = is_direct ? path : cli_format("%s.%d.partial", path, (int)getpid());
+  bool names_a_descriptor = !strncmp(path, "/dev/", 5) || !strncmp(path, "/proc/", 6);
+  const char *target = !names_a_descriptor && realpath(path, real) ? real : path;
+  bool is_direct = !lstat(target, &facts) && !S_ISREG(facts.st_mode);
+  const char *partial = is_direct ? target : cli_format("%s.%d.partial", target, (int)getpid());
   FILE *file = fopen(partial, is_direct ? "wb" : "wbx");
   if (!file) cli_fail(EXIT_FAILED, "%s: cannot be written: %s", path, strerror(errno));
   int error = write(file, context) ? 0 : errno;
   if (fclose(file) && !error) error = errno;
-  if (!is_direct && !error && rename(partial, path)) error = errno;
+  if (!is_direct && !error && rename(partial, target)) error = errno;
   if (!is_direct && error) unlink(partial);
   if (error) cli_fail(EXIT_FAILED, "%s: cannot be written: %s", path, strerror(error));
 }

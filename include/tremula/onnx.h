@@ -1,8 +1,8 @@
 /* Reading ONNX models, and importing them into graphs.
  *
- * One thread at a time may use a model or a scope. Large weights are not copied: a module keeps
- * alive what it needs of a model, whose files must not be written to meanwhile. A session, once
- * made, no longer reads them. */
+ * One thread at a time may use a model or a scope. A model holds private copies of its files, so
+ * they may be changed or removed once it is open. Large weights are read in place from those
+ * copies: a module keeps alive what it needs of a model. */
 #ifndef TREMULA_ONNX_H
 #define TREMULA_ONNX_H
 
@@ -10,7 +10,7 @@
 
 typedef struct trm_onnx_model trm_onnx_model;
 
-/* Maps the file. External data is read from its folder. */
+/* External data is read from the file's folder. */
 TRM_API trm_status trm_onnx_open(const char *path, trm_onnx_model **out_model);
 /* Copies the bytes. External data is read from `folder`, and refused if that is NULL. */
 TRM_API trm_status trm_onnx_parse(const void *data, size_t bytes, const char *folder,

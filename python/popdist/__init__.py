@@ -1,4 +1,4 @@
-"""Graphcore's PopDist API, for programs that `mpirun` starts. docs/distributed.md is the guide.
+"""Graphcore's PopDist API, for programs that a launcher starts. docs/distributed.md is the guide.
 
 An instance is a process. A program that is started alone is one instance, and needs no MPI.
 """
@@ -8,7 +8,7 @@ from collections.abc import Callable as _Callable
 from collections.abc import Collection as _Collection
 from typing import Any as _Any
 
-from tremula import _processes
+from tremula import _launchers, _processes
 
 _is_initialized = False
 
@@ -20,26 +20,22 @@ def _count(variable: str) -> int:
     return int(text)
 
 
-def _place() -> tuple[int, int, int]:
-    return _processes.launched() or (0, 1, 0)
-
-
 def isPopdistEnvSet() -> bool:
     """Whether a launcher started this process, or the environment gives a number of replicas."""
-    return bool(_processes.launched() or _os.getenv("POPDIST_NUM_LOCAL_REPLICAS"))
+    return bool(_launchers.find_launch() or _os.getenv("POPDIST_NUM_LOCAL_REPLICAS"))
 
 
 def getInstanceIndex() -> int:
-    return _place()[0]
+    return _processes.place()[0]
 
 
 def getNumInstances() -> int:
-    return _place()[1]
+    return _processes.place()[1]
 
 
 def getLocalInstanceIndex() -> int:
     """The index among the instances on this machine."""
-    return _place()[2]
+    return _processes.local_index()
 
 
 def getNumLocalReplicas() -> int:

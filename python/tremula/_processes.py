@@ -1,4 +1,4 @@
-"""The processes of a job that `mpirun` started, and the transport between them.
+"""The processes of a job that a launcher started, and the transport between them.
 
 Before each exchange the processes compare what they are about to do, and ending counts as an
 exchange. So one that ends early, or runs another program, is an error and not a hang.
@@ -14,23 +14,27 @@ from typing import Any
 import numpy as np
 
 from tremula._errors import Code, Error
+from tremula._launchers import find_launch
 from tremula._types import Array
 
-# Open MPI's variables, and those of MPICH and its relatives.
-_LAUNCHERS = [
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"),
-    ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID"),
-]
 # MPI counts elements in 32 bits.
 _PIECE_BYTES = 1 << 30
 
 
-def launched() -> tuple[int, int, int] | None:
-    """This process's index, the count, and its index on its machine. It does not start MPI."""
-    for index, count, local in _LAUNCHERS:
-        if index in os.environ and count in os.environ:
-            return int(os.environ[index]), int(os.environ[count]), int(os.getenv(local, "0"))
-    return None
+def place() -> tuple[int, int]:
+    """This process's index, and the count. It starts MPI only if the launcher gives no count."""
+    launch = find_launch()
+    if not launch:
+        return 0, 1
+    return launch.process, launch.processes or transport().processes
+
+
+def local_index() -> int:
+    """Among the processes on this machine. It starts MPI only if the launcher does not say."""
+    launch = find_launch()
+    if launch and launch.local_process is not None:
+        return launch.local_process
+    return transport().local_process if place()[1] > 1 else 0
 
 
 class _Step(enum.IntEnum):
@@ -57,10 +61,28 @@ class Transport:
             raise Error(f"{advice}: {error}", Code.UNSUPPORTED) from None
         self._mpi, self._world = MPI, MPI.COMM_WORLD.Dup()
         self.process, self.processes = self._world.rank, self._world.size
+        self._require_all_processes()
+        machine = self._world.Split_type(MPI.COMM_TYPE_SHARED)
+        self.local_process = machine.rank
+        machine.Free()
         self._steps = np.zeros((self.processes, 2), np.int64)
         self._pid, self._report = os.getpid(), sys.excepthook
         sys.excepthook = self._fail
         atexit.register(self._end)
+
+    def _require_all_processes(self) -> None:
+        """An MPI library that does not know the launcher makes each process a job of its own."""
+        launch = find_launch()
+        if not launch:
+            return
+        if (launch.process, launch.processes or self.processes) != (self.process, self.processes):
+            count = f" of {launch.processes}" if launch.processes else ""
+            raise Error(
+                f"{launch.variable} makes this process {launch.process}{count}, but to MPI it is "
+                f"{self.process} of {self.processes}: start the job with the `mpirun` of the MPI "
+                "library that mpi4py uses, or with `srun --mpi=pmix`",
+                Code.SYSTEM,
+            )
 
     def _is_running(self) -> bool:
         return os.getpid() == self._pid and not self._mpi.Is_finalized()
@@ -131,9 +153,7 @@ def join(first: int, local: int, total: int) -> Transport | None:
     """For a process that has `local` of `total` replicas from `first` on. None if it has all."""
     if local == total:
         return None
-    process, processes, _ = launched() or (0, 1, 0)
-    if processes > 1:
-        process, processes = transport().process, transport().processes
+    process, processes = place()
     if (first, total) != (process * local, processes * local):
         raise Error(
             f"the options give this process {local} of {total} replicas, from number {first}, but "

@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/environment.h"
 #include "base/error.h"
 #include "base/folders.h"
 #include "base/table.h"
@@ -15,11 +16,6 @@
 #define FORMAT(...) trm_format(trm_scratch(), __VA_ARGS__)
 
 enum { LARGEST_FILE = 1 << 28 };
-
-const char *trm_environment(const char *name, const char *fallback) {
-  const char *value = getenv(name);
-  return value && *value ? value : fallback;
-}
 
 /* NULL unless it exists or can be made, and no other user can put code in it. */
 static const char *cache_folder(const char *chosen) {

@@ -20,8 +20,6 @@ trm_text trm_cache_read(const trm_cache_entry *entry);
 /* A cache that is full or read-only just stays as it is. */
 void trm_cache_write(const trm_cache_entry *entry, const void *code, size_t bytes);
 
-/* The environment variable, unless it is missing or empty. */
-const char *trm_environment(const char *name, const char *fallback);
 /* Empty if it cannot be read. */
 trm_text trm_read_file(const char *path);
 bool trm_append_to_file(const char *path, const void *data, size_t bytes);

@@ -1,5 +1,5 @@
-/* Files that are mapped for reading. Weights are read in place from them, but a session keeps no
- * pointer into one, so that the file may be replaced while it lives. */
+/* Private copies of files, mapped for reading. Weights are read in place from them, and take memory
+ * only while they are in use. A session keeps no pointer into one, so that it can be freed. */
 #ifndef TRM_BASE_MAPPED_H
 #define TRM_BASE_MAPPED_H
 
@@ -7,7 +7,8 @@
 
 #include "base/arena.h"
 
-/* Lasts as long as the arena. NULL, with errno set, on failure. */
+/* The first `bytes` of the file as they are now, whatever becomes of it. They last as long as the
+ * arena. NULL, with errno set, on failure; a file that has fewer bytes gives ENODATA. */
 const void *trm_map_file(trm_arena *arena, int descriptor, size_t bytes);
 bool trm_is_mapped(const void *data);
 /* If the bytes are a mapped file's, takes them out of the process's memory until their next use. */

@@ -1,13 +1,14 @@
 #include "base/pool.h"
 
+#include <fenv.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/cores.h"
 #include "base/error.h"
 
 /* A worker spins for some hundreds of microseconds before it sleeps. */
@@ -21,6 +22,7 @@ static struct {
   _Alignas(64) atomic_uint job;
   trm_task_fn *run;
   const void *context;
+  femode_t mode; /* The caller's: how it rounds, and whether it flushes denormals. */
   atomic_int threads;
   _Alignas(64) atomic_int_fast64_t unfinished;
   _Alignas(64) atomic_int awake;
@@ -32,16 +34,6 @@ static struct {
   share shares[TRM_MAX_THREADS];
 } pool = {.lock = PTHREAD_MUTEX_INITIALIZER, .woken = PTHREAD_COND_INITIALIZER};
 
-static int quota_cores(void) {
-  char line[64] = "";
-  FILE *file = fopen("/sys/fs/cgroup/cpu.max", "re");
-  if (!file) return TRM_MAX_THREADS;
-  char *rest = fgets(line, sizeof line, file);
-  fclose(file);
-  long quota = strtol(line, &rest, 10), period = strtol(rest, NULL, 10);
-  return quota > 0 && period > 0 ? (int)((quota + period - 1) / period) : TRM_MAX_THREADS;
-}
-
 int trm_thread_count(void) {
   const char *asked = getenv("TREMULA_NUM_THREADS");
   if (asked && *asked) {
@@ -52,10 +44,8 @@ int trm_thread_count(void) {
                 TRM_MAX_THREADS);
     return (int)count;
   }
-  cpu_set_t allowed;
-  int cores = sched_getaffinity(0, sizeof allowed, &allowed) ? 1 : CPU_COUNT(&allowed);
-  int quota = quota_cores();
-  return TRM_MIN(TRM_MIN(cores, quota), TRM_MAX_THREADS);
+  int cores = trm_usable_cores();
+  return TRM_MIN(cores, TRM_MAX_THREADS);
 }
 
 static void relax(int spins) {
@@ -85,7 +75,10 @@ static void work(int thread) {
   int64_t done = 0;
   for (int i = 0, threads = atomic_load(&pool.threads); i < threads && thread < threads; i++) {
     share *from = &pool.shares[(thread + i) % threads];
-    for (int64_t task; (task = take(from, !i)) >= 0; done++) pool.run(pool.context, task, thread);
+    for (int64_t task; (task = take(from, !i)) >= 0; done++) {
+      if (thread && !done) fesetmode(&pool.mode);
+      pool.run(pool.context, task, thread);
+    }
   }
   if (done) atomic_fetch_sub(&pool.unfinished, done);
 }
@@ -142,6 +135,7 @@ void trm_parallel(int threads, int64_t count, trm_task_fn *run, const void *cont
     for (int spins = 1; atomic_load(&pool.awake); spins++) relax(spins);
   pool.run = run;
   pool.context = context;
+  fegetmode(&pool.mode);
   atomic_store(&pool.unfinished, count);
   for (int i = 0; i < threads; i++) {
     uint_fast64_t first = (uint_fast64_t)((count * i + threads - 1) / threads);

@@ -6,7 +6,7 @@
 
 enum { TRM_MAX_THREADS = 256 };
 
-/* TREMULA_NUM_THREADS, or else the cores that affinity and the cgroup's quota allow. */
+/* TREMULA_NUM_THREADS, or else the cores that affinity and cgroup quotas allow. */
 int trm_thread_count(void);
 
 /* `thread` is below the `threads` of the call, and no two tasks with one `thread` run at once. */
@@ -14,7 +14,7 @@ typedef void trm_task_fn(const void *context, int64_t task, int thread);
 
 /* Runs tasks 0 to count - 1, none of which may raise. Thread i starts on the i-th share, so that
  * successive calls keep their data in the same caches, and then helps the others. If the pool is
- * busy, the caller runs them all. */
+ * busy, the caller runs them all. Every task runs in the caller's floating-point mode. */
 void trm_parallel(int threads, int64_t count, trm_task_fn *run, const void *context);
 
 #endif

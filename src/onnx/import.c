@@ -48,7 +48,7 @@ static trm_tensor *find(trm_scope *scope, const char *name) {
 
 static trm_tensor *require(trm_scope *scope, const char *name) {
   trm_tensor *x = find(scope, name);
-  TRM_REQUIRE(x, "'%s' is no input, no initializer and no output of an earlier node", name);
+  TRM_REQUIRE(x, "'%s' is no input, no initializer and no output of a node", name);
   TRM_REQUIRE(!x->erased, "the op that made '%s' was erased", name);
   return x;
 }

@@ -43,6 +43,7 @@ static trm_onnx_value *values_of(trm_arena *arena, trm_onnx_declarations list) {
 
 static trm_onnx_model *finish(trm_onnx_model *model, trm_span bytes) {
   trm_onnx_read(model, bytes);
+  trm_onnx_map_external(model);
   trm_arena *arena = &model->arena;
   const trm_onnx_graph *graph = &model->graph;
   trm_onnx_value *initializers = TRM_NEW(arena, trm_onnx_value, graph->initializers.count);

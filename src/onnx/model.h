@@ -1,4 +1,5 @@
-/* A parsed ONNX model: the parts of onnx.proto that import needs. Tensor data stays in the file. */
+/* A parsed ONNX model: the parts of onnx.proto that import needs. Tensor data stays in the
+ * model's private copies of its files. */
 #ifndef TRM_ONNX_MODEL_H
 #define TRM_ONNX_MODEL_H
 
@@ -71,14 +72,20 @@ struct trm_onnx_model {
   trm_onnx_graph graph;
   int64_t opset;
   TRM_VEC(trm_onnx_property) properties;
-  trm_table functions, initializers, files;
-  trm_onnx_value *inputs; /* With the sizes given since. */
-  bool *is_given;         /* For each input: its own type was set. */
+  trm_table functions, initializers;
+  trm_names locations;                    /* Of external data, for each tensor that has some. */
+  trm_table files;                        /* By location. */
+  TRM_VEC(struct trm_onnx_file *) copied; /* All files that were read. */
+  trm_onnx_value *inputs;                 /* With the sizes given since. */
+  bool *is_given;                         /* For each input: its own type was set. */
   trm_onnx_info info;
 };
 
-/* Fills `graph`, `opset`, `properties` and `functions`. The model borrows the bytes. */
+/* Fills `graph`, `opset`, `properties`, `functions` and `locations`. The model borrows the bytes.
+ */
 void trm_onnx_read(trm_onnx_model *model, trm_span bytes);
+/* Puts each node of the graph and of its subgraphs after those that it needs. A cycle raises. */
+void trm_onnx_order_nodes(trm_onnx_graph *graph);
 /* Absent, unless the node has such a hint and it holds integers. */
 trm_ints trm_onnx_hint(const trm_onnx_node *node, const char *name);
 /* The function that the node calls, or NULL. */
@@ -95,6 +102,8 @@ void trm_onnx_require_supported(const trm_onnx_model *model);
 
 /* Checks that the type is complete and supported. */
 trm_type trm_onnx_type(const trm_onnx_value *value);
+/* The value of an entry of a tensor's `external_data`, in scratch memory, or NULL. */
+const char *trm_onnx_external_entry(trm_span tensor, const char *key);
 /* Adds the tensor, with no name, to a graph. */
 trm_tensor *trm_onnx_load(trm_onnx_model *model, const trm_onnx_tensor *stored, trm_graph *graph,
                           trm_tensor_kind kind);
@@ -103,7 +112,10 @@ trm_tensor *trm_onnx_load(trm_onnx_model *model, const trm_onnx_tensor *stored, 
 trm_span trm_onnx_map_model(trm_onnx_model *model);
 /* An absolute path with no links in it. */
 char *trm_onnx_real_path(trm_arena *arena, const char *path);
-/* The whole of a file of external data, which stays mapped as long as the model lives. */
-trm_span trm_onnx_map_external(trm_onnx_model *model, const char *location);
+/* Maps the files at all `locations` now, so that they are of one version with the model's own. One
+ * that cannot be read is an error only when its data is needed. */
+void trm_onnx_map_external(trm_onnx_model *model);
+/* The whole of such a file, which lasts as long as the model. */
+trm_span trm_onnx_external_file(trm_onnx_model *model, const char *location);
 
 #endif

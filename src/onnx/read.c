@@ -6,6 +6,7 @@
 typedef struct {
   trm_arena *arena;
   int depth, fields;
+  trm_onnx_model *model;
 } reader;
 
 static void count_field(reader *r) {
@@ -48,12 +49,14 @@ static void add_dim(trm_onnx_value *value, int64_t size, const char *name) {
 }
 
 static trm_onnx_tensor read_tensor(reader *r, trm_span message) {
-  enum { DIMS = 1, DATA_TYPE = 2, NAME = 8 };
+  enum { DIMS = 1, DATA_TYPE = 2, NAME = 8, DATA_LOCATION = 14 };
   trm_onnx_tensor tensor = {.value.name = "", .message = message};
+  bool is_external = false;
   count_field(r);
   for (trm_field f; trm_wire_next(&message, &f);) {
     if (f.number == DATA_TYPE) tensor.value.type.dtype = (trm_dtype)read_small_int(&f);
     if (f.number == NAME) tensor.value.name = read_name(r, &f);
+    if (f.number == DATA_LOCATION) is_external |= trm_wire_int(&f) != 0;
     if (f.number != DIMS) continue;
     for (trm_span dims = trm_wire_numbers(&f, TRM_WIRE_VARINT); dims.size;) {
       int64_t size = (int64_t)trm_wire_take(&dims, TRM_WIRE_VARINT);
@@ -61,6 +64,8 @@ static trm_onnx_tensor read_tensor(reader *r, trm_span message) {
       add_dim(&tensor.value, size, NULL);
     }
   }
+  const char *location = is_external ? trm_onnx_external_entry(tensor.message, "location") : NULL;
+  if (location) TRM_PUSH(r->arena, r->model->locations, trm_copy_string(r->arena, location));
   return tensor;
 }
 
@@ -322,6 +327,7 @@ static void read_function(reader *r, trm_span message, trm_table *functions) {
     default: break;
     }
   }
+  trm_onnx_order_nodes(body);
   const char *key = function_key(domain, body->name, overload);
   void **slot = trm_table_slot(functions, key, strlen(key));
   TRM_REQUIRE(!*slot, "function '%s' is defined twice", body->name);
@@ -342,7 +348,7 @@ void trm_onnx_read(trm_onnx_model *model, trm_span bytes) {
   static const char pointer[] = "version https://git-lfs";
   TRM_REQUIRE(bytes.size < sizeof pointer || memcmp(bytes.at, pointer, sizeof pointer - 1) != 0,
               "this is a Git LFS pointer, not the model itself; run 'git lfs pull'");
-  reader r = {.arena = &model->arena};
+  reader r = {.arena = &model->arena, .model = model};
   for (trm_field f; next(&r, &bytes, &f);) {
     if (f.number == GRAPH) model->graph = read_graph(&r, trm_wire_bytes(&f));
     if (f.number == OPSET) read_opset(&r, trm_wire_bytes(&f), &model->opset);
@@ -351,4 +357,5 @@ void trm_onnx_read(trm_onnx_model *model, trm_span bytes) {
     if (f.number == FUNCTION) read_function(&r, trm_wire_bytes(&f), &model->functions);
   }
   TRM_REQUIRE(model->graph.name, "this is not an ONNX model, or it is truncated: it has no graph");
+  trm_onnx_order_nodes(&model->graph);
 }

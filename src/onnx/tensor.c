@@ -45,8 +45,7 @@ trm_type trm_onnx_type(const trm_onnx_value *value) {
   return trm_type_of(type->dtype, type->rank, type->dims);
 }
 
-/* The value of an entry of `external_data`, or NULL. */
-static const char *external_entry(trm_span tensor, const char *key) {
+const char *trm_onnx_external_entry(trm_span tensor, const char *key) {
   enum { KEY = 1, VALUE = 2 };
   for (trm_field f, part; trm_wire_next(&tensor, &f);) {
     if (f.number != EXTERNAL_DATA) continue;
@@ -62,7 +61,7 @@ static const char *external_entry(trm_span tensor, const char *key) {
 }
 
 static uint64_t external_number(trm_span tensor, const char *key, uint64_t fallback) {
-  const char *text = external_entry(tensor, key);
+  const char *text = trm_onnx_external_entry(tensor, key);
   if (!text) return fallback;
   char *end;
   errno = 0;
@@ -73,12 +72,12 @@ static uint64_t external_number(trm_span tensor, const char *key, uint64_t fallb
 }
 
 static trm_span external_data(trm_onnx_model *model, trm_span tensor, size_t bytes) {
-  const char *location = external_entry(tensor, "location");
+  const char *location = trm_onnx_external_entry(tensor, "location");
   TRM_REQUIRE(location && *location, "has external data with no location");
   trm_context context = {trm_describe_string,
                          trm_format(trm_scratch(), "external data '%s'", location), NULL};
   trm_context_push(&context);
-  trm_span file = trm_onnx_map_external(model, location);
+  trm_span file = trm_onnx_external_file(model, location);
   uint64_t offset = external_number(tensor, "offset", 0);
   uint64_t length = external_number(tensor, "length", bytes);
   TRM_REQUIRE(offset <= file.size && length <= file.size - offset,

@@ -1,5 +1,9 @@
-/* The thread pool runs each task once, whoever calls it and however the thread count changes. */
+/* The thread pool runs each task once, whoever calls it and however the thread count changes, and
+ * in its caller's floating-point mode. */
+#include <fenv.h>
 #include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
 #include <unistd.h>
 
 #include "base/pool.h"
@@ -33,7 +37,27 @@ static void *submit(void *seed) {
   return NULL;
 }
 
+static atomic_int started;
+
+/* Each task waits for the others, so that each has a thread of its own. */
+static void divide(const void *context, int64_t task, int thread) {
+  (void)thread;
+  for (started++; started < MOST_THREADS;) sched_yield();
+  volatile float one = 1;
+  ((float *)context)[task] = one / 3;
+}
+
+static void check_rounding(int direction, float third) {
+  float results[MOST_THREADS];
+  started = 0;
+  fesetround(direction);
+  trm_parallel(MOST_THREADS, MOST_THREADS, divide, results);
+  for (int i = 0; i < MOST_THREADS; i++) CHECK(results[i] == third);
+}
+
 int main(void) {
+  check_rounding(FE_DOWNWARD, 0x1.555554p-2F);
+  check_rounding(FE_TONEAREST, 0x1.555556p-2F);
   submit(NULL);
   pthread_t callers[3];
   for (uintptr_t i = 0; i < 3; i++)

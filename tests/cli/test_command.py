@@ -95,6 +95,7 @@ def test_any_layout_and_version_through_a_pipe(version, dtype, order):
         (np.array([None]), "x.npy: holds something other than real numbers"),
         (np.zeros(2, "f4,f4"), "x.npy: holds something other than real numbers"),
         (A.astype(ml_dtypes.bfloat16), "x.npy: holds raw bytes, but input 'a' is float32"),
+        (A.astype(ml_dtypes.float8_e5m2), "x.npy: holds float8_e5m2, which is not supported"),
         (np.zeros((1,) * 13), "x.npy: has too many axes"),
     ],
 )
@@ -145,6 +146,10 @@ def test_damaged_array(tmp_path, damage, message):
         ("bench two.onnx", 1, "input 'a': dimension 0 ('N') has no size"),
         ("bench two.onnx --dim M=2", 1, "no input has a dimension named 'M'"),
         ("bench two.onnx --dim N=two", 2, "whole number"),
+        ("bench two.onnx a.npy --dim N=4", 2, "'N=4' and 'a.npy' give input 'a' different shapes"),
+        ("bench two.onnx a.npy --shape a=4,3", 2, "'a=4,3' and 'a.npy' give input 'a' different"),
+        ("inspect two.onnx a.npy --shape a=2,3 --dim N=2", 0, "sum: float32[2,3]"),
+        ("bench two.onnx --shape c=4,3", 2, "its inputs are: 'a', 'b'"),
         ("bench two.onnx --dim N=4 --runs 5", 0, "runs       5,"),
         ("bench two.onnx --shape a=4x3 --seconds 0.01", 0, "median"),
         ("inspect two.onnx", 0, "a: float32[N,3]"),
@@ -172,14 +177,31 @@ def test_floating_point_check_names_the_op():
     assert "Div" in tremula("run two.onnx a.npy zero.npy --check-floating-point", 1)
 
 
-def test_failed_write_keeps_the_earlier_file():
+def test_each_list_of_disabled_passes_counts():
+    line = "inspect two.onnx a.npy --passes --device cpu"
+    passes = ["== hoist ==", "== chain =="]
+    assert all(name in tremula(line) for name in passes)
+    text = tremula(f"{line} --disable-passes hoist --disable-passes chain")
+    assert not any(name in text for name in passes)
+
+
+def test_an_output_is_saved_through_a_link():
+    os.symlink("a.npy", "link.npy")
+    tremula("run two.onnx a.npy b.npy -o link.npy")
+    assert os.path.islink("link.npy")
+    assert_close(np.load("a.npy"), A + B)
+
+
+@pytest.mark.parametrize("path", ["a.npy", "link.npy"])
+def test_failed_write_keeps_the_earlier_file(path):
     def limit_files():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
 
+    os.symlink("a.npy", "link.npy")
     before = sorted(os.listdir())
     assert "cannot be written" in tremula(
-        "run two.onnx a.npy b.npy -o a.npy", 1, preexec_fn=limit_files
+        f"run two.onnx a.npy b.npy -o {path}", 1, preexec_fn=limit_files
     )
     assert_close(np.load("a.npy"), A)
     assert sorted(os.listdir()) == before

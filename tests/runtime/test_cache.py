@@ -30,13 +30,15 @@ def cache(tmp_path, monkeypatch):
     return folder / "kernels-1"
 
 
-def start(**env):
+def start(*launcher, program=PROGRAM, **env):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen([sys.executable, "-c", PROGRAM], env=os.environ | env, **pipes)
+    return subprocess.Popen(
+        [*launcher, sys.executable, "-c", program], env=os.environ | env, **pipes
+    )
 
 
-def run(**env):
-    return start(**env).communicate()
+def run(*launcher, **options):
+    return start(*launcher, **options).communicate()
 
 
 def compiler(folder, script):
@@ -110,3 +112,30 @@ def test_a_failing_compiler_is_named(cache, tmp_path, script):
     _, errors = run(CC=path)
     assert f"Error: the C compiler '{path}' did not build the kernels" in errors
     assert ("No space left" in errors) == ("echo" in script)
+
+
+def test_an_entry_may_be_truncated_while_its_code_is_in_use(cache):
+    run()
+    (entry,) = cache.iterdir()
+    truncating = f"""
+from harness import step
+from tremula._session import Session
+def run(module, x):
+    session = Session(module)
+    open({str(entry)!r}, "wb").close()
+    return step(session, x)
+"""
+    assert run(program=PROGRAM.replace("from harness import run", truncating)) == (RIGHT, "")
+
+
+def test_folders_may_be_mounted_noexec(cache, tmp_path):
+    """The mount is in a namespace of the test's own. A second run shows that the cache works."""
+    folder, log = tmp_path / "noexec", tmp_path / "calls"
+    folder.mkdir()
+    mounting = ["unshare", "-Urm", "sh", "-c", 'mount -t tmpfs -o noexec none "$0" && "$@" && "$@"']
+    if subprocess.run([*mounting, folder, "true"], capture_output=True).returncode:
+        pytest.skip("this user may not make a mount namespace")
+    counting = compiler(tmp_path, f'echo >> {shlex.quote(str(log))}; exec cc "$@"')
+    folders = {"TMPDIR": str(folder), "TREMULA_CACHE_DIR": str(folder)}
+    assert run(*mounting, folder, CC=counting, **folders) == (RIGHT * 2, "")
+    assert log.read_text() == "\n"

@@ -5,10 +5,12 @@
 #include <fcntl.h>
 #include <ftw.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/utsname.h>
 #include <sys/wait.h>
@@ -16,6 +18,7 @@
 
 #include "backend/cache.h"
 #include "backend/cpu/isa.h"
+#include "base/environment.h"
 #include "base/error.h"
 #include "base/table.h"
 #include "base/text.h"
@@ -86,11 +89,41 @@ static void start_compiler(unit *u, const char *command, const char *source, con
     trm_raise(TRM_SYSTEM, "cannot run the C compiler '%s': %s", words.at[0], strerror(error));
 }
 
-static void *finish_compiler(unit *u) {
-  bool succeeded = wait_for(u);
-  void *handle = succeeded ? dlopen(u->library, RTLD_NOW) : NULL;
+static void close_file(void *descriptor) { close(*(int *)descriptor); }
+
+/* Loads a library from a file in memory, which nothing else can change and no mount's `noexec`
+ * covers. NULL on failure. */
+static void *load_from_memory(trm_text library) {
+  int *descriptor = TRM_NEW(trm_scratch(), int, 1);
+  *descriptor = memfd_create("tremula-kernels", MFD_CLOEXEC);
+  if (*descriptor < 0) return NULL;
+  trm_arena_defer(trm_scratch(), close_file, descriptor);
+  /* A debugger opens the library by its name too, so that cannot say "self". */
+  char process[PATH_MAX];
+  struct stat facts;
+  if (write(*descriptor, library.chars, library.length) != (ssize_t)library.length ||
+      fstat(*descriptor, &facts) || !realpath("/proc/self", process))
+    return NULL;
+  /* dlopen takes a name that it has seen for the same library, and descriptors are used again.
+   * So the path also spells the bits of the inode's number, in steps that lead nowhere. */
+  trm_text path = {.arena = trm_scratch()};
+  trm_append(&path, "%s/fd", process);
+  for (ino_t bits = facts.st_ino; bits; bits >>= 1) trm_append(&path, bits & 1 ? "/." : "/");
+  trm_append(&path, "/%d", *descriptor);
+  return dlopen(path.chars, RTLD_NOW);
+}
+
+/* The library that the compiler made, or nothing. */
+static trm_text finish_compiler(unit *u) {
+  return wait_for(u) ? trm_read_file(u->library) : (trm_text){0};
+}
+
+/* Where /proc is not mounted, only the compiler's own file can be loaded. */
+static void *load_compiled(const unit *u, trm_text library) {
+  void *handle = library.length ? load_from_memory(library) : NULL;
+  if (!handle && library.length) handle = dlopen(u->library, RTLD_NOW);
   if (handle) return handle;
-  const char *why = succeeded ? dlerror() : "";
+  const char *why = library.length ? dlerror() : "";
   trm_text log = trm_read_file(u->log);
   trm_raise(TRM_SYSTEM,
             "the C compiler '%s' did not build the kernels (set CC to gcc or clang): %s%.1500s",
@@ -114,7 +147,8 @@ void trm_load_sources(trm_arena *owner, const char *cache_dir, const char *const
     unit *u = &units[i];
     u->entry =
         trm_cache_entry_for(cache_dir, FORMAT("%s %s\n%s", host.machine, command, sources[i]));
-    out_handles[i] = trm_cache_read(&u->entry).length ? dlopen(u->entry.path, RTLD_NOW) : NULL;
+    trm_text cached = trm_cache_read(&u->entry);
+    out_handles[i] = cached.length ? load_from_memory(cached) : NULL;
     if (out_handles[i]) {
       trm_arena_defer(owner, unload, out_handles[i]);
       continue;
@@ -126,9 +160,9 @@ void trm_load_sources(trm_arena *owner, const char *cache_dir, const char *const
   }
   for (int i = 0; i < count; i++) {
     if (out_handles[i]) continue;
-    out_handles[i] = finish_compiler(&units[i]);
+    trm_text library = finish_compiler(&units[i]);
+    out_handles[i] = load_compiled(&units[i], library);
     trm_arena_defer(owner, unload, out_handles[i]);
-    trm_text library = trm_read_file(units[i].library);
     trm_cache_write(&units[i].entry, library.chars, library.length);
   }
 }

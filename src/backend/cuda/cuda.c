@@ -3,8 +3,8 @@
 #include <dlfcn.h>
 #include <string.h>
 
-#include "backend/cache.h"
 #include "backend/fusion/kernel.h"
+#include "base/environment.h"
 
 void trm_gpu_check(const char *message) {
   static const char no_memory[] = "out of memory";
