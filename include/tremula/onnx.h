@@ -48,6 +48,10 @@ typedef struct trm_onnx_info {
 } trm_onnx_info;
 
 TRM_API void trm_onnx_describe(const trm_onnx_model *model, trm_onnx_info *out_info);
+/* The bytes of the model, or of its file of external data at `location` if that is not NULL, as
+ * they were when it was opened. They live as long as the model. */
+TRM_API trm_status trm_onnx_content(trm_onnx_model *model, const char *location,
+                                    const void **out_data, size_t *out_bytes);
 
 /* Gives an input its type, which must fit what is known of it. Its symbolic dimensions get their
  * sizes in the other inputs too, unless those are given their own. A dtype of 0 keeps the model's.

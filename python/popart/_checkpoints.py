@@ -71,7 +71,9 @@ class Writer:
         self._homes |= dict.fromkeys(names, os.path.realpath(new))
         self._unwritten.add(os.path.realpath(new))
 
-    def save(self, filename: Path, values: Iterable[tuple[str, str, Array]], header: Header) -> None:
+    def save(
+        self, filename: Path, values: Iterable[tuple[str, str, Array]], header: Header
+    ) -> None:
         """Each value comes with its name, and that of the weight it belongs to."""
         from popart import _files
 

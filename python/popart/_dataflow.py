@@ -14,7 +14,10 @@ _RETURN_TYPES = {kind.name.upper(): kind for kind in AnchorReturnTypeId}
 class _Transfer:
     """The settings of a stream."""
 
-    _KEYWORDS: ClassVar[dict[str, type]] = {"tileSet": TileSet, "exchangeStrategy": ExchangeStrategy}
+    _KEYWORDS: ClassVar[dict[str, type]] = {
+        "tileSet": TileSet,
+        "exchangeStrategy": ExchangeStrategy,
+    }
 
     def __init__(self, *values: Any, **named: Any) -> None:
         self._given = by_type(self, self._KEYWORDS, values, named)

@@ -180,7 +180,9 @@ class PyStepIO(IStepIO):
                 return array
             count, sharing = math.prod(port.leading), port.replicas if port.is_broadcast else 1
             staged = np.empty((count, sharing, size), port.dtype)
-            before_run.append(functools.partial(_transfer, port, array.reshape(count, 1, size), staged))
+            before_run.append(
+                functools.partial(_transfer, port, array.reshape(count, 1, size), staged)
+            )
             return staged
 
         def exchange(data: Array) -> None:

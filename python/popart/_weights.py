@@ -142,7 +142,9 @@ class Weights:
         if state and not ignore_unknown and not (header and header.optimizer):
             for name in source.initializers.keys() - state:
                 if is_state(name) and not name.startswith(("Accum___", "lossScale")):
-                    raise popart_exception(f"the checkpoint has '{name}', which the session has not")
+                    raise popart_exception(
+                        f"the checkpoint has '{name}', which the session has not"
+                    )
         # Any other model may supply just some of the weights.
         missing = self.weights.keys() - state - source.initializers.keys()
         if missing and not ignore_unknown and header:

@@ -366,7 +366,9 @@ class Session:
         seed, draws = np.array(rngValue, "<u4").view("<u8").tolist()
         self._set_random_state((seed, draws))
 
-    def saveExecutable(self, path: Path, savePopartMetadata: bool = True, saveVariables: bool = True) -> None:
+    def saveExecutable(
+        self, path: Path, savePopartMetadata: bool = True, saveVariables: bool = True
+    ) -> None:
         """Saves a checkpoint. Compiled code stays in the kernel cache, which loading draws on."""
         self.prepareDevice(loadEngine=False)
         path = os.path.expanduser(path)

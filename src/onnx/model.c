@@ -42,6 +42,7 @@ static trm_onnx_value *values_of(trm_arena *arena, trm_onnx_declarations list) {
 }
 
 static trm_onnx_model *finish(trm_onnx_model *model, trm_span bytes) {
+  model->content = bytes;
   trm_onnx_read(model, bytes);
   trm_onnx_map_external(model);
   trm_arena *arena = &model->arena;
@@ -93,6 +94,17 @@ trm_status trm_onnx_parse(const void *data, size_t bytes, const char *folder,
 
 void trm_onnx_describe(const trm_onnx_model *model, trm_onnx_info *out_info) {
   *out_info = model->info;
+}
+
+trm_status trm_onnx_content(trm_onnx_model *model, const char *location, const void **out_data,
+                            size_t *out_bytes) {
+  TRM_ENTER();
+  trm_context context = {trm_describe_string, location, NULL};
+  if (location) trm_context_push(&context);
+  trm_span content = location ? trm_onnx_external_file(model, location) : model->content;
+  *out_data = content.at;
+  *out_bytes = content.size;
+  return TRM_LEAVE();
 }
 
 /* Gives how many dimensions have the name. */

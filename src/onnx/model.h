@@ -69,6 +69,7 @@ struct trm_onnx_model {
   const char *folder; /* With no links in it, as is `real_folder`. May be NULL. */
   /* Where the model's file really lies, if `path` is a link. */
   const char *real_folder;
+  trm_span content;
   trm_onnx_graph graph;
   int64_t opset;
   TRM_VEC(trm_onnx_property) properties;

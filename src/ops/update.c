@@ -1,6 +1,6 @@
 /* The pieces from which a program writes its own optimizer. Each computes in float32 or wider, and
  * rounds once to the type of its first input. Factors have one element. */
-#include "ops/primitive/primitives.h"
+#include "ops/primitive/range.h"
 
 static trm_tensor *start(trm_builder *b, const trm_op *op) {
   return trm_widen(b, op->inputs.at[0]);

@@ -95,6 +95,17 @@ static PyObject *properties(PyObject *self, PyObject *capsule) {
   return tuple;
 }
 
+static PyObject *content(PyObject *self, PyObject *args) {
+  trm_onnx_model *model;
+  const char *location;
+  const void *data;
+  size_t bytes;
+  if (!PyArg_ParseTuple(args, "O&z", to_model, &model, &location) ||
+      bind_failed(trm_onnx_content(model, location, &data, &bytes)))
+    return NULL;
+  return PyMemoryView_FromMemory((char *)data, (Py_ssize_t)bytes, PyBUF_READ);
+}
+
 static PyObject *set_input_type(PyObject *self, PyObject *args) {
   trm_onnx_model *model;
   const char *name;
@@ -166,6 +177,7 @@ PyMethodDef bind_onnx_methods[] = {
     {"onnx_values", values, METH_VARARGS, NULL},
     {"onnx_ops", ops, METH_O, NULL},
     {"onnx_properties", properties, METH_O, NULL},
+    {"onnx_content", content, METH_VARARGS, NULL},
     {"onnx_set_input_type", set_input_type, METH_VARARGS, NULL},
     {"onnx_to_module", to_module, METH_O, NULL},
     {"onnx_add_initializer", add_initializer, METH_VARARGS, NULL},
