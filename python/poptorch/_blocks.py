@@ -32,7 +32,7 @@ class Placement:
         position = [*self.ipus, block_id].index(block_id)
         self.ipus[block_id] = self.strategy._place(block_id, asked, position)
         if tracer := active():
-            tracer.ipu = self.ipus[block_id]
+            tracer.device = self.ipus[block_id]
 
 
 _placement = contextvars.ContextVar[Placement | None]("placement", default=None)

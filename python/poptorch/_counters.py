@@ -17,12 +17,12 @@ class Counters:
     def _moments(self) -> tuple[list[float], list[float]]:
         """When each input was taken, and when each output was given."""
         run = self._executable
-        if not run or not run.runs or run.synthetic:
+        if not run or not run.transfers.runs or run.synthetic:
             return [], []
-        replicas, span = run.options.replication_factor, run.ended - run.started
-        taken, given = (count // replicas for count in run.transfer_counts())
-        starts = [run.started + span * i / taken for i in range(taken)]
-        ends = [run.started + span * (i + 1) / given for i in range(given)]
+        replicas, span = run.options.replication_factor, run.transfers.ended - run.transfers.started
+        taken, given = (count // replicas for count in run.transfers.counts())
+        starts = [run.transfers.started + span * i / taken for i in range(taken)]
+        ends = [run.transfers.started + span * (i + 1) / given for i in range(given)]
         return sorted(starts * replicas), sorted(ends * replicas)
 
     def getPerfCounters(self) -> dict[str, list[list[float]]]:
@@ -40,7 +40,7 @@ class Counters:
         ends = set(self._moments()[1])
         if not ends or not self._executable:
             return _NONE
-        each = (self._executable.ended - self._executable.started) / len(ends)
+        each = (self._executable.transfers.ended - self._executable.transfers.started) / len(ends)
         return each, each, each
 
     getComputeLatency = getLatency
@@ -53,6 +53,6 @@ class Counters:
     def cycleCount(self) -> int:
         """The length of the last call in nanoseconds: the cycles of a 1 GHz clock."""
         run = self._executable
-        if not run or not run.runs or not run.settings.instrumentWithHardwareCycleCounter:
+        if not run or not run.transfers.runs or not run.settings.instrumentWithHardwareCycleCounter:
             raise Error("cycleCount needs Options.logCycleCount(True), and a call of the model")
-        return round((run.ended - run.started) * 1e9)
+        return round((run.transfers.ended - run.transfers.started) * 1e9)

@@ -157,12 +157,12 @@ class OptimizerLink:
         incoming, self._incoming = self._incoming, {}
         self._send_settings(optimizer)
         self._send_state(*incoming)  # type: ignore[arg-type]
-        self._fetched_at = self._executable.runs
+        self._fetched_at = self._executable.transfers.runs
 
     def fetch(self) -> None:
         """Brings the optimizer object up to date."""
         optimizer, executable = self._optimizer, self._executable
-        if optimizer is None or self._fetched_at == executable.runs:
+        if optimizer is None or self._fetched_at == executable.transfers.runs:
             return
         state = {name: slot.read() for name, slot in self._slots.items()}
         random = list(executable.session.random_state)
@@ -177,7 +177,7 @@ class OptimizerLink:
                 if self._settings.method != Method.SGD:
                     entry.setdefault("step", torch.tensor(0.0))
             optimizer.param_groups[0][_RANDOM] = random
-        self._fetched_at = executable.runs
+        self._fetched_at = executable.transfers.runs
 
     def settings(self) -> dict[str, float]:
         """The settings in force, as PopART names them. They are a report, and are never loaded."""

@@ -129,7 +129,7 @@ class PoplarExecutor(Counters):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         executable = self._attached or self._start(args, kwargs)
         if self._training:
-            if not executable.runs and executable.session.transport:
+            if not executable.transfers.runs and executable.session.transport:
                 self._join_processes()
             self._dirty_host_weights = True
             changes.count += 1
@@ -138,7 +138,9 @@ class PoplarExecutor(Counters):
         results = None if kwargs or len(args) != self._plain_count else executable.run(args)
         if results is None:
             results = executable.run(self._args_parser.match(self._executable_inputs, args, kwargs))
-        return executable.pack(results)  # type: ignore[arg-type]
+        if results is None:
+            raise Error("the model was compiled for inputs with other strides or overlap")
+        return executable.pack(results)
 
     def _start(self, args: Any, kwargs: dict[str, Any]) -> Executable:
         self._require_online()
@@ -164,7 +166,7 @@ class PoplarExecutor(Counters):
         return [*self._compiled().names, *(self._link.settings() if self._link else ())]
 
     def getAnchoredTensor(self, short_name: str) -> torch.Tensor:
-        anchored = self._executable.anchored if self._executable else {}
+        anchored = self._executable.transfers.anchored if self._executable else {}
         require(
             short_name in anchored, f"the last call anchored {list(anchored)}, not {short_name}"
         )
@@ -187,10 +189,11 @@ class PoplarExecutor(Counters):
             logger.warning("the model is already compiled; destroy() it to compile it again")
             return
         started = time.perf_counter()
-        inputs.forEach(lambda x: torch.empty(x.shape, dtype=x.dtype, device="meta"))
         groups = self._replica_groups()
         with _translated():
-            self._build(trace(self._model, inputs, self._options, self._training, groups), inputs)
+            capture = trace(self._model, inputs, self._options, self._training, groups)
+            inputs.forEach(lambda x: torch.empty(x.shape, dtype=x.dtype, device="meta"))
+            self._build(capture, inputs)
         self._compile_seconds = time.perf_counter() - started
 
     def compilationTime(self) -> datetime.timedelta:

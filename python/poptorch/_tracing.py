@@ -10,8 +10,10 @@ from torch.utils.hooks import RemovableHandle
 
 from poptorch import _blocks, _wrapping
 from poptorch._args_parser import ArgsParser
-from poptorch._utils import require
+from poptorch._ops.dialect import POPTORCH
+from poptorch._transfers import first_batch
 from poptorch.options import Options
+from tremula.torch import dialect
 from tremula.torch.capture import Capture, capture
 from tremula.torch.tracer import active
 
@@ -59,18 +61,6 @@ def _name_scopes(model: torch.nn.Module) -> Iterator[None]:
         yield
 
 
-def _micro_batch(x: torch.Tensor, options: Options) -> torch.Tensor:
-    count, rows = options._batches_per_call(), x.shape[0] if x.ndim else 1
-    require(
-        rows % count == 0,
-        f"an input of shape {list(x.shape)} cannot be split into {count} batches: its first axis "
-        f"must hold {options.device_iterations} device iterations x "
-        f"{options.Training.gradient_accumulation} accumulated gradients x "
-        f"{options.replication_factor // options.input_group_size} replicas x the batch size",
-    )
-    return x[: rows // count] if x.ndim else x
-
-
 def trace(
     model: torch.nn.Module,
     inputs: ArgsParser.Args,
@@ -80,7 +70,7 @@ def trace(
 ) -> Capture:
     """The model sees one row of each `grouped` parameter."""
     batch = inputs.clone()
-    batch.forEach(lambda x: _micro_batch(x, options))
+    batch.forEach(lambda x: first_batch(x, options))
     with contextlib.ExitStack() as stack:
         _wrapping.unwrapModelIfNecessary(model)
         stack.callback(_wrapping.rewrapModelIfNecessary, model)
@@ -89,6 +79,7 @@ def trace(
             parameter.data = parameter.data[0]
         if options._module_namescope_enabled:
             stack.enter_context(_name_scopes(model))
+        stack.enter_context(dialect.using(POPTORCH))
         stack.enter_context(_blocks.placing(options._execution_strategy))
         for hook in list(_before.values()):
             hook()

@@ -9,7 +9,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from tremula.torch import gradients
+from tremula.torch import dialect, gradients
 from tremula.torch.rules.table import assign, become
 from tremula.torch.subscripts import subscript
 from tremula.torch.tensors import StandIn
@@ -20,10 +20,12 @@ _LOSSES = frozenset(
     {"cross_entropy", "kl_div", "binary_cross_entropy", "binary_cross_entropy_with_logits"}
     | {name for name in dir(torch.nn.functional) if name.endswith("_loss")}
 )
+_STRIDE_READERS = torch.Tensor.stride, torch.Tensor.is_contiguous, torch.Tensor.dim_order
 
 
 def _is_device(item: Any) -> bool:
-    return isinstance(item, str | torch.device) and str(item).partition(":")[0] == "ipu"
+    names = dialect.current().devices
+    return isinstance(item, str | torch.device) and str(item).partition(":")[0] in names
 
 
 def _set_data(x: torch.Tensor, value: torch.Tensor) -> None:
@@ -62,6 +64,23 @@ def _gaussian_loss(
     return {"mean": losses.mean, "sum": losses.sum, "none": losses.clone}[reduction]()  # type: ignore[operator]
 
 
+def _contiguous(x: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
+    """The dispatcher hears nothing of a call that copies nothing."""
+    current().mark_incidental(x)
+    return x.contiguous(*args, **kwargs)
+
+
+def _reading_strides(method: Handler, x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    current().strides_matter |= isinstance(x, StandIn)
+    return method(x, *args, **kwargs)
+
+
+def _storage_offset(x: torch.Tensor) -> Any:
+    if isinstance(x, StandIn):
+        current().offsets_used.add(x.alias.storage)
+    return _reading_strides(torch.Tensor.storage_offset, x)
+
+
 def _refuse_backward(*args: Any, **kwargs: Any) -> None:
     raise error("a model cannot run autograd itself; return its loss, and use trainingModel")
 
@@ -76,7 +95,9 @@ _METHODS: dict[Any, Handler] = {
     torch.tensor: functools.partial(_from_data, torch.tensor),
     torch.as_tensor: functools.partial(_from_data, torch.as_tensor),
     torch.nn.functional.gaussian_nll_loss: _gaussian_loss,
-    torch.Tensor.ipu: lambda x, *args, **kwargs: x,  # type: ignore[attr-defined]
+    torch.Tensor.contiguous: _contiguous,
+    torch.Tensor.storage_offset: _storage_offset,
+    **{method: functools.partial(_reading_strides, method) for method in _STRIDE_READERS},
     torch.Tensor.data.__set__: _set_data,  # type: ignore[attr-defined]
     torch.Tensor.register_hook: _register_hook,
     torch.Tensor.backward: _refuse_backward,
@@ -91,7 +112,7 @@ class Calls(TorchFunctionMode):
             kwargs = {**kwargs, "device": "cpu"}
         if func is torch.Tensor.to:
             args = ["cpu" if _is_device(item) else item for item in args]
-        result = _METHODS.get(func, func)(*args, **kwargs)
+        result = (_METHODS.get(func) or dialect.current().calls.get(func, func))(*args, **kwargs)
         if getattr(func, "__name__", None) in _LOSSES and isinstance(result, torch.Tensor):
             current().mark_loss(result, kwargs.get("reduction", "mean"))
         return result

@@ -10,6 +10,7 @@ import torch
 from tremula import _ir
 from tremula.torch import gradients, modes, replay
 from tremula.torch.errors import Error
+from tremula.torch.inputs import InputLayouts, Inputs
 from tremula.torch.rules.table import assign
 from tremula.torch.structure import flatten, unflatten
 from tremula.torch.tensors import StandIn, torch_dtype
@@ -31,6 +32,7 @@ class Capture:
     loss: _ir.Tensor | None
     loss_reduction: str
     callbacks: dict[tuple[str, bool], Callable[[int, memoryview], object]]
+    layouts: InputLayouts = InputLayouts()  # noqa: RUF009
 
     def _with_tensors(self, change: Callable[[Any], Any]) -> dict[str, Any]:
         return vars(self) | {
@@ -102,21 +104,17 @@ def capture(
     *,
     training: bool = False,
     narrow: bool = True,
+    in_memory_order: bool = False,
     before_op: Callable[[], object] | None = None,
 ) -> Capture:
-    """Only the shapes and types of the arguments' tensors are read, and none of the weights."""
+    """No element of the arguments' tensors is read, and none of the weights."""
     state = dict(model.named_parameters()) | dict(model.named_buffers())
     tracer = Tracer(state, training, narrow)
     graph = tracer.module.main
     examples, arguments = flatten((args, kwargs))
-    inputs = [
-        graph.add_input(x.shape, tracer.dtype(x.dtype), f"input/{index}")
-        for index, x in enumerate(examples)
-    ]
+    inputs = Inputs(tracer, examples, in_memory_order=in_memory_order)
     with modes.intercepting(tracer):
-        given = [tracer.wrap(value, x.dtype) for value, x in zip(inputs, examples, strict=True)]
-        storages = [x.alias.storage for x in given]
-        args, kwargs = unflatten(arguments, given)
+        args, kwargs = unflatten(arguments, inputs.stand_ins)
         if training:
             gradients.adopt_hooks(tracer, model)
         hooked = {name: tracer.alias(state[name]).storage.value for name in tracer.variables}
@@ -132,7 +130,7 @@ def capture(
 
     finals = {name: tracer.alias(state[name]).storage.value for name in tracer.variables}
     updated = [name for name, first in (tracer.variables | hooked).items() if finals[name] != first]
-    changed = {i: s.value for i, s in enumerate(storages) if s.value != inputs[i]}
+    changed = inputs.changed()
     # A value that is a variable itself would show the assignments below.
     stale = {tracer.variables[name] for name in updated}
     copies = {
@@ -145,7 +143,7 @@ def capture(
     loss = _final_loss(tracer, outputs) if training else None
     return Capture(
         tracer.module,
-        inputs,
+        inputs.values,
         tracer.variables,
         updated,
         [copies.get(y, y) for y in outputs],
@@ -155,4 +153,5 @@ def capture(
         loss,
         tracer.losses[loss][0] if loss else "none",
         tracer.callbacks,
+        inputs.layouts(),
     )

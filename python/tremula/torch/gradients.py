@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch.utils.checkpoint import CheckpointFunction
 
-from tremula.torch.tensors import Alias, StandIn, Storage
+from tremula.torch.layouts import Layout
+from tremula.torch.tensors import Alias, StandIn
 from tremula.torch.tracer import Tracer, error
 
 
@@ -31,7 +32,10 @@ def with_backward(
     tracer.ungraded.clear()
     values += scope.borrowed.values()
     outputs = tracer.add("WithGradient", values, len(results), graph=scope.graph.id)
-    return [Alias(Storage(y, tracer.scope, needs_gradient=True)) for y in outputs]
+    return [
+        tracer.laid_out(value, Layout.of(y), tracer.scope, graded=True)
+        for value, y in zip(outputs, results, strict=True)
+    ]
 
 
 def add_hooks(tracer: Tracer, x: torch.Tensor, hooks: Sequence[Callable[..., Any]]) -> None:

@@ -8,21 +8,21 @@ import functools
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tremula import _ir
-from tremula.torch import gradients
+from tremula.torch import dialect, gradients, strides, views
 from tremula.torch.calls import Calls
 from tremula.torch.control import cond
 from tremula.torch.diagnosis import refusal
+from tremula.torch.layouts import Layout
 from tremula.torch.rules import RULES
 from tremula.torch.rules.table import assign, become
 from tremula.torch.structure import flatten, unflatten
-from tremula.torch.tensors import Alias, Layout, StandIn, dense_strides
 from tremula.torch.tracer import BadOperands, Tracer, activated, current, error
 
 aten = torch.ops.aten
@@ -36,35 +36,23 @@ _FORWARDING = frozenset(
 # PyTorch's decomposition of an op that has none leads back to the op.
 _MAX_DEPTH = 40
 _one_at_a_time = threading.RLock()  # A capture sets flags that all threads share.
-_RESHAPES = frozenset({"view", "_unsafe_view", "_reshape_alias"})
+_VIEWS_OR_COPIES = views.RESHAPES | {"contiguous"}
+_RESIZES: dict[str, Handler] = {
+    "resize_": views.resized,
+    "resize_as_": lambda x, like, **options: views.resized(x, like.shape, **options),
+}
 # With `out=`, these compute in its type.
 _ACCUMULATING = frozenset({"sum", "nansum", "prod", "mean", "cumsum", "cumprod"})
 
 
-def _view(func: Any, x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-    """Any view is a layout over the same storage, and a meta tensor works out which."""
-    tracer = current()
-    base = tracer.alias(x)
-    shape, strides, offset = base.layout or (x.shape, dense_strides(x.shape), 0)
-    whole = torch.empty(base.storage.value.shape, dtype=x.dtype, device="meta")
-    meta = whole.as_strided(shape, strides, offset)
-    if func._opname in _RESHAPES:
-        result = meta.reshape(args[0])
-        if result._cdata != meta._cdata and not torch._C._is_alias_of(result, meta):  # type: ignore[attr-defined]
-            # Results here are dense where PyTorch's may be permuted, so this view has to copy.
-            return _view(func, tracer.copy(x, x.dtype), *args)
-    else:
-        result = func(meta, *args, **kwargs)
-    unseen = func is aten.detach.default or not torch.is_grad_enabled()
-    detached = base.detached or (unseen and base.storage.needs_gradient)
+class _Plan(NamedTuple):
+    """How to capture an op."""
 
-    def view(y: torch.Tensor) -> StandIn:
-        if y.is_complex():
-            raise error("complex numbers are not supported")
-        layout = Layout(tuple(y.shape), y.stride(), int(y.storage_offset()))
-        return tracer.stand_in(Alias(base.storage, layout, detached), x.dtype)
-
-    return view(result) if isinstance(result, torch.Tensor) else [view(y) for y in result]
+    handler: Handler
+    calls_ops: bool = True
+    # Whether the ops that it calls are those that PyTorch would, so that their strides carry over.
+    is_faithful: bool = False
+    makes_tensors: bool = False  # New ones, which must be given their strides.
 
 
 def _in_place(pure: Handler, x: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
@@ -82,14 +70,16 @@ def _into(pure: Handler, names: list[str], *args: Any, **kwargs: Any) -> Any:
         kwargs["dtype"] = targets[0].dtype
     results = pure(*args, **kwargs)
     for x, y in zip(targets, results if len(names) > 1 else [results], strict=True):
-        assign(x, y) if x.shape == y.shape else become(x, current().copy(y, x.dtype))
+        if x.shape != y.shape:
+            become(x, views.resized(x, [y.numel()]).as_strided(y.shape, Layout.of(y).strides))
+        assign(x, y)
     return tuple(targets) if len(names) > 1 else targets[0]
 
 
 def _unsupported(func: Any, *args: Any, **kwargs: Any) -> None:
     raise error(
-        f"the op {func._opname} is not supported. Write it with other ops, or run it on the host "
-        "with poptorch.CPU."
+        f"the op {func._opname} is not supported. Write it with other ops, or "
+        f"{dialect.current().for_unsupported_op}."
     )
 
 
@@ -100,30 +90,46 @@ def _kernel(func: Any, key: Any) -> Handler | None:
 
 
 @functools.cache
-def _plan(func: Any) -> tuple[Handler, bool]:
-    """How to capture an op, and whether that calls other ops."""
-    name = func._opname
+def _plan(func: Any) -> _Plan:
+    name, unsupported = func._opname, functools.partial(_unsupported, func)
+    new = not any(result.alias_info for result in func._schema.returns)
     if func.namespace == "prims":
-        return getattr(func, "impl_aten", None) or functools.partial(_unsupported, func), True
+        return _Plan(getattr(func, "impl_aten", None) or unsupported, is_faithful=True)
     packets = getattr(torch.ops, func.namespace)
     outs = [argument.name for argument in func._schema.arguments if argument.is_out]
     if outs:
-        return functools.partial(_into, getattr(packets, name), outs), True
+        return _Plan(functools.partial(_into, getattr(packets, name), outs), is_faithful=True)
     rules = RULES if func.namespace == "aten" else {}
     if rule := rules.get(f"{name}.{func._overloadname}") or rules.get(name):
-        return rule, True
+        return _Plan(rule, makes_tensors=new)
     pure = name.endswith("_") and not name.endswith("__") and getattr(packets, name[:-1], None)
     if pure and torch.Tag.inplace_view in func.tags:
-        return lambda x, *args, **kwargs: become(x, pure(x, *args, **kwargs)), True
+        pure = _RESIZES.get(name, pure)
+        return _Plan(lambda x, *args, **kwargs: become(x, pure(x, *args, **kwargs)))
     if pure:
-        return functools.partial(_in_place, pure), True
+        return _Plan(functools.partial(_in_place, pure))
     if composite := _kernel(func, _Key.CompositeImplicitAutograd):
-        return composite, True
-    if func.is_view or name in _RESHAPES:
-        return functools.partial(_view, func), False
+        return _Plan(composite, is_faithful=True)
+    if func.is_view or name in views.UNMARKED:
+        return _Plan(functools.partial(views.view, func), calls_ops=False, is_faithful=True)
     if name in _FORWARDING and (forwarding := _kernel(func, _Key.CompositeExplicitAutograd)):
-        return forwarding, True
-    return decomposition_table.get(func) or functools.partial(_unsupported, func), True
+        return _Plan(forwarding, is_faithful=True)
+    return _Plan(decomposition_table.get(func) or unsupported, makes_tensors=new)
+
+
+def _run(tracer: Tracer, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    plan, follows = _plan(func), tracer.follows_strides
+    tracer.follows_strides = follows and plan.is_faithful
+    try:
+        results = plan.handler(*args, **kwargs)
+    finally:
+        tracer.follows_strides = follows
+    if follows and plan.makes_tensors:
+        results = strides.settle(tracer, func, args, kwargs, results)
+    chooses = kwargs.get("memory_format") not in (None, torch.preserve_format)
+    if follows and (chooses or func._opname in _VIEWS_OR_COPIES):
+        tracer.mark_incidental(*args[:1], results)
+    return results
 
 
 def _cond(condition: Any, then: Handler, otherwise: Handler, operands: Any) -> Any:
@@ -148,10 +154,10 @@ class _Ops(TorchDispatchMode):
         tracer = current()
         if isinstance(func, torch._ops.HigherOrderOperator):
             if func.name() != "cond":
-                raise error(f"{func.name()} is not supported; for a loop, use poptorch.for_loop")
+                advice = dialect.current().for_loop
+                raise error(f"{func.name()} is not supported; for a loop, {advice}")
             with Calls(), self:
                 return _cond(*args)
-        handler, calls_ops = _plan(func)
         outer = tracer.line
         tracer.line = outer or _ir.user_line()
         if tracer.depth > _MAX_DEPTH:
@@ -162,8 +168,8 @@ class _Ops(TorchDispatchMode):
             if tracer.ungraded and torch.is_grad_enabled() and func is not aten.detach.default:
                 with self:
                     gradients.attach_functions(tracer)
-            with self if calls_ops else contextlib.nullcontext():
-                return handler(*args, **(kwargs or {}))
+            with self if _plan(func).calls_ops else contextlib.nullcontext():
+                return _run(tracer, func, args, kwargs or {})
         except (BadOperands, RuntimeError, LookupError, ValueError, TypeError):
             if tracer.depth == 1:
                 with suspended():

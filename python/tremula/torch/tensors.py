@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -10,18 +11,18 @@ import numpy as np
 import torch
 
 from tremula import _ir
-from tremula._types import NAMES, Array, Shape, dtype_named
+from tremula._types import NAMES, Array, dtype_named
 from tremula.torch.errors import Error
+from tremula.torch.layouts import Layout
 
 _NAMES = {getattr(torch, name): name for name in NAMES.values()}
-_NARROWED = {torch.int64: torch.int32, torch.uint64: torch.uint32, torch.float64: torch.float32}
 
 
 def numpy_dtype(dtype: torch.dtype, narrow: bool = True) -> np.dtype[Any]:
-    """The type in which the graph holds a tensor."""
+    """The type in which the graph holds a tensor. `narrow` rounds float64 to float32."""
     if dtype not in _NAMES:
         raise Error(f"tensors of type {dtype} are not supported")
-    return dtype_named(_NAMES[_NARROWED.get(dtype, dtype) if narrow else dtype])
+    return dtype_named(_NAMES[torch.float32 if narrow and dtype == torch.float64 else dtype])
 
 
 @functools.cache
@@ -39,28 +40,6 @@ def to_array(x: torch.Tensor, dtype: np.dtype[Any]) -> Array:
         return x.as_strided([x.numel()], [1]).view(torch.uint8).numpy().view(dtype).reshape(x.shape)
 
 
-def dense_strides(shape: Shape) -> Shape:
-    strides = [1] * len(shape)
-    for axis in range(len(shape) - 1, 0, -1):
-        strides[axis - 1] = strides[axis] * max(shape[axis], 1)
-    return tuple(strides)
-
-
-class Layout(NamedTuple):
-    shape: Shape
-    strides: Shape
-    offset: int
-
-    def covers(self, elements: int) -> bool:
-        """Whether it reads that many elements from the first, in order."""
-        step = 1
-        for size, stride in zip(self.shape[::-1], self.strides[::-1], strict=True):
-            if size != 1 and stride != step:
-                return False
-            step *= size
-        return step == elements and not self.offset
-
-
 @dataclass(eq=False)
 class Scope:
     """A graph being built. `borrowed` has the outer value of each storage that it takes in."""
@@ -68,6 +47,14 @@ class Scope:
     graph: _ir.Graph
     parent: Scope | None = None
     borrowed: dict[Storage, _ir.Tensor] = field(default_factory=dict)
+
+
+class Place(NamedTuple):
+    """Where a storage is in a memory that others may share."""
+
+    sharers: list[Storage]  # All the storages in that memory.
+    dtype: torch.dtype
+    address: int  # Of the position from which offsets count.
 
 
 @dataclass(eq=False, slots=True)
@@ -79,6 +66,30 @@ class Storage:
     known: bool = False  # Made of constants alone.
     needs_gradient: bool = False
     stand_ins: list[StandIn] = field(default_factory=list)
+    home: Layout | None = None  # Where the value's elements lie, unless in row-major order from 0.
+    place: Place | None = None
+    base: Storage | None = None  # The one whose memory this is another type or part of.
+    widen: Callable[[Layout], Storage] | None = None  # Gives one that has elements outside `home`.
+    # With other strides, PyTorch would have made a copy in place of a view of it, or the reverse.
+    incidental: bool = False
+    false_view: bool = False  # A copy stands for a view of it, or it for one: no write is right.
+    written: bool = False
+
+    @property
+    def placed(self) -> Layout:
+        return self.home or Layout.row_major(self.value.shape)
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The addresses of its first byte, and of the one after its last."""
+        assert self.place
+        layout, itemsize = self.placed, self.place.dtype.itemsize
+        start = self.place.address + layout.offset * itemsize
+        return start, start + layout.extent * itemsize
+
+    @property
+    def root(self) -> Storage:
+        return self.base.root if self.base else self
 
 
 @dataclass(eq=False, slots=True)
@@ -90,6 +101,10 @@ class Alias:
     detached: bool = False
     last_read: tuple[_ir.Tensor, _ir.Tensor] | None = None  # The storage's value, and the result.
 
+    @property
+    def placed(self) -> Layout:
+        return self.layout or self.storage.placed
+
 
 class StandIn(torch.Tensor):
     """A fake tensor: it has a shape, strides and a type, but no elements."""
@@ -99,7 +114,8 @@ class StandIn(torch.Tensor):
 
     @classmethod
     def of(cls, alias: Alias, dtype: torch.dtype) -> StandIn:
-        shape, strides, offset = alias.layout or (alias.storage.value.shape, None, None)
+        layout = alias.layout or alias.storage.home
+        shape, strides, offset = layout or (alias.storage.value.shape, None, None)
         needs_gradient = alias.storage.needs_gradient and not alias.detached
         x = torch.Tensor._make_wrapper_subclass(
             cls,

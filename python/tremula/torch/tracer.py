@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -15,10 +14,12 @@ from torch._subclasses.fake_tensor import DynamicOutputShapeException
 import tremula
 from tremula import _ir
 from tremula._types import Array
-from tremula.torch import replay
+from tremula.torch import dialect, memory, replay
 from tremula.torch.errors import Error
+from tremula.torch.layouts import Layout
 from tremula.torch.tensors import (
     Alias,
+    Place,
     Scope,
     StandIn,
     Storage,
@@ -51,7 +52,7 @@ def activated(tracer: Tracer | None) -> Iterator[None]:
 
 
 class ShapeDependsOnData(Error, DynamicOutputShapeException):
-    """PopTorch's programs know this failure by PyTorch's class."""
+    """Programs know this failure by PyTorch's class."""
 
     __init__ = Exception.__init__
 
@@ -84,9 +85,16 @@ class Tracer:
         self.function_results: dict[tuple[Any, int], StandIn] = {}
         self.line: tuple[str | None, int] | None = None
         self.depth = 0  # Of ops that are being written with other ops.
+        self.located: list[Storage] = []  # Those of real tensors, which may share memory.
+        self.follows_strides = True  # Not within a rule, whose steps are not PyTorch's.
+        self.probed: dict[str, list[Layout]] = {}  # What PyTorch said of results' strides.
+        # Whether other strides, or another offset of these storages, could give other values.
+        self.strides_matter = False
+        self.offsets_used: set[Storage] = set()
         self.name_scopes: list[str] = []
         self.before_op: Callable[[], object] | None = None
-        self.ipu = self.op_count = 0
+        self.device = 0  # The logical one, on which ops are placed.
+        self.op_count = 0
 
     def dtype(self, dtype: torch.dtype) -> np.dtype[Any]:
         return numpy_dtype(dtype, self.narrow)
@@ -96,7 +104,7 @@ class Tracer:
     ) -> list[_ir.Tensor]:
         file, line = self.line or _ir.user_line()
         name = "/".join([*self.name_scopes, op_type]) if self.name_scopes else None
-        origin = _ir.Origin(name, file, line, self.ipu)
+        origin = _ir.Origin(name, file, line, self.device)
         try:
             op = self.scope.graph.add_op(op_type, inputs, attrs, outputs=outputs, origin=origin)
         except tremula.Error as failure:
@@ -125,8 +133,34 @@ class Tracer:
             else:
                 value = self.variables[name] = self.main.graph.add_variable(x.shape, dtype, name)
             trained = self.training and name is not None and x.requires_grad
-            self.real[id(x)] = x, Alias(Storage(value, self.main, name is None, trained))
+            self.real[id(x)] = (
+                x,
+                self.laid_out(value, Layout.of(x), self.main, name is None, trained),
+            )
         return self.real[id(x)][1]
+
+    def laid_out(
+        self,
+        value: _ir.Tensor,
+        layout: Layout,
+        scope: Scope,
+        known: bool = False,
+        graded: bool = False,
+    ) -> Alias:
+        """A new tensor with these strides and this offset, which may be any.
+
+        The storage's value is, and after any write remains, dense and in the tensor's own shape.
+        """
+        home = None if layout == Layout.row_major(value.shape) else layout
+        return Alias(Storage(value, scope, known, graded, home=home))
+
+    def locate(self, storage: Storage, x: torch.Tensor) -> None:
+        """Says that `storage` stands for the real `x`. Writes show in located ones that overlap."""
+        with torch._C.DisableTorchFunction():
+            address = x.data_ptr() - Layout.of(x).offset * x.itemsize
+            sharers = [] if x.is_meta else self.located
+        storage.place = Place(sharers, x.dtype, address)
+        sharers.append(storage)
 
     def _bring(self, storage: Storage, scope: Scope) -> _ir.Tensor:
         if storage.scope is not scope:
@@ -151,21 +185,13 @@ class Tracer:
             for storage, value in scope.borrowed.items():
                 storage.value, storage.scope = value, outer
 
-    def _reshape(self, value: _ir.Tensor, shape: Sequence[int]) -> _ir.Tensor:
-        if value.shape == shape:
-            return value
-        sizes = self.literal(np.array(shape, np.int64))
-        return self.add("Reshape", [value, sizes], allowzero=1)[0]
-
     def read(self, x: torch.Tensor) -> _ir.Tensor:
         alias = self.alias(x)
         value = whole = self._bring(alias.storage, self.scope)
         if alias.last_read and alias.last_read[0] is whole:
             return alias.last_read[1]
-        if alias.layout and alias.layout.covers(math.prod(whole.shape)):
-            value = self._reshape(whole, alias.layout.shape)
-        elif alias.layout:
-            [value] = self.add("AsStrided", [whole], **alias.layout._asdict())
+        if alias.layout:
+            value = memory.read(self, whole, alias.storage.home, alias.layout)
         if alias.detached:
             [value] = self.add("Detach", [value])
         alias.last_read = whole, value
@@ -183,23 +209,122 @@ class Tracer:
     def write(self, target: torch.Tensor, source: torch.Tensor) -> None:
         """`source` has the shape and the type of `target`."""
         alias, value = self.alias(target), self.read(source)
-        storage, layout = alias.storage, alias.layout
-        old = self._bring(storage, self.scope)
+        storage, layout = alias.storage, alias.placed
         recorded = torch.is_grad_enabled() and not alias.detached
-        if not layout or layout.covers(math.prod(old.shape)):
-            value, known = self._reshape(value, old.shape), True
-        else:
-            [value], known = self.add("PutStrided", [old, value], **layout._asdict()), storage.known
+        known, graded = self.is_known(source), self.needs_gradient(source)
+        if storage.false_view:
+            raise error(
+                "this write would not reach a tensor that should share the memory: view() was "
+                "called where the strides allow only reshape(), or resize_() outgrew the storage"
+            )
+        self.strides_matter |= storage.incidental
+        for sharer in self._sharers(storage):
+            self._repeat_write(storage, layout, value, sharer, known, graded, recorded)
+        new = memory.write(self, self._bring(storage, self.scope), storage.home, value, layout)
+        whole = layout.size == storage.placed.size and not layout.may_repeat()
+        self._store(storage, new, known and (whole or storage.known), graded, recorded)
+
+    def mark_incidental(self, *items: Any) -> None:
+        """Whether these tensors share a storage was decided by strides."""
+        for x in items:
+            if isinstance(x, StandIn):
+                x.alias.storage.incidental = True
+
+    def _store(
+        self, storage: Storage, value: _ir.Tensor, known: bool, graded: bool, recorded: bool
+    ) -> None:
+        old = storage.value
         # As in PyTorch, a write that autograd does not see leaves the gradient's path as it was.
         if not recorded and storage.needs_gradient:
             passes = self.module.create_graph("unchanged")
             passes.set_outputs([passes.add_input(old.shape, old.dtype)])
             [value], known = self.add("WithGradient", [value, old], graph=passes.id), False
-        elif not recorded and self.needs_gradient(source):
+        elif not recorded and graded:
             [value] = self.add("Detach", [value])
-        storage.value, storage.known = value, known and self.is_known(source)
-        if recorded and self.needs_gradient(source):
+        storage.value, storage.known, storage.written = value, known, True
+        if recorded and graded:
             self.start_gradient(storage)
+
+    def _sharers(self, storage: Storage) -> list[Storage]:
+        """The others in its memory that reach into its extent, but those of a finished subgraph."""
+        if not storage.place:
+            return []
+        scopes = [self.scope]
+        while scopes[-1].parent:
+            scopes.append(scopes[-1].parent)
+        start, end = storage.span
+        return [
+            other
+            for other in storage.place.sharers
+            if other is not storage
+            and other.scope in scopes
+            and max(start, other.span[0]) < min(end, other.span[1])
+        ]
+
+    def _repeat_write(
+        self,
+        storage: Storage,
+        layout: Layout,
+        value: _ir.Tensor,
+        sharer: Storage,
+        known: bool,
+        graded: bool,
+        recorded: bool,
+    ) -> None:
+        """Gives `sharer` its part of a write of `value` at `layout` in `storage`."""
+        assert storage.place
+        assert sharer.place
+        ours, theirs = storage.place.dtype, sharer.place.dtype
+        distance = storage.place.address - sharer.place.address
+        old, home = self._bring(sharer, self.scope), sharer.placed
+        if ours != theirs:
+            self._require_bits(ours, theirs)
+        if ours.itemsize == theirs.itemsize and not distance % ours.itemsize:
+            value = memory.retype(self, value, old.dtype, value.shape)
+            new = memory.write(self, old, home, value, layout.moved(distance // ours.itemsize))
+        else:
+            home, layout = home.in_bytes(theirs.itemsize), layout.in_bytes(ours.itemsize)
+            value = memory.retype(self, value, memory.BYTE, layout.shape)
+            before = memory.retype(self, old, memory.BYTE, home.shape)
+            after = memory.write(self, before, home, value, layout.moved(distance))
+            new = memory.retype(self, after, old.dtype, old.shape)
+        self._store(sharer, new, known and sharer.known, graded, recorded and ours == theirs)
+
+    def _require_bits(self, *dtypes: torch.dtype) -> None:
+        for dtype in dtypes:
+            if self.dtype(dtype).itemsize != dtype.itemsize:
+                raise error(f"{dtype} is held in 32 bits, and cannot share them with another type")
+
+    def retyped(self, x: torch.Tensor, dtype: torch.dtype, layout: Layout) -> Alias:
+        """The bytes of `x`, as elements of another type that lie at `layout`."""
+        self._require_bits(x.dtype, dtype)
+        base = self.alias(x).storage
+        base.place = base.place or Place([base], x.dtype, 0)
+        place = base.place._replace(dtype=dtype)
+        for other in self._sharers(base):
+            if other.root is base.root and other.place == place and other.placed == layout:
+                return Alias(other)
+        value = memory.retype(self, self.read(x), self.dtype(dtype), layout.shape)
+        alias = self.laid_out(value, layout, self.scope, self.is_known(x))
+        alias.storage.place, alias.storage.base = place, base
+        place.sharers.append(alias.storage)
+        return alias
+
+    def reaching(self, storage: Storage, layout: Layout) -> Storage:
+        """`storage`, or another in its memory if `layout` has elements that it lacks."""
+        if layout.is_inside(storage.placed):
+            return storage
+        if not storage.widen or self.scope is not self.main:
+            raise error(
+                "as_strided reaches outside its tensor's own elements, which works only for an "
+                "input, and not in a for_loop or cond"
+            )
+        wider = storage.widen(layout)
+        for other in self._sharers(wider):
+            if other.written:
+                flags = False, other.needs_gradient, True
+                self._repeat_write(other, other.placed, other.value, wider, *flags)
+        return wider
 
     def start_gradient(self, storage: Storage) -> None:
         if not storage.needs_gradient and np.dtype(storage.value.dtype).kind not in "biu":
@@ -254,8 +379,7 @@ class Tracer:
             raise error(
                 f"{use} needs the values of a tensor while the model is compiled, but they are "
                 "known only when it runs. Control flow and shapes cannot depend on data: use "
-                "torch.where, poptorch.cond or poptorch.dynamic_slice, or move the step out of "
-                "the model.",
+                f"{dialect.current().for_data_dependence}, or move the step out of the model.",
                 kind,
             )
         value = self.read(x)

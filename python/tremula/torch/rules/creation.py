@@ -76,16 +76,6 @@ def _resize(x: Tensor, size: Sequence[int], memory_format: Any = None) -> Tensor
     return torch.constant_pad_nd(x.flatten(), [0, math.prod(size) - x.numel()]).view(size)
 
 
-@rule("view.dtype")
-def _reinterpret(x: Tensor, dtype: torch.dtype) -> Tensor:
-    tracer = current()
-    if dtype == x.dtype:
-        return x.view(x.shape)
-    if not dtype.itemsize == x.dtype.itemsize == tracer.dtype(dtype).itemsize:
-        raise error(f"a tensor of {x.dtype} cannot be viewed as {dtype}")
-    return op("BitCast", x, to=tracer.dtype(dtype))
-
-
 @rule("arange")
 def _arange(*bounds: Number, dtype: Dtype = None, **placement: Any) -> Tensor:
     start, end, step = (0, bounds[0], 1) if len(bounds) == 1 else (*bounds, 1)[:3]

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tremula.torch.layouts import dense_strides
 from tremula.torch.rules.ranges import check_indices, check_positions, check_range
 from tremula.torch.rules.table import (
     Number,
@@ -22,7 +23,6 @@ from tremula.torch.rules.table import (
     op,
     rule,
 )
-from tremula.torch.tensors import dense_strides
 from tremula.torch.tracer import ShapeDependsOnData, current
 
 Indices = Sequence[Tensor | None]

@@ -52,11 +52,9 @@ def ints(values: int | Iterable[int]) -> Array:
 
 
 def number(value: Number, dtype: torch.dtype) -> Array:
-    """A 64-bit value that no narrowed type can hold becomes the nearest that it can."""
+    """A float64 value that is too large for float32, in which it is held, becomes the largest."""
     held = current().dtype(dtype)
-    if dtype == torch.int64 and held != np.int64:
-        value = min(max(value, -(2**31)), 2**31 - 1)
-    elif dtype == torch.float64 and held != np.float64 and np.isfinite(value):
+    if dtype == torch.float64 and held != np.float64 and np.isfinite(value):
         largest = float(np.finfo(held).max)
         value = min(max(value, -largest), largest)
     with np.errstate(all="ignore"):

@@ -1,0 +1,126 @@
+"""How results leave `torch.compile`: with PyTorch's strides, aliasing and `requires_grad`.
+
+Code after a graph break can tell a view from a copy. So the graph returns each storage once, whole
+and in memory order, and the results are views of those storages or of the arguments.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from tremula.torch import memory
+from tremula.torch.errors import Error
+from tremula.torch.layouts import Layout
+from tremula.torch.structure import flatten, unflatten
+from tremula.torch.tensors import Storage
+from tremula.torch.tracer import current
+
+
+class Gradients(NamedTuple):
+    """What would need a gradient after the call, if PyTorch made it."""
+
+    results: frozenset[int] = frozenset()  # Counting tensors only.
+    arguments: frozenset[int] = frozenset()  # Those that are no leaves.
+
+
+class _NoBackward(torch.autograd.Function):
+    """Makes a backward pass through a tensor fail, where it would silently skip the call."""
+
+    @staticmethod
+    def forward(context: Any, held: list[Tensor], *sources: Tensor) -> Tensor:
+        return held[0]  # As an operand, it would come back as a view that cannot be written to.
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> None:
+        raise Error("the tremula back end is for inference; train with poptorch.trainingModel")
+
+
+def refusing_backward(y: Tensor, args: Iterable[Any]) -> Tensor:
+    sources = [x for x in args if isinstance(x, Tensor) and x.requires_grad]
+    with torch.enable_grad():
+        marked: Tensor = _NoBackward.apply([y], *sources or [torch.empty(0, requires_grad=True)])
+    return marked
+
+
+class _View(NamedTuple):
+    home: int  # Among the arguments, and then the computed storages.
+    dtype: torch.dtype
+    layout: Layout | None  # None for the home itself. Its offset is in bytes from the home's.
+
+    def of(self, home: Tensor) -> Tensor:
+        if self.layout is None:
+            return home
+        shape, strides, distance = self.layout
+        offset = (home.storage_offset() * home.itemsize + distance) // self.dtype.itemsize
+        if self.dtype == home.dtype:
+            return home.as_strided(shape, strides, offset)
+        return home.new_empty(0, dtype=self.dtype).set_(
+            home.untyped_storage(), offset, shape, strides
+        )
+
+
+def _in_memory_order(storage: Storage, dtype: torch.dtype) -> Tensor:
+    tracer, value, home = current(), storage.value, storage.home
+    if home and home.is_dense():
+        value = memory.transpose(tracer, value, home.order)
+    elif home:
+        value = memory.spread(tracer, value, home.moved(-home.offset), home.extent)
+    return tracer.wrap(value, dtype)
+
+
+class Results:
+    """Made during a capture, from a function's arguments and what it returned."""
+
+    def __init__(self, args: Sequence[Any], returned: Any) -> None:
+        tracer = current()
+        tensors, self._structure = flatten(returned)
+        self._views: list[_View] = []
+        self._computed: list[Tensor] = []
+        homes = {tracer.alias(x).storage: i for i, x in enumerate(args) if isinstance(x, Tensor)}
+        given = [Layout.of(x) if isinstance(x, Tensor) else None for x in args]
+        for y in tensors:
+            alias = tracer.alias(y)
+            root = alias.storage.root
+            dtype = root.place.dtype if root.place else y.dtype
+            if root not in homes:
+                homes[root] = len(given)
+                self._computed.append(_in_memory_order(root, dtype))
+                given.append(Layout.of(self._computed[-1]))
+            distance = alias.placed.offset * y.itemsize - root.placed.offset * dtype.itemsize
+            layout, home = alias.placed._replace(offset=distance), homes[root]
+            if home < len(args):
+                same = y is args[home] and alias.placed == root.placed
+            else:
+                same = y.dtype == dtype and layout == given[home]
+                same = same and not any(v.home == home and not v.layout for v in self._views)
+            self._views.append(_View(home, y.dtype, None if same else layout))
+
+    def take_computed(self) -> list[Tensor]:
+        """The stand-ins that the graph must return."""
+        computed, self._computed = self._computed, []
+        return computed
+
+    def build(self, args: Sequence[Any], computed: Sequence[Tensor], gradients: Gradients) -> Any:
+        """What the function returns, from what one run computed."""
+        homes = [*args, *computed]
+        if not gradients.results:
+            return unflatten(self._structure, self._without_gradients(homes))
+        return unflatten(self._structure, self._with_gradients(homes, len(args), gradients.results))
+
+    def _without_gradients(self, homes: list[Any]) -> Iterator[Tensor]:
+        for view in self._views:
+            yield view.of(homes[view.home]).detach() if view.layout else homes[view.home]
+
+    def _with_gradients(self, homes: list[Any], count: int, needed: frozenset[int]) -> list[Tensor]:
+        for home in {self._views[index].home for index in needed}:
+            if home >= count:
+                homes[home] = refusing_backward(homes[home], homes[:count])
+        tensors = []
+        with torch.enable_grad():
+            for index, view in enumerate(self._views):
+                y = view.of(homes[view.home])
+                keep = index in needed or (view.home < count and not view.layout)
+                tensors.append(y if keep or not y.requires_grad else y.detach())
+        return tensors
