@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -46,8 +46,15 @@ def _parts(value: Any) -> dict[Any, Any] | None:
 
 
 def _equal(first: Any, second: Any) -> bool:
+    if getattr(first, "shape", None) != getattr(second, "shape", None):
+        return False
     same = first == second
     return bool(same.all() if hasattr(same, "all") else same)
+
+
+class Call(NamedTuple):
+    tensors: list[torch.Tensor]
+    arguments: tuple[list[Any], dict[str, Any]]
 
 
 class ArgsParser:
@@ -94,14 +101,22 @@ class ArgsParser:
         names = self._positional[: len(bound.args)] + extra
         return self.Args(list(bound.args), bound.kwargs, names)
 
-    def match(self, compiled: Args, args: Any, kwargs: dict[str, Any]) -> list[torch.Tensor]:
-        """The tensors of a call, which must be like the compiled one in all but their values."""
+    def match(self, compiled: Args, args: Any, kwargs: dict[str, Any]) -> Call | None:
+        """A call's arguments, in the compiled order. They must differ only in tensors' values.
+
+        None if the call gives a tensor for which the compiled one took the default.
+        """
         expected, given = compiled.named(), self(args, kwargs).named()
-        expected |= {k: v for k, v in self._defaults.items() if k in given and k not in expected}
+        added = {k: v for k, v in self._defaults.items() if k in given and k not in expected}
         given |= {k: v for k, v in self._defaults.items() if k in expected and k not in given}
-        if expected.keys() != given.keys():
+        if expected.keys() | added.keys() != given.keys():
             raise _mismatch("the call", "the arguments", list(expected), list(given))
         found: list[torch.Tensor] = []
         for name, value in expected.items():
             _gather(f"input {name}", value, given[name], found)
-        return found
+        for name, default in added.items():
+            if flatten(default)[0]:
+                return None
+            _gather(f"input {name}", default, given[name], found)
+        positional = [given[name] for name in compiled.arg_names]
+        return Call(found, (positional, {name: given[name] for name in compiled.kwargs}))

@@ -5,6 +5,7 @@ host's memory, so their transfers take no time.
 """
 
 from poptorch._executable import Executable
+from poptorch.options import Options
 from poptorch.poptorch_core import Error
 
 Latency = tuple[float, float, float]
@@ -13,16 +14,17 @@ _NONE = 0.0, 0.0, 0.0
 
 class Counters:
     _executable: Executable | None
+    _options: Options
 
     def _moments(self) -> tuple[list[float], list[float]]:
         """When each input was taken, and when each output was given."""
-        run = self._executable
-        if not run or not run.transfers.runs or run.synthetic:
+        run = self._executable and self._executable.transfers
+        if not run or not run.ended or run.synthetic:
             return [], []
-        replicas, span = run.options.replication_factor, run.transfers.ended - run.transfers.started
-        taken, given = (count // replicas for count in run.transfers.counts())
-        starts = [run.transfers.started + span * i / taken for i in range(taken)]
-        ends = [run.transfers.started + span * (i + 1) / given for i in range(given)]
+        replicas, span = self._options.replication_factor, run.ended - run.started
+        taken, given = (count // replicas for count in run.counts())
+        starts = [run.started + span * i / taken for i in range(taken)]
+        ends = [run.started + span * (i + 1) / given for i in range(given)]
         return sorted(starts * replicas), sorted(ends * replicas)
 
     def getPerfCounters(self) -> dict[str, list[list[float]]]:
@@ -53,6 +55,10 @@ class Counters:
     def cycleCount(self) -> int:
         """The length of the last call in nanoseconds: the cycles of a 1 GHz clock."""
         run = self._executable
-        if not run or not run.transfers.runs or not run.settings.instrumentWithHardwareCycleCounter:
+        if (
+            not run
+            or not run.transfers.ended
+            or not run.program.settings.instrumentWithHardwareCycleCounter
+        ):
             raise Error("cycleCount needs Options.logCycleCount(True), and a call of the model")
         return round((run.transfers.ended - run.transfers.started) * 1e9)

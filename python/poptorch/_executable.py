@@ -1,102 +1,109 @@
-"""A captured model, compiled: its step, its session, and the call that runs them."""
+"""One capture of a model, with the program that runs it and the checks that it is still right."""
 
-import difflib
-import functools
 from collections.abc import Sequence
+from typing import Any
 
+import torch
 from torch import Tensor
-from tqdm import tqdm
 
-from popart._options import for_compiler
-from poptorch import _settings, _transfers
-from poptorch._logging import logger
-from poptorch._replicas import Slot
-from poptorch._tensor_names import Names, tensor_names
-from poptorch.options import Options
+from poptorch._args_parser import ArgsParser
+from poptorch._program import Program
+from poptorch._transfers import Transfers
 from poptorch.poptorch_core import Error
-from tremula import _ir
-from tremula._session import Session
-from tremula._step import Optimizer, Role, Step
 from tremula.torch.capture import Capture
+from tremula.torch.guards import Guards
+from tremula.torch.sharing import share_elements
 
-
-@functools.cache
-def _announce(device: str) -> None:
-    logger.info("Tremula stands in for the IPU: models run on its '%s' back end", device)
+# What a call depends on besides its arguments and the model: whether it trains, autocast's type if
+# that is on, and PyTorch's default type.
+Context = tuple[bool, torch.dtype | None, torch.dtype]
 
 
 class Executable:
     def __init__(
         self,
         capture: Capture,
-        examples: Sequence[Tensor],
-        options: Options,
-        optimizer: Optimizer | None,
-        groups: dict[str, tuple[int, ...]],
+        guards: Guards,
+        program: Program,
+        inputs: ArgsParser.Args,
+        context: Context,
+        modes: list[bool],
     ) -> None:
-        """`examples` have the shapes of a whole call's inputs. `groups` is by weight."""
-        self.capture, self.options, self.optimizer = capture, options, optimizer
-        self.settings = _settings.session_options(options)
-        self._groups = groups
-        _settings.apply_to_graph(capture, options, self.settings)
-        anchors = _transfers.anchors(capture, options, self._named)
-        # Inference needs nothing from other processes.
-        processes = options.Distributed.numProcesses if optimizer else 1
-        self._replicas = options.replication_factor * processes
-        self._first_replica = options.replication_factor * options.Distributed.processId
-        self.step = Step(
-            capture.module,
-            anchors,
-            iterations=options.device_iterations,
-            accumulation=options.Training.gradient_accumulation,
-            replicas=self._replicas,
-            optimizer=optimizer,
-            **(_settings.training_arguments(capture, options, self.settings) if optimizer else {}),
-        )
-        self.session = self._compile()
-        self.weights = {
-            name: self.slot(self.step.variable(x), name) for name, x in capture.variables.items()
-        }
-        self.synthetic = int(self.settings.syntheticDataMode)
-        self.transfers = _transfers.Transfers(
-            capture, examples, options, anchors, self.session, self.synthetic
-        )
-        self.run, self.pack = self.transfers.run, self.transfers.pack
+        """`inputs` have the shapes of a whole call's. `modes` are the modules' `training`."""
+        self.capture, self.guards, self.inputs = capture, guards, inputs
+        self.context, self.modes = context, modes
+        examples = inputs.asPackedFlatTuple()
+        is_plain = not inputs.kwargs and all(isinstance(x, Tensor) for x in inputs.args)
+        self.tensor_count = len(examples)
+        self.plain_count = len(examples) if is_plain else -1
+        self._has_effects = bool(capture.effects)
+        self.use(program)
 
-    def _compile(self) -> Session:
-        layout = "Graph compilation: {percentage:3.0f}%|{bar}| [{elapsed}]"
-        hidden = not self.options._show_compilation_progress_bar
-        first = self._first_replica if self.optimizer else 0
-        place = {"first_replica": first, "total_replicas": self._replicas}
-        with tqdm(total=100, bar_format=layout, disable=hidden) as bar:
-            session = Session(
-                self.step.module,
-                replicas=self.options.replication_factor,
-                disabled_passes=_settings.disabled_passes(self.options),
-                on_progress=lambda percent: bar.update(percent - bar.n),
-                **for_compiler(self.settings) | place,
+    def use(self, program: Program) -> None:
+        _refuse_shared_training(self.capture, program.trained)
+        self.transfers = Transfers(
+            self.capture,
+            self.inputs.asPackedFlatTuple(),
+            program.options,
+            program.anchors,
+            program.weights,
+            int(program.settings.syntheticDataMode),
+        )
+        self.program = program
+        self._bind(self.capture.tensors)
+
+    def _bind(self, tensors: dict[str, Tensor]) -> None:
+        program, sharing = self.program, self.capture.sharing
+        apart = sharing.names() if sharing else ()
+        self._is_bound = False
+        program.weights.bind(program.variables, tensors, program.groupings, apart)
+        self._is_bound = tensors is self.capture.tensors
+
+    def follow_model(self) -> bool:
+        """False if the model has changed in a way that needs a new capture."""
+        replacements = self.guards.check()
+        if replacements is None:
+            return False
+        capture = self.capture
+        if replacements:
+            self._is_bound = False
+            capture.tensors = {k: replacements.get(id(x), x) for k, x in capture.tensors.items()}
+            capture.effects.replace(replacements)
+        if not self._is_bound:
+            if any(x.shape != self._shape(name) for name, x in capture.tensors.items()):
+                return False
+            self._bind(capture.tensors)
+        return self.program.weights.prepare()
+
+    def _shape(self, name: str) -> tuple[int, ...]:
+        shape, grouping = self.capture.variables[name].shape, self.program.groupings.get(name)
+        return (grouping.count, *shape) if grouping else shape
+
+    def run(self, views: Sequence[Tensor], bindings: list[Any], arguments: Any) -> Any:
+        """Takes what `transfers.send` gave, and the call's (args, kwargs)."""
+        self.guards.is_spent = True
+        if not self._has_effects:
+            return self.transfers.pack(self.transfers.run(views, bindings))
+        capture = self.capture
+        with torch.inference_mode(False):
+            carried = {
+                name: capture.tensors[name].detach().clone() for name in capture.effects.carried
+            }
+        if carried:
+            self._bind(capture.tensors | carried)
+            self.program.weights.prepare()
+        results = self.transfers.run(views, bindings)
+        if carried:
+            self.program.weights.fetch()
+        capture.effects.apply(self.transfers.take_stored(), carried, arguments)
+        return self.transfers.pack(results)
+
+
+def _refuse_shared_training(capture: Capture, trained: list[str]) -> None:
+    for first, second, _ in capture.sharing.weights if capture.sharing else ():
+        is_trained = first in trained or second in trained
+        if is_trained and share_elements(capture.tensors[first], capture.tensors[second]):
+            raise Error(
+                f"{first} and {second} share memory, so training one would change the other: tie "
+                "weights by using one Parameter in both places, or clone() one of them"
             )
-        _announce(session.device)
-        return session
-
-    def slot(self, variable: _ir.Tensor, weight: str) -> Slot:
-        """For a variable that is grouped as this weight is."""
-        return Slot(self.session, variable, self._groups.get(weight, ()), self._first_replica)
-
-    def _trained(self) -> list[str]:
-        groups = self.optimizer.groups if self.optimizer else ()
-        return [weight.name for group in groups for weight in group.weights]
-
-    def changing_weights(self) -> set[str]:
-        return {*self._trained(), *self.capture.updated}
-
-    @functools.cached_property
-    def names(self) -> Names:
-        method = self.optimizer.method if self.optimizer else None
-        return tensor_names(self.capture, self._trained(), method)
-
-    def _named(self, name: str) -> tuple[_ir.Tensor | None, Role]:
-        if name not in self.names:
-            near = difflib.get_close_matches(name, self.names)
-            raise Error(f"no tensor to anchor is named {name!r}; the nearest names are {near}")
-        return self.names[name]

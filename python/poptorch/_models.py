@@ -1,6 +1,5 @@
 """The three ways to get an executor."""
 
-import copy
 from collections.abc import Callable
 
 import torch
@@ -21,9 +20,8 @@ def _module(model: _Model) -> torch.nn.Module:
 
 
 def inferenceModel(model: _Model, options: Options | None = None) -> PoplarExecutor:
-    """Wraps a shallow copy of the model: weights are shared, but call `eval()` first."""
-    model = _module(model)
-    return PoplarExecutor(copy.copy(model), options, False)
+    """A call of the result runs `forward`, in the mode that the model has at the first one."""
+    return PoplarExecutor(_module(model), options, False)
 
 
 def trainingModel(
@@ -33,7 +31,7 @@ def trainingModel(
     model = _module(model)
     if _wrapping.isWrapped(model):
         raise RuntimeError("poptorch.trainingModel already wraps this model: destroy() it first")
-    return PoplarExecutor(copy.copy(model), options, True, optimizer=optimizer, user_model=model)
+    return PoplarExecutor(model, options, True, optimizer=optimizer)
 
 
 def load(
@@ -43,14 +41,14 @@ def load(
     program, saved = _saving.read(filename, with_model=True)
     require(saved, f"{filename} holds no model: wrap yours, and call its loadExecutable")
     assert saved
-    options = saved["options"]
+    options = saved.options
     if options.connection_type == ConnectionType.Never:
         options.connectionType(ConnectionType.Always).deleteIfExists("ipu_version")
     if edit_opts_fn:
         edit_opts_fn(options)
-    if program["training"]:
-        executor = trainingModel(saved["model"], options, saved["optimizer"])
+    if program.training:
+        executor = trainingModel(saved.model, options, saved.optimizer)
     else:
-        executor = inferenceModel(saved["model"], options)
+        executor = inferenceModel(saved.model, options)
     executor._load(program)
     return executor

@@ -1,13 +1,15 @@
 """Reading a PyTorch or PopTorch optimizer's settings as the core's."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
 
 from poptorch import optim
 from poptorch._logging import logger
+from tremula import _ir
+from tremula._replicas import Grouping
 from tremula._step import Clipping, Group, Method, Optimizer
 from tremula.torch.tensors import numpy_dtype
 
@@ -75,22 +77,28 @@ def _defines_step(kind: type) -> bool:
     return step is not None and step.__qualname__ == f"{kind.__qualname__}.step"
 
 
-def values_of(group: dict[str, Any]) -> dict[str, float]:
+def values_of(optimizer: Any, group: dict[str, Any]) -> dict[str, float]:
     values = {ours: float(group[theirs]) for theirs, ours in _NAMES.items() if theirs in group}
     if "betas" in group:
         values["beta1"], values["beta2"] = map(float, group["betas"])
+    if _is_pytorch_sgd(optimizer) and not values["momentum"]:
+        values["dampening"] = 0.0
     return values
 
 
 def constants_of(optimizer: Any, group: dict[str, Any]) -> set[str]:
-    """A momentum that is fixed at zero needs no state. Everything else may change."""
+    """A momentum that is fixed at zero needs no state. The rest changes with no new compile."""
     marks = getattr(optimizer, "variable_attrs", None)
     unused = not group.get("momentum") and (not marks or marks.isConstant("momentum"))
     return {"nesterov", "momentum"} if unused else {"nesterov"}
 
 
-def convert(optimizer: Any, split: Callable[[int, dict[str, float]], Iterable[Group]]) -> Optimizer:
-    """`split` makes the core's groups of one parameter group's index and values."""
+def _is_pytorch_sgd(optimizer: Any) -> bool:
+    return isinstance(optimizer, torch.optim.SGD) and not isinstance(optimizer, optim.Optimizer)
+
+
+def convert(optimizer: Any, split: Callable[[Any, dict[str, float]], Iterable[Group]]) -> Optimizer:
+    """`split` makes the core's groups of a parameter group and its values."""
     check(optimizer)
     method = method_of(optimizer)
 
@@ -99,7 +107,7 @@ def convert(optimizer: Any, split: Callable[[int, dict[str, float]], Iterable[Gr
 
     moments = [kind("first_order_momentum_"), kind("second_order_momentum_"), kind("")]
     limit = getattr(optimizer, "max_grad_norm", math.inf)
-    groups = map(split, range(len(optimizer.param_groups)), map(values_of, optimizer.param_groups))
+    groups = [split(group, values_of(optimizer, group)) for group in optimizer.param_groups]
     decoupled = isinstance(optimizer, torch.optim.AdamW | optim.LAMB)
     return Optimizer(
         method,
@@ -109,6 +117,43 @@ def convert(optimizer: Any, split: Callable[[int, dict[str, float]], Iterable[Gr
         l2_decay=not (decoupled or _common(optimizer, "decoupled_weight_decay")),
         combined_velocity=getattr(optimizer, "use_combined_accum", False),
         tensorflow_rmsprop=getattr(optimizer, "use_tf_variant", False),
+        undampened_start=_is_pytorch_sgd(optimizer)
+        and any(group["momentum"] and group["dampening"] for group in optimizer.param_groups),
         accumulator_type=kind(""),
         state_types=[kind("velocity_")] if method == Method.SGD else moments,
     )
+
+
+def plan(
+    optimizer: Any,
+    variables: Mapping[str, _ir.Tensor],
+    tensors: Mapping[str, torch.Tensor],
+    groupings: Mapping[str, Grouping],
+) -> Optimizer:
+    """The core's optimizer, for those of the parameters that a capture uses."""
+    with torch._C.DisableTorchFunction():
+        names = {id(x): name for name, x in tensors.items() if x.requires_grad}
+
+    def split(group: dict[str, Any], values: dict[str, float]) -> Iterator[Group]:
+        parts: dict[tuple[int, ...], list[_ir.Tensor]] = {}
+        for name in filter(None, map(names.get, map(id, group["params"]))):
+            replica_groups = groupings[name].assignment if name in groupings else ()
+            parts.setdefault(replica_groups, []).append(variables[name])
+        for replica_groups, weights in parts.items():
+            yield Group(weights, values, constants_of(optimizer, group), replica_groups)
+
+    return convert(optimizer, split)
+
+
+def structure_of(settings: Optimizer | None) -> Optimizer | None:
+    """What is left without the values that a compiled step lets change."""
+    if settings is None:
+        return None
+    groups = [
+        group._replace(
+            weights=[weight.id for weight in group.weights],  # type: ignore[misc]
+            values={k: v if k in group.constant else 0.0 for k, v in group.values.items()},
+        )
+        for group in settings.groups
+    ]
+    return settings._replace(groups=groups, loss_scale=1.0)

@@ -1,195 +1,242 @@
 """Keeping an optimizer object and a compiled training step in agreement.
 
-A `poptorch.optim` optimizer holds the device's state under "ipu_state". A plain `torch.optim` one
-holds it in PyTorch's own format, so its checkpoints work with and without PopTorch. Both carry the
-random state, so that a resumed run draws the dropout masks that an unbroken one would.
+The step works on the tensors in `optimizer.state`, under PyTorch's keys, so checkpoints and steps
+with and without PopTorch can be mixed. A `state_dict` also carries the random state, so that a
+resumed run draws the dropout masks that an unbroken one would.
 """
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
-from poptorch import _optimizer_attributes as attributes
 from poptorch import optim
-from poptorch._executable import Executable
-from poptorch._replicas import Slot
+from poptorch._optimizer_attributes import plan, structure_of
+from poptorch._program import Program
 from poptorch._tensor_names import GLOBAL_STATE, state_prefixes
-from poptorch.poptorch_core import Error
-from tremula._step import Group, Method, Optimizer, Role
-from tremula.torch.capture import Capture
+from tremula import _ir
+from tremula._step import Method, Optimizer, Role
+from tremula.torch.places import Contents, Snapshot
+from tremula.torch.seeds import Stream
+from tremula.torch.tensors import torch_dtype
 
+_ADAM = {Role.STATE1: "exp_avg", Role.STATE2: "exp_avg_sq", Role.STEP_COUNT: "step"}
 _RMSPROP = {Role.STATE1: "square_avg", Role.STATE2: "grad_avg", Role.STATE3: "momentum_buffer"}
-_TORCH_NAMES = {
+_KEYS = {
     Method.SGD: {Role.STATE1: "momentum_buffer"},
-    Method.ADAM: {Role.STATE1: "exp_avg", Role.STATE2: "exp_avg_sq", Role.STEP_COUNT: "step"},
     Method.RMSPROP: _RMSPROP,
     Method.CENTERED_RMSPROP: _RMSPROP,
 }
 _RANDOM = "ipu_rng_state"
 
 
-def plan(
-    optimizer: Any,
-    tensors: dict[str, torch.Tensor],
-    capture: Capture,
-    replica_groups: dict[str, tuple[int, ...]],
-) -> tuple[Optimizer, list[int]]:
-    """The core's optimizer, and for each of its groups the parameter group that it came from."""
-    names = {id(tensor): name for name, tensor in tensors.items()}
-    sources: list[int] = []
+def _keys(method: Method) -> dict[Role, str]:
+    return _KEYS.get(method, _ADAM)
 
-    def split(index: int, values: dict[str, float]) -> Iterator[Group]:
-        group, parts = optimizer.param_groups[index], dict[tuple[int, ...], list[Any]]()
-        for parameter in group["params"]:
-            if id(parameter) not in names:
-                raise Error(
-                    f"group {index} of the optimizer has a tensor of shape {list(parameter.shape)} "
-                    "that is no parameter of the model: make the optimizer after the model's last "
-                    "change"
-                )
-            name = names[id(parameter)]
-            if parameter.requires_grad and name in capture.variables:
-                parts.setdefault(replica_groups.get(name, ()), []).append(capture.variables[name])
-        for groups, weights in parts.items():
-            sources.append(index)
-            yield Group(weights, values, attributes.constants_of(optimizer, group), groups)
 
-    return attributes.convert(optimizer, split), sources
+def report(settings: Optimizer) -> dict[str, float]:
+    """The settings in force, as PopART names them. They are never loaded."""
+    scale = settings.loss_scale
+    values = {"lossScaling_FLOAT": scale}
+    for group in settings.groups:
+        rate, decay = group.values["learning_rate"], group.values["weight_decay"]
+        shown = {"learningRate": rate, "weightDecay": decay}
+        if settings.method == Method.SGD:
+            rate *= 1 - group.values["dampening"]
+            shown |= {"scaledLearningRate0": rate / scale}
+            shown |= {"weightDecayScaleFactor0": 1 - rate * decay}
+        for weight in group.weights:
+            values |= {f"{key}___specific___{weight.name}": x for key, x in shown.items()}
+    return values
+
+
+class _Synced(NamedTuple):
+    program: Program
+    tensors: dict[str, Tensor]
+    state: Snapshot  # Of the optimizer's parameters and state.
+    settings: Snapshot | None  # None if they are tensors, which can change in place.
 
 
 class OptimizerLink:
-    def __init__(
-        self, executable: Executable, tensors: dict[str, torch.Tensor], sources: list[int]
-    ) -> None:
-        assert executable.optimizer
-        self._executable, self._tensors, self._sources = executable, tensors, sources
-        self._settings = executable.optimizer
-        self._optimizer: Any = None
-        self._hooks: list[Any] = []
-        self._fetched_at = -1
-        self._incoming: dict[str, torch.Tensor] = {}
-        step, self._slots = executable.step, dict[str, Slot]()
-        # Each state's weight and role, by its name.
-        self._owners: dict[str, tuple[str, Role]] = {}
-        for weight in (weight for group in self._settings.groups for weight in group.weights):
-            for role, prefix in state_prefixes(self._settings.method).items():
-                if variable := step.state(weight, role):
-                    name = f"{prefix}___{weight.name}"
-                    self._slots[name] = executable.slot(variable, weight.name)
-                    self._owners[name] = weight.name, role
-        for role, name in GLOBAL_STATE.items():
-            if variable := step.state(None, role):
-                self._slots[name] = executable.slot(variable, "")
-
-    def use(self, optimizer: Any) -> None:
-        """Sends the settings; and the state of a new optimizer, if it has any."""
-        is_new = optimizer is not self._optimizer
-        state = self._checked(optimizer, optimizer.state_dict()) if is_new else {}
-        if is_new:
-            self.fetch()
-        self._send_settings(optimizer)
-        self._fetched_at = -1
-        if is_new:
-            self.release()
-            self._optimizer = optimizer
-            self._send_state(*state)
-            self._hooks = [
-                optimizer.register_state_dict_pre_hook(lambda _: self.fetch()),
-                optimizer.register_load_state_dict_pre_hook(self._before_load),
-                optimizer.register_load_state_dict_post_hook(self._after_load),
-            ]
-
-    def share(self) -> None:
-        """Starts every process from the first one's weights and optimizer state."""
-        for slot in [*self._executable.weights.values(), *self._slots.values()]:
-            slot.share()
-        self._executable.session.share_random_state()
+    def __init__(self, optimizer: Any, random: Stream, fetch: Callable[[], object]) -> None:
+        """`fetch` brings home what a device has."""
+        self.optimizer, self._random, self._fetch = optimizer, random, fetch
+        self._is_own = isinstance(optimizer, optim.Optimizer)
+        self._synced: _Synced | None = None
+        self._settings: Optimizer | None = None
+        self._saved_random: object = None
+        self._loaded: dict[str, Any] = {}
+        self._scaling: dict[str, Tensor] = {}  # Automatic loss scaling's state, for `torch.optim`.
+        # For PyTorch's SGD, each weight's velocity, and how many steps have gone into it.
+        self._counts: dict[Tensor, tuple[Tensor, Tensor]] = {}
+        self._fresh: dict[Tensor, Tensor] = {}  # First states that no step has used, by weight.
+        self._hooks = [
+            optimizer.register_state_dict_pre_hook(lambda _: self.update_optimizer()),
+            optimizer.register_load_state_dict_pre_hook(self._before_load),
+            optimizer.register_load_state_dict_post_hook(self._after_load),
+        ]
 
     def release(self) -> None:
+        self.update_optimizer()
         while self._hooks:
             self._hooks.pop().remove()
-        self._optimizer = None
 
-    def _send_settings(self, optimizer: Any) -> None:
-        def split(index: int, values: dict[str, float]) -> Iterator[Group]:
-            for source, group in zip(self._sources, self._settings.groups, strict=True):
-                if source == index:
-                    yield group._replace(values=values)
+    # From the optimizer.
 
-        settings = attributes.convert(optimizer, split)
-        self._executable.step.set_optimizer(self._executable.session, settings)
-        self._settings = settings
+    def is_synced(self, program: Program, tensors: dict[str, Tensor]) -> bool:
+        synced = self._synced
+        if not synced or synced.program is not program or synced.tensors is not tensors:
+            return False
+        return bool(synced.settings and synced.settings.holds() and synced.state.holds())
 
-    def _checked(self, optimizer: Any, saved: dict[str, Any]) -> Any:
-        """The state in a `state_dict`, by our names, and its random state."""
-        if isinstance(optimizer, optim.Optimizer):
-            state, random = saved["ipu_state"] or {}, saved.get(_RANDOM)
-            for name in state.keys() - self._slots.keys():
-                if name.startswith("Accl"):
-                    raise Error(f"the saved state has {name}, but this optimizer does not")
-        else:
-            indices = [index for group in saved["param_groups"] for index in group["params"]]
-            weights = [id(x) for group in optimizer.param_groups for x in group["params"]]
-            states = {w: saved["state"].get(i, {}) for w, i in zip(weights, indices, strict=False)}
-            keys = _TORCH_NAMES.get(self._settings.method, {})
-            state = {
-                name: states.get(id(self._tensors[weight]), {}).get(keys.get(role))
-                for name, (weight, role) in self._owners.items()
-            }
-            random = saved["param_groups"][0].get(_RANDOM)
-        known = {k: v for k, v in state.items() if k in self._slots and v is not None}
-        state = {name: torch.as_tensor(value) for name, value in known.items()}
-        for name, value in state.items():
-            self._slots[name].check(f"the saved state {name}", value)
-        return state, random
+    def sync(self, program: Program, tensors: dict[str, Tensor], names: Callable[[], Any]) -> bool:
+        """Gives the program the settings and the state. False if it cannot take those settings.
 
-    def _send_state(self, state: dict[str, torch.Tensor], random: list[int] | None) -> None:
-        for name, value in state.items():
-            self._slots[name].write(value)
-        if random:
-            self._executable.session.random_state = random[0], random[1]
+        `names` gives those of all the model's parameters.
+        """
+        optimizer, synced = self.optimizer, self._synced
+        settings = plan(optimizer, program.capture.variables, tensors, program.groupings)
+        if structure_of(settings) != structure_of(program.optimizer):
+            return False
+        program.step.set_optimizer(program.session, settings)
+        self._settings, self._synced = settings, None
+        self._resume_random_state()
+        is_same = synced and synced.program is program and synced.tensors is tensors
+        state = Snapshot(map(Contents, self._state_containers()))
+        if not (synced and is_same and synced.state.holds() and state.equals(synced.state)):
+            if self._is_own:
+                prefixes = state_prefixes(settings.method)
+                keys = {key: prefixes[role] for role, key in _keys(settings.method).items()}
+                optimizer._adopt({x: name for name, x in [*tensors.items(), *names()]}, keys)
+            with torch.inference_mode(False), torch._C.DisableTorchFunction():
+                self._bind_state(program, tensors, settings)
+            state = Snapshot(map(Contents, self._state_containers()))
+        self._synced = _Synced(program, tensors, state, self._snapshot_of_settings())
+        return True
+
+    def _state_containers(self) -> Iterator[Any]:
+        optimizer = self.optimizer
+        yield from (optimizer.param_groups, optimizer.state, *optimizer.state.values())
+        yield from (group["params"] for group in optimizer.param_groups)
+        if self._is_own and optimizer.has_state():
+            yield optimizer._state_dict["ipu_state"]
+
+    def _snapshot_of_settings(self) -> Snapshot | None:
+        groups = self.optimizer.param_groups
+        betas = [group["betas"] for group in groups if "betas" in group]
+        values = [x for part in (*betas, *(group.values() for group in groups)) for x in part]
+        if any(isinstance(x, Tensor) for x in values):
+            return None
+        return Snapshot(map(Contents, [vars(self.optimizer), *groups, *betas]))
+
+    def _bind_state(
+        self, program: Program, tensors: dict[str, Tensor], settings: Optimizer
+    ) -> None:
+        step, keys = program.step, _keys(settings.method)
+        variables: dict[str, _ir.Tensor] = {}
+        states: dict[str, Tensor] = {}
+        groupings = {}
+        for owner in program.trained:
+            weight, forward = tensors[owner], program.capture.variables[owner]
+            grouping = program.groupings.get(owner)
+            for role in Role.STATE1, Role.STATE2, Role.STATE3, Role.STEP_COUNT:
+                if not (variable := step.state(forward, role)):
+                    continue
+                name = f"the optimizer's {keys.get(role, 'step')} for {owner}"
+                shape = (grouping.count, *variable.shape) if grouping else variable.shape
+                if role in keys:
+                    states[name] = self._state(weight, role, keys[role], variable, shape)
+                else:
+                    states[name] = self._count(weight, shape)
+                variables[name] = variable
+                if grouping:
+                    groupings[name] = grouping
+            if settings.method != Method.SGD:
+                self.optimizer.state[weight].setdefault("step", torch.tensor(0.0))
+        held = self.optimizer._state_dict["ipu_state"] if self._is_own else self._scaling
+        for role, name in GLOBAL_STATE.items():
+            if variable := step.state(None, role):
+                first = torch.from_numpy(program.session.read_variable(variable)).clone()
+                variables[name], states[name] = variable, held.setdefault(name, first)
+        program.weights.bind(variables, states, groupings)
+
+    def _state(
+        self, weight: Tensor, role: Role, key: str, variable: _ir.Tensor, shape: tuple[int, ...]
+    ) -> Tensor:
+        entries, dtype = self.optimizer.state[weight], torch_dtype(variable.dtype)
+        if weight.dtype == torch.float64 and role != Role.STEP_COUNT and not self._is_own:
+            dtype = weight.dtype  # As PyTorch's own step needs it.
+        if entries.get(key) is None:
+            entries[key] = torch.zeros(shape, dtype=dtype, device="cpu")
+            if role == Role.STATE1:
+                self._fresh[weight] = entries[key]
+        elif not isinstance(entries[key], Tensor) or entries[key].dtype != dtype:
+            entries[key] = torch.as_tensor(entries[key], dtype=dtype)
+        state: Tensor = entries[key]
+        return state
+
+    def _count(self, weight: Tensor, shape: tuple[int, ...]) -> Tensor:
+        """PyTorch keeps no count: a step is the first if there is no velocity yet."""
+        velocity = self.optimizer.state[weight]["momentum_buffer"]
+        if weight not in self._counts or self._counts[weight][0] is not velocity:
+            steps = float(self._fresh.get(weight) is not velocity)
+            self._counts[weight] = velocity, torch.full(shape, steps, dtype=torch.float32)
+        return self._counts[weight][1]
+
+    def start_fresh_state(self, is_final: bool) -> None:
+        """Some first states depend on the weights, which may change until the first step."""
+        if not self._fresh or not self._synced or not self._settings:
+            return
+        program, tensors = self._synced[:2]
+        key = _keys(self._settings.method)[Role.STATE1]
+        owners = [
+            name
+            for name in program.trained
+            if (first := self._fresh.get(tensors[name])) is not None
+            and first is self.optimizer.state[tensors[name]].get(key)
+        ]
+        if self._settings.combined_velocity or self._settings.tensorflow_rmsprop:
+            weights = [program.capture.variables[name] for name in owners]
+            with program.weights.writing():
+                program.step.start_state(program.session, self._settings, weights)
+        if is_final:
+            self._fresh.clear()
+
+    def _random_holder(self) -> dict[str, Any]:
+        holder = self.optimizer._state_dict if self._is_own else self.optimizer.param_groups[0]
+        return holder  # type: ignore[no-any-return]
+
+    def _resume_random_state(self) -> None:
+        saved = self._random_holder().get(_RANDOM)
+        if saved and saved is not self._saved_random:
+            self._random.resume(*saved)
+        self._saved_random = saved
 
     def _before_load(self, optimizer: Any, saved: dict[str, Any]) -> None:
-        self._incoming = self._checked(optimizer, saved)
+        self._fetch()
+        self._loaded = saved
 
     def _after_load(self, optimizer: Any) -> None:
-        incoming, self._incoming = self._incoming, {}
-        self._send_settings(optimizer)
-        self._send_state(*incoming)  # type: ignore[arg-type]
-        self._fetched_at = self._executable.transfers.runs
+        """PyTorch has rounded the state to the type of each weight, but the step keeps float32."""
+        saved, self._loaded, self._saved_random, self._synced = self._loaded, {}, None, None
+        indices = (index for group in saved["param_groups"] for index in group["params"])
+        weights = (weight for group in optimizer.param_groups for weight in group["params"])
+        for index, weight in zip(indices, weights, strict=True):
+            for key, value in saved["state"].get(index, {}).items():
+                if isinstance(value, Tensor) and value.itemsize > weight.itemsize:
+                    optimizer.state[weight][key] = value.clone()
 
-    def fetch(self) -> None:
-        """Brings the optimizer object up to date."""
-        optimizer, executable = self._optimizer, self._executable
-        if optimizer is None or self._fetched_at == executable.transfers.runs:
+    # To the optimizer.
+
+    def update_optimizer(self) -> None:
+        """Gives the optimizer what a step does not write into it."""
+        if not self._settings:
             return
-        state = {name: slot.read() for name, slot in self._slots.items()}
-        random = list(executable.session.random_state)
-        if isinstance(optimizer, optim.Optimizer):
-            settings = {name: torch.tensor(value) for name, value in self.settings().items()}
-            optimizer._state_dict = {"ipu_state": state, "ipu_param": settings, _RANDOM: random}
-        else:
-            keys = _TORCH_NAMES[self._settings.method]
-            for name, (weight, role) in self._owners.items():
-                entry = optimizer.state[self._tensors[weight]]
-                entry[keys[role]] = state[name]
-                if self._settings.method != Method.SGD:
-                    entry.setdefault("step", torch.tensor(0.0))
-            optimizer.param_groups[0][_RANDOM] = random
-        self._fetched_at = executable.transfers.runs
-
-    def settings(self) -> dict[str, float]:
-        """The settings in force, as PopART names them. They are a report, and are never loaded."""
-        scale = self._settings.loss_scale
-        report = {"lossScaling_FLOAT": scale}
-        for group in self._settings.groups:
-            rate, decay = group.values["learning_rate"], group.values["weight_decay"]
-            shown = {"learningRate": rate, "weightDecay": decay}
-            if self._settings.method == Method.SGD:
-                rate *= 1 - group.values["dampening"]
-                shown |= {"scaledLearningRate0": rate / scale}
-                shown |= {"weightDecayScaleFactor0": 1 - rate * decay}
-            for weight in group.weights:
-                report |= {f"{key}___specific___{weight.name}": x for key, x in shown.items()}
-        return report
+        self._fetch()
+        self._resume_random_state()
+        if self._random.state:
+            self._random_holder()[_RANDOM] = self._saved_random = list(self._random.state)
+        if self._is_own and self._synced:
+            values = report(self._settings).items()
+            self.optimizer._state_dict["ipu_param"] = {k: torch.tensor(x) for k, x in values}

@@ -3,9 +3,9 @@
 import contextlib
 import datetime
 import sys
-import time
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+import threading
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
 
 import torch
 
@@ -14,18 +14,24 @@ from poptorch import _optimizer_attributes, _saving, _wrapping, optim
 from poptorch._args_parser import ArgsParser
 from poptorch._blocks import module_repr
 from poptorch._counters import Counters
-from poptorch._executable import Executable
+from poptorch._executable import Context, Executable
+from poptorch._groups import grouping_of
 from poptorch._logging import logger
-from poptorch._optimizer_state import OptimizerLink, plan
-from poptorch._replicas import group_of_each
+from poptorch._modes import Modes
+from poptorch._optimizer_state import OptimizerLink, report
 from poptorch._saving import FileName
-from poptorch._tracing import trace
 from poptorch._utils import require
-from poptorch._wrapping import changes
+from poptorch._variants import Variants, weak_call
 from poptorch.enums import CommGroupType, ConnectionType, MeanReductionStrategy, OutputMode
 from poptorch.options import Options
 from poptorch.poptorch_core import Error
-from tremula.torch.capture import Capture
+from tremula._replicas import Grouping
+from tremula.torch import modes
+from tremula.torch.seeds import Stream
+from tremula.torch.tracer import UNREGISTERED, active
+
+_MISFIT: Any = object()  # An executable is not for this call, and has done nothing.
+_PER_PROCESS = "_lock", "_watcher", "_modes", "_variants", "_executable", "_link"
 
 
 @contextlib.contextmanager
@@ -34,12 +40,6 @@ def _translated() -> Iterator[None]:
         yield
     except tremula.Error as error:
         raise Error(str(error)) from None
-
-
-def _default_seed() -> int:
-    """Follows `torch.manual_seed`, and takes no numbers from PyTorch's generator."""
-    generator = torch.Generator().set_state(torch.get_rng_state())
-    return int(torch.randint(2**62, (), generator=generator))
 
 
 class _Groupable:
@@ -70,8 +70,7 @@ class PoplarExecutor(Counters):
         optimizer: torch.optim.Optimizer | None = None,
         user_model: torch.nn.Module | None = None,
     ) -> None:
-        self._forget_executable()
-        self._model, self._user_model = model, model if user_model is None else user_model
+        self._model = model
         self._training, self._optimizer = training, optimizer
         if not isinstance(options, Options | None):
             raise Error(f"options must be a poptorch.Options, not {type(options).__name__}")
@@ -86,15 +85,27 @@ class PoplarExecutor(Counters):
         self._unread: set[str] = set()
         self.per_replica_params: dict[str, tuple[CommGroupType, int, int]] = {}
         self._options._freeze()
+        seed = options.random_seed if options.exists("random_seed") else None
+        self._random = Stream(seed)
+        self._has_default_optimizer = False
+        self._set_up()
+        self._user_model = model if user_model is None else user_model
         if training:
             self.setOptimizer(optimizer or optim.SGD(self._user_model.parameters(), lr=0.01))
-            _wrapping.watch(self._user_model, self)
+            self._has_default_optimizer = optimizer is None
+            self._watcher.watch_model(self._user_model)
+
+    def _set_up(self) -> None:
+        self._lock = threading.RLock()
+        self._watcher = _wrapping.Watcher(self)
+        self._modes = Modes(self._model, self._training)
+        self._forget_executable()
 
     def _forget_executable(self) -> None:
-        self._executable: Executable | None = None
-        self._attached: Executable | None = None
+        self._variants: Variants | None = None
+        self._executable: Executable | None = None  # The last one used.
         self._link: OptimizerLink | None = None
-        self._dirty_host_weights = False
+        self._is_attached = self._dirty_host_weights = self._has_joined = False
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or "_user_model" not in vars(self):
@@ -104,17 +115,31 @@ class PoplarExecutor(Counters):
             return _Groupable(value, name, self.per_replica_params)
         return value
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        own = vars(self)
+        is_ours = name in own or "_user_model" not in own or hasattr(type(self), name)
+        if is_ours or not hasattr(self._user_model, name):
+            super().__setattr__(name, value)
+        else:
+            setattr(self._user_model, name, value)
+
     def __repr__(self) -> str:
         return module_repr(self._user_model)
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy compiles again."""
         self._bring_all_home()
-        return vars(self) | dict.fromkeys(["_executable", "_attached", "_link"])
+        return {name: value for name, value in vars(self).items() if name not in _PER_PROCESS}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({name: value for name, value in state.items() if name != "_user_model"})
+        self._set_up()
+        self._user_model = state["_user_model"]
 
     def __del__(self) -> None:
-        if not sys.is_finalizing() and vars(self).get("_training"):
-            self.destroy()
+        if not sys.is_finalizing() and "_user_model" in vars(self) and self._training:
+            with modes.suspended():
+                self.destroy()
 
     @property
     def model(self) -> torch.nn.Module:
@@ -124,37 +149,122 @@ class PoplarExecutor(Counters):
     def options(self) -> Options:
         return self._options
 
+    def train(self, mode: bool = True) -> Self:
+        """Sets the mode of the model, and that of this wrapper's later calls."""
+        with self._lock:
+            self._user_model.train(mode)
+            self._modes.take()
+        return self
+
+    def eval(self) -> Self:
+        return self.train(False)
+
     # Running.
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        executable = self._attached or self._start(args, kwargs)
-        if self._training:
-            if not executable.transfers.runs and executable.session.transport:
-                self._join_processes()
-            self._dirty_host_weights = True
-            changes.count += 1
-        elif self._seen != changes.count:
-            self._follow_training()
-        results = None if kwargs or len(args) != self._plain_count else executable.run(args)
-        if results is None:
-            results = executable.run(self._args_parser.match(self._executable_inputs, args, kwargs))
-        if results is None:
-            raise Error("the model was compiled for inputs with other strides or overlap")
-        return executable.pack(results)
+        if active():
+            raise Error("a wrapper cannot be called by a model that is compiled: call its `model`")
+        try:
+            with self._lock:
+                if not self._is_attached:
+                    self._start(args, kwargs)
+                context = self._context()
+                result = self._try(self._compiled(), context, args, kwargs)
+                return self._call_another(context, args, kwargs) if result is _MISFIT else result
+        except tremula.Error as error:
+            raise Error(str(error)) from None
 
-    def _start(self, args: Any, kwargs: dict[str, Any]) -> Executable:
+    def _context(self) -> Context:
+        """Under `eval()` and `no_grad` together, a training model only evaluates."""
+        trains = self._training and (self._modes.flags[0] or torch.is_grad_enabled())
+        autocast = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
+        return trains, autocast, torch.get_default_dtype()
+
+    def _try(
+        self, executable: Executable, context: Context, args: Any, kwargs: dict[str, Any]
+    ) -> Any:
+        tensors, arguments = args, (args, kwargs)
+        if kwargs or len(args) != executable.plain_count:
+            call = self._args_parser.match(executable.inputs, args, kwargs)
+            if call is None or len(call.tensors) != executable.tensor_count:
+                return _MISFIT
+            tensors, arguments = call
+        if executable.context != context or executable.modes != self._modes.flags:
+            return _MISFIT
+        if not executable.follow_model():
+            return _MISFIT
+        if context[0]:
+            self._prepare_step(executable)
+        if (sent := executable.transfers.send(tensors)) is None:
+            return _MISFIT
+        self._executable, session = executable, executable.program.session
+        if not session.is_random:
+            return executable.run(*sent, arguments)
+        session.random_state = self._random.for_call()
+        try:
+            return executable.run(*sent, arguments)
+        finally:
+            self._random.state = session.random_state
+
+    def _call_another(self, context: Context, args: Any, kwargs: dict[str, Any]) -> Any:
+        variants, last = self._compiled_variants(), self._compiled()
+        self._args_parser.match(last.inputs, args, kwargs)  # Raises if a shape has changed.
+        variants.promote(last)
+        for executable in variants.kept[1:]:
+            if (result := self._try(executable, context, args, kwargs)) is not _MISFIT:
+                return result
+        executable = self._add_executable(self._args_parser(args, kwargs), context)
+        if (result := self._try(executable, context, args, kwargs)) is _MISFIT:
+            cause = executable.guards.cause or "its tensors changed"
+            raise Error(f"the model could not run, as it changed while it was compiled: {cause}")
+        return result
+
+    def _start(self, args: Any, kwargs: dict[str, Any]) -> None:
         self._require_online()
         if not self._executable:
             self.compile(*args, **kwargs)
-        if not self._attached:
+        if not self._is_attached:
             self.attachToDevice()
-        return self._compiled()
 
-    def _join_processes(self) -> None:
-        assert self._link
-        with _translated():
-            self._link.share()
-        self._fetch(self._compiled().weights)
+    def _prepare_step(self, executable: Executable) -> None:
+        link = self._sync_optimizer(executable)
+        link.start_fresh_state(is_final=True)
+        session = executable.program.session
+        if session.transport and not self._has_joined:
+            self._join_processes(executable)
+        self._dirty_host_weights = True
+
+    def _sync_optimizer(self, executable: Executable) -> OptimizerLink:
+        if not self._link:
+            fetch = weak_call(self, "copyWeightsToHostIfNeeded")
+            self._link = OptimizerLink(self._optimizer, self._random, fetch)
+        link, tensors, names = self._link, executable.capture.tensors, self._model.named_parameters
+        if not link.is_synced(executable.program, tensors):
+            self._follow_parameters()
+            while not link.sync(executable.program, tensors, names):
+                self._compiled_variants().recompile(executable, self._optimizer)
+            weights = executable.program.weights
+            if not weights.prepare():
+                raise Error("the optimizer's state changed its shape or type in place")
+            if weights.is_on_device:
+                self._watcher.watch(weights.written())
+        return link
+
+    def _follow_parameters(self) -> None:
+        """The default optimizer is for whatever parameters the model has."""
+        if self._has_default_optimizer and self._optimizer:
+            self._optimizer.param_groups[0]["params"][:] = self._user_model.parameters()
+
+    def _join_processes(self, executable: Executable) -> None:
+        """Starts every process from the first one's weights, optimizer state and seed."""
+        weights, session = executable.program.weights, executable.program.session
+        weights.share()
+        weights.prepare()
+        if session.is_random:
+            session.random_state = self._random.started()
+            session.share_random_state()
+            self._random.resume(*session.random_state)
+        self._random.follows_pytorch, self._has_joined = False, True
 
     def _require_online(self) -> None:
         online = self._options.connection_type != ConnectionType.Never
@@ -163,7 +273,8 @@ class PoplarExecutor(Counters):
     def getTensorNames(self) -> list[str]:
         """The names that `Options.anchorTensor` takes, and those of the optimizer's settings."""
         require(self._executable, "getTensorNames needs a compiled model")
-        return [*self._compiled().names, *(self._link.settings() if self._link else ())]
+        program = self._compiled().program
+        return [*program.names, *(report(program.optimizer) if program.optimizer else ())]
 
     def getAnchoredTensor(self, short_name: str) -> torch.Tensor:
         anchored = self._executable.transfers.anchored if self._executable else {}
@@ -182,98 +293,127 @@ class PoplarExecutor(Counters):
             raise Error("the model is not compiled, or has been destroyed")
         return self._executable
 
+    def _compiled_variants(self) -> Variants:
+        self._compiled()
+        assert self._variants
+        return self._variants
+
     def compile(self, *args: Any, **kwargs: Any) -> None:
         """Compiles for arguments like these, and runs nothing."""
         inputs = self._args_parser(args, kwargs)
-        if self._executable:
-            logger.warning("the model is already compiled; destroy() it to compile it again")
-            return
-        started = time.perf_counter()
-        groups = self._replica_groups()
-        with _translated():
-            capture = trace(self._model, inputs, self._options, self._training, groups)
-            inputs.forEach(lambda x: torch.empty(x.shape, dtype=x.dtype, device="meta"))
-            self._build(capture, inputs)
-        self._compile_seconds = time.perf_counter() - started
+        with self._lock:
+            if self._executable:
+                logger.warning("the model is already compiled; destroy() it to compile it again")
+            else:
+                self._compile(inputs)
+
+    def _compile(self, inputs: ArgsParser.Args) -> None:
+        self._check_names()
+        fetch = weak_call(self, "copyWeightsToHostIfNeeded")
+        self._variants = Variants(self._model, self._options, self._modes, self._groupings(), fetch)
+        had_modes = bool(self._modes.flags)
+        try:
+            self._modes.keep()
+            with _translated():
+                executable = self._add_executable(inputs, self._context())
+                is_online = self._options.connection_type != ConnectionType.Never
+                # Its `state_dict` is there from now on. PyTorch's own have none before a step.
+                if (
+                    is_online
+                    and executable.context[0]
+                    and isinstance(self._optimizer, optim.Optimizer)
+                ):
+                    self._sync_optimizer(executable).start_fresh_state(is_final=False)
+        except BaseException:
+            self._release_optimizer()
+            self._forget_executable()
+            if not had_modes:
+                self._modes.forget()
+            raise
+        self._is_attached = is_online
+
+    def _add_executable(self, inputs: ArgsParser.Args, context: Context) -> Executable:
+        assert self._variants
+        self._follow_parameters()
+        is_first = not self._variants.kept
+        self._executable = executable = self._variants.add(inputs, context, self._optimizer)
+        if self._training:
+            self._watcher.watch_model(self._user_model)
+        if context[0]:
+            self._check_optimizer_is_the_model_s(executable, is_first)
+        return executable
+
+    def _check_optimizer_is_the_model_s(self, executable: Executable, is_first: bool) -> None:
+        """An optimizer may serve other models too, but then it should have all of this one."""
+        assert self._optimizer
+        held = {id(x): x for group in self._optimizer.param_groups for x in group["params"]}
+        used = executable.capture.tensors
+        own = {*map(id, self._model.parameters()), *map(id, used.values())}
+        foreign = [x for key, x in held.items() if key not in own]
+        missing = [name for name, x in used.items() if x.requires_grad and id(x) not in held]
+        if foreign and missing:
+            message = (
+                f"the optimizer has a tensor of shape {list(foreign[0].shape)} that is no "
+                f"parameter of the model, and lacks {missing[0]}: make the optimizer after the "
+                "model's last change"
+            )
+            if is_first:
+                raise Error(message)
+            logger.warning("%s", message)
 
     def compilationTime(self) -> datetime.timedelta:
-        self._compiled()
-        return datetime.timedelta(seconds=self._compile_seconds)
+        return datetime.timedelta(seconds=self._compiled_variants().compile_seconds)
 
-    def _tensors(self) -> dict[str, torch.Tensor]:
-        return dict(self._model.named_parameters()) | dict(self._model.named_buffers())
+    def _check_names(self) -> None:
+        known = dict(self._model.named_parameters()) | dict(self._model.named_buffers())
+        for name in self._options._Popart.options.get("updatableNamedBuffers", ()):
+            if name not in known:
+                raise Error(f"updatableNamedBuffers has {name!r}, which the model does not")
 
-    def _replica_groups(self) -> dict[str, tuple[int, ...]]:
+    def _groupings(self) -> dict[str, Grouping]:
         replicas = self._options.replication_factor * self._options.Distributed.numProcesses
         found = {}
         for name, (kind, size, _) in self.per_replica_params.items():
             if kind != CommGroupType.All:
-                groups = found[name] = tuple(group_of_each(kind, size, replicas))
-                shape, count = list(self._model.get_parameter(name).shape), len(set(groups))
+                grouping = found[name] = grouping_of(kind, size, replicas)
+                shape, count = list(self._model.get_parameter(name).shape), grouping.count
                 if shape[:1] != [count]:
                     raise Error(f"{name} is {shape}, but needs a row for each of {count} groups")
         return found
 
-    def _build(self, capture: Capture, inputs: ArgsParser.Args) -> None:
-        tensors, groups, options = self._tensors(), self._replica_groups(), self._options
-        for name in options._Popart.options.get("updatableNamedBuffers", ()):
-            if name not in tensors:
-                raise Error(f"updatableNamedBuffers has {name!r}, which the model does not")
-        examples = inputs.asPackedFlatTuple()
-        settings, sources = None, list[int]()
-        if self._training:
-            settings, sources = plan(self._optimizer, tensors, capture, groups)
-        executable = Executable(capture, examples, options, settings, groups)
-        for name, slot in executable.weights.items():
-            if name not in tensors:
-                raise Error(f"the executable needs {name}, which the model does not have")
-            slot.check(name, tensors[name])
-        seed = options.random_seed if options.exists("random_seed") else _default_seed()
-        executable.session.random_state = seed % 2**64, 0
-        plain = not inputs.kwargs and all(isinstance(x, torch.Tensor) for x in inputs.args)
-        self._plain_count = len(examples) if plain else -1
-        self._executable_inputs = inputs
-        link = OptimizerLink(executable, tensors, sources) if self._training else None
-        online = options.connection_type != ConnectionType.Never
-        if link and online:
-            link.use(self._optimizer)
-            _wrapping.watch(self._user_model, self)
-        self._executable, self._link = executable, link
-        if online:
-            self.attachToDevice()
-
     def destroy(self) -> None:
         """Brings weights and optimizer state home, frees the executable and unwraps the model."""
-        self._bring_all_home()
-        if self._link:
-            self._link.release()
-        self._forget_executable()
-        if self._training:
-            _wrapping.release(self._user_model, self)
+        with self._lock:
+            self.copyWeightsToHostIfNeeded()
+            self._release_optimizer()
+            if self._executable:
+                self._modes.forget()
+            self._forget_executable()
+            if self._training:
+                self._watcher.release(self, self._user_model)
 
     # The device.
 
     def isAttachedToDevice(self) -> bool:
-        return self._attached is not None
+        return self._is_attached
 
     def attachToDevice(self) -> None:
-        """Sends the host's weights. A call of a detached model attaches it."""
-        executable = self._compiled()
+        """A call of a detached model attaches it."""
+        self._compiled()
         self._require_online()
-        if self._attached:
+        if self._is_attached:
             raise Error("the model is attached already")
-        self.copyWeightsToDevice()
-        self._attached = executable
+        self._is_attached = True
 
     def detachFromDevice(self) -> None:
         """Brings the weights home. The compiled program and its memory are kept."""
         self._compiled()
-        if not self._attached:
+        if not self._is_attached:
             raise Error("the model is not attached")
         self.copyWeightsToHostIfNeeded()
-        self._attached = None
+        self._is_attached = False
 
-    # Weights.
+    # Weights. Changes on either side are followed with no call of these.
 
     def copyWeightsToHostIfNeeded(self) -> bool:
         needed = self._dirty_host_weights
@@ -282,71 +422,48 @@ class PoplarExecutor(Counters):
         return needed
 
     def copyWeightsToHost(self) -> None:
-        self._fetch(self._compiled().changing_weights())
-
-    def _fetch(self, names: Iterable[str]) -> None:
-        executable, tensors = self._compiled(), self._tensors()
+        with _translated():
+            self._compiled_variants().fetch()
         self._dirty_host_weights = False
-        if not self._attached:
-            return
-        changed = {name: tensors[name] for name in names}
-        for name, tensor in changed.items():
-            executable.weights[name].check(name, tensor)
-            executable.weights[name].read_into(tensor)
-        if self._training:
-            changes.note(changed.values())
 
     def copyWeightsToDevice(self) -> None:
-        """Needed after changing the weights of a compiled model by hand."""
-        self._dirty_host_weights = False
-        self._send(self._compiled().weights)
-        self._seen = changes.count
+        self._send(None)
 
     def copyNamedBuffersToDevice(self) -> None:
-        """Sends only the buffers that `Options.updatableNamedBuffers` lists."""
-        names = self._compiled().settings.updatableNamedBuffers
+        names = self._compiled().program.settings.updatableNamedBuffers
         if not names:
             raise Error("no buffers are listed by Options.updatableNamedBuffers")
-        self._send(self._compiled().weights.keys() & names)
+        self._send(names)
 
-    def _send(self, names: Iterable[str]) -> None:
-        slots, tensors = self._compiled().weights, self._tensors()
-        for name in names:
-            slots[name].check(name, tensors[name])
-        for name in names:
-            slots[name].write(tensors[name])
-
-    def _follow_training(self) -> None:
-        tensors = self._tensors()
-        _wrapping.refresh(tensors.values())
-        used = self._compiled().weights
-        self._send([name for name in used if changes.stamps.get(tensors[name], 0) > self._seen])
-        self._seen = changes.count
+    def _send(self, names: list[str] | None) -> None:
+        """Also finds a write through a raw pointer, and gives all replicas the host's buffers."""
+        with self._lock, _translated():
+            for executable in self._compiled_variants().kept:
+                executable.program.weights.touch(names)
 
     def _bring_all_home(self) -> None:
         self.copyWeightsToHostIfNeeded()
         if self._link:
-            self._link.fetch()
+            self._link.update_optimizer()
 
-    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> Any:
-        """Loads the model's weights and sends them. A dict that does not fit changes nothing."""
-        own = self._user_model.state_dict()
-        before = {name: x.clone() for name, x in own.items() if isinstance(x, torch.Tensor)}
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
+    ) -> Any:
+        """Loads the model's weights. A dict that does not fit changes nothing."""
+        own = self._user_model.state_dict(keep_vars=assign)
+        tensors = {name: x for name, x in own.items() if isinstance(x, torch.Tensor)}
+        before = tensors if assign else {name: x.clone() for name, x in tensors.items()}
+        options = {"assign": True} if assign else {}
         try:
-            result = self._user_model.load_state_dict(state_dict, strict)
+            return self._user_model.load_state_dict(state_dict, strict, **options)
         except RuntimeError:
-            self._user_model.load_state_dict(before, strict=False)
+            self._user_model.load_state_dict(before, strict=False, **options)
             raise
-        if self._training:
-            changes.note(self._tensors().values())
-        if self._attached:
-            self.copyWeightsToDevice()
-        return result
 
     # The optimizer and random numbers.
 
     def setOptimizer(self, optimizer: torch.optim.Optimizer) -> None:
-        """Sends new settings, such as a scheduler's, or another optimizer of the same kind."""
+        """Later steps use this optimizer, with the state that it has. Its settings are followed."""
         if not self._training:
             raise Error("an inference model has no optimizer")
         _optimizer_attributes.check(optimizer)
@@ -360,12 +477,26 @@ class PoplarExecutor(Counters):
                 )
         if optimizer is not self._optimizer or not self._executable:
             _optimizer_attributes.warn_of_own_step(optimizer)
-        if self._link and self._options.connection_type != ConnectionType.Never:
-            with _translated():
-                self._link.use(optimizer)
-        elif getattr(optimizer, "accum_type", None) == torch.float16:
+        if not self._executable and getattr(optimizer, "accum_type", None) == torch.float16:
             self._keep_running_mean(optimizer)
-        self._optimizer = optimizer
+        with self._lock, _translated():
+            if optimizer is not self._optimizer:
+                self._release_optimizer()
+                self._optimizer, self._has_default_optimizer = optimizer, False
+            executable = self._executable
+            is_ready = self._is_attached and executable and executable.context[0]
+            if (
+                executable
+                and is_ready
+                and isinstance(optimizer, optim.Optimizer)
+                and executable.follow_model()
+            ):
+                self._sync_optimizer(executable).start_fresh_state(is_final=False)
+
+    def _release_optimizer(self) -> None:
+        if self._link:
+            self._link.release()
+            self._link = None
 
     def _keep_running_mean(self, optimizer: torch.optim.Optimizer) -> None:
         """A sum of gradients could overflow float16."""
@@ -378,11 +509,13 @@ class PoplarExecutor(Counters):
     @property
     def rng_state(self) -> list[int]:
         """The seed, and how many times it has been drawn from."""
-        return list(self._compiled().session.random_state)
+        self._compiled()
+        return list(self._random.started())
 
     @rng_state.setter
     def rng_state(self, state: list[int]) -> None:
-        self._compiled().session.random_state = state[0] % 2**64, (*state, 0)[1]
+        self._compiled()
+        self._random.resume(*state[:2])
 
     # Files.
 
@@ -390,16 +523,18 @@ class PoplarExecutor(Counters):
         self, filename: FileName, export_model: bool = True, save_rng_state: bool = True
     ) -> None:
         """Writes the executable; with `export_model`, also all that `poptorch.load` needs."""
+        executable = self._compiled()
         self._bring_all_home()
-        program = {
-            "capture": self._compiled().capture,
-            "inputs": vars(self._executable_inputs),
-            "training": self._training,
-            "groups": self.per_replica_params,
-            "batches": self._options._batches_per_call(),
-            "random": self.rng_state if save_rng_state else None,
-        }
-        model = {"model": self._user_model, "optimizer": self._optimizer, "options": self._options}
+        program = _saving.Program(
+            inputs=vars(executable.inputs),
+            training=self._training,
+            groups=self.per_replica_params,
+            batches=self._options._batches_per_call(),
+            random=self._random.state if save_rng_state else None,
+            modes=self._modes.by_name(),
+            weights={name: x.shape for name, x in executable.capture.variables.items()},
+        )
+        model = _saving.Model(self._user_model, self._optimizer, self._options)
         _saving.write(filename, program, model if export_model else None)
 
     def compileAndExport(
@@ -409,19 +544,28 @@ class PoplarExecutor(Counters):
         self.save(filename, export_model)
 
     def loadExecutable(self, filename: FileName) -> None:
-        """Uses a saved executable with this model's weights, options and optimizer."""
+        """Compiles this model, with its own options and optimizer, for a saved executable's inputs."""
         self._load(_saving.read(filename, with_model=False)[0])
 
-    def _load(self, program: dict[str, Any]) -> None:
-        if program["training"] != self._training:
-            raise Error(f"the file is for {'training' if program['training'] else 'inference'}")
-        if program["batches"] != self._options._batches_per_call():
-            raise Error(f"the file is for options that make {program['batches']} batches a call")
-        started = time.perf_counter()
-        self._bring_all_home()
-        self.per_replica_params.update(program["groups"])
-        with _translated():
-            self._build(program["capture"], ArgsParser.Args(**program["inputs"]))
-        self._compile_seconds = time.perf_counter() - started
-        if program["random"]:
-            self.rng_state = program["random"]
+    def _load(self, program: _saving.Program) -> None:
+        if program.training != self._training:
+            raise Error(f"the file is for {'training' if program.training else 'inference'}")
+        if program.batches != self._options._batches_per_call():
+            raise Error(f"the file is for options that make {program.batches} batches a call")
+        own = dict(self._model.named_parameters()) | dict(self._model.named_buffers())
+        for name, shape in program.weights.items():
+            if name not in own and not name.startswith(UNREGISTERED):
+                raise Error(f"the executable needs {name}, which the model does not have")
+            if name in own and name not in program.groups and own[name].shape != shape:
+                found = list(own[name].shape)
+                raise Error(f"{name} has shape {found}, but the executable needs {list(shape)}")
+        graph = program.graph
+        with self._lock:
+            self.destroy()
+            self.per_replica_params.update(program.groups)
+            self._modes.take_named(
+                graph.modes(self._model, self._training) if graph else program.modes
+            )
+            self._compile(ArgsParser.Args(**program.inputs))
+            if program.random:
+                self._random.resume(*program.random)

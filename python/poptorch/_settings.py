@@ -44,14 +44,14 @@ def disabled_passes(options: Options) -> list[str]:
     return [] if options._Popart.options.get("patterns", {}).get("InPlace", True) else ["reuse"]
 
 
-def apply_to_graph(capture: Capture, options: Options, settings: popart.SessionOptions) -> None:
+def apply_to_graph(capture: Capture, options: Options) -> None:
     changed = [name for name in capture.updated if not name.endswith(_NORM_STATISTICS)]
     if changed and options.replication_factor > 1 and options.broadcast_buffers:
         raise Error(
             f"the model changes {changed[0]}, and replicas do not share such changes: "
             "call Options.broadcastBuffers(False) to let each keep its own"
         )
-    if settings.groupNormStridedChannelGrouping:
+    if session_options(options).groupNormStridedChannelGrouping:
         for op in (op for graph in capture.module.graphs for op in graph.ops):
             if op.type == "GroupNormalization":
                 op.set_attr("strided", 1)

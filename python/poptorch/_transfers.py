@@ -13,20 +13,20 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, empty_like
 
-import tremula
-from poptorch._replicas import group_of_each
+from poptorch._groups import grouping_of
 from poptorch._utils import require
 from poptorch.enums import OutputMode
 from poptorch.options import Options
 from poptorch.poptorch_core import Error
 from tremula import _ir
-from tremula._session import Session
 from tremula._step import Anchor, Returns, Role
 from tremula.torch.capture import Capture
+from tremula.torch.effects import Stored
 from tremula.torch.inputs import overlaps, write_back
 from tremula.torch.layouts import Layout
 from tremula.torch.structure import unflatten
 from tremula.torch.tensors import numpy_dtype, torch_dtype
+from tremula.torch.weights import Weights
 
 _RETURNS = {
     OutputMode.All: Returns.ALL,
@@ -85,12 +85,19 @@ def _narrowed_on_host(x: Tensor, what: str) -> Tensor:
     return narrow
 
 
+def narrow_results(capture: Capture, options: Options) -> None:
+    """64-bit integers come back in 32 bits. A sum is narrowed later, when it is complete."""
+    if options.output_mode != OutputMode.Sum:
+        capture.outputs = list(map(_narrowed, capture.outputs))
+
+
 def anchors(capture: Capture, options: Options, lookup: Lookup) -> list[Anchor]:
-    """The outputs, the inputs that the model changes, and then the user's anchors."""
+    """The outputs, the inputs that the model changes, what it stores, and the user's anchors."""
     usual = _RETURNS[options.output_mode], options.output_return_period
-    outputs = capture.outputs if usual[0] == Returns.SUM else map(_narrowed, capture.outputs)
-    wanted: list[Any] = [(y, Role.VALUE, *usual) for y in outputs]
+    wanted: list[Any] = [(y, Role.VALUE, *usual) for y in capture.outputs]
     wanted += [(x,) for x in capture.changed_inputs.values()]
+    for value, _, is_per_batch, _ in capture.effects.stored:
+        wanted.append((value, Role.VALUE, Returns.ALL if is_per_batch else Returns.FINAL))
     for name, _, mode, period in options.anchored_tensors.values():
         wanted.append(lookup(name) + ((_RETURNS[mode], period) if mode in _RETURNS else usual))
     return [Anchor(f"output/{index}", *fields) for index, fields in enumerate(wanted)]
@@ -103,18 +110,18 @@ class Transfers:
         examples: Sequence[Tensor],
         options: Options,
         anchors: list[Anchor],
-        session: Session,
+        weights: Weights,
         synthetic: int,
     ) -> None:
         """`examples` have the shapes and types of a whole call's inputs."""
-        self._capture, self._options, self._session = capture, options, session
+        self._capture, self._options, self._weights = capture, options, weights
         self._batches = options.device_iterations * options.Training.gradient_accumulation
-        self._synthetic = synthetic
+        self.synthetic = synthetic
         self._plan_inputs(examples)
         self._plan_outputs(anchors)
         self.pack = _packer(capture.structure, len(capture.outputs))
         self.anchored: dict[str, Tensor] = {}
-        self.runs = 0
+        self._stored: list[Tensor] = []
         self.started = self.ended = 0.0
 
     def _count(self, returns: Returns, period: int) -> int:
@@ -141,16 +148,22 @@ class Transfers:
             kind = torch_dtype(declared.dtype)
             size = shape.numel() * options.input_group_size * kind.itemsize
             self._inputs.append(_Input(shape, dtype, kind, size))
-        self._layouts_matter = any(layouts)
-        self._rows = group_of_each(
-            options.input_cgt, options.input_group_size, options.replication_factor
-        )
-        self._adapts = bool(self._synthetic) or options.input_group_size > 1
+        self._layouts_matter = any(layouts) or self._capture.sharing is not None
+        sharing = self._capture.sharing
+        if (
+            self._is_split
+            and sharing
+            and any(x[0] in self._capture.updated for x in sharing.inputs)
+        ):
+            raise Error("an input shares memory with a buffer that changes; clone() the input")
+        replicas = options.replication_factor
+        self._grouping = grouping_of(options.input_cgt, options.input_group_size, replicas)
+        self._adapts = bool(self.synthetic) or options.input_group_size > 1
         self._made_up: dict[_Input, Tensor] = {}
 
     def _plan_outputs(self, anchors: list[Anchor]) -> None:
         capture = self._capture
-        streams = {(s.name, s.is_output): s for s in self._session.streams}
+        streams = {(s.name, s.is_output): s for s in self._weights.session.streams}
         self._outputs = []
         for anchor in anchors:
             stream, count = streams[anchor.name, True], self._count(*anchor[3:])
@@ -170,17 +183,17 @@ class Transfers:
         self._has_extras = is_wide or len(anchors) > len(capture.outputs)
 
     def _adapt(self, x: Tensor, form: _Input) -> Tensor:
-        if self._synthetic:
+        if self.synthetic:
             if form not in self._made_up:
                 made = self._made_up[form] = torch.zeros(form.shape, dtype=form.sent_as)
-                if self._synthetic > 1 and made.is_floating_point():
+                if self.synthetic > 1 and made.is_floating_point():
                     made.normal_(generator=torch.Generator().manual_seed(len(self._made_up)))
             x = self._made_up[form]
-        if form.sent_as is not x.dtype:  # Integers are narrow in an executable of format 1.
-            x = _narrowed_on_host(x, "an input")
         x = x.to("cpu", form.sent_as)
         if self._options.input_group_size > 1:
-            x = x.reshape(self._batches, max(self._rows) + 1, -1)[:, self._rows]
+            x = x.reshape(self._batches, self._grouping.count, -1)[
+                :, list(self._grouping.assignment)
+            ]
         return x.contiguous()
 
     def _as_captured(self, inputs: Sequence[Any]) -> Sequence[Tensor] | None:
@@ -189,44 +202,43 @@ class Transfers:
         for x, form in zip(inputs, self._inputs, strict=False):
             if not isinstance(x, Tensor) or x.shape != form.shape or x.dtype is not form.dtype:
                 return None
-        seen = inputs
-        if self._is_split and overlaps(inputs, layouts.changed):
-            seen = [first_batch(x, self._options) for x in inputs]
+        views = layouts.for_graph(inputs)
         if self._is_split:
             _require_separate_batches(inputs, layouts.changed)
-        return layouts.for_graph(inputs) if layouts.fit(seen) else None
+            inputs = [first_batch(x, self._options) for x in inputs] if any(layouts) else inputs
+        return views if layouts.fit(inputs) and self._weights.fit(self._capture, views) else None
 
-    def run(self, inputs: Sequence[Any]) -> list[Tensor] | None:
-        """Gives the flat outputs; or None, doing nothing, if the capture is not for such inputs.
+    def send(self, inputs: Sequence[Any]) -> tuple[list[Tensor], list[Any]] | None:
+        """The tensors that a run uses, and their bindings; None if the capture is not for these.
 
-        Small models spend much of their time here.
+        Small models spend much of their time here, and in `run`.
         """
         if self._layouts_matter:
             if (views := self._as_captured(inputs)) is None:
                 return None
             inputs = views
         bindings: list[Any] = []
-        sent = []
+        used = list(inputs)
         for x, form in zip(inputs, self._inputs):  # noqa: B905
             shape, dtype, sent_as, size = form
             if not isinstance(x, Tensor) or x.shape != shape or x.dtype is not dtype:
                 return None
             if sent_as is not dtype or self._adapts or not (x.is_cpu and x.is_contiguous()):
                 x = self._adapt(x, form)
-                sent.append(x)
+                used.append(x)
             bindings.append((x.data_ptr(), size))
+        return used, bindings
+
+    def run(self, inputs: Sequence[Tensor], bindings: list[Any]) -> list[Tensor]:
+        """Gives the flat outputs."""
         results = []
         for template, size in self._outputs:
             y = empty_like(template)
             results.append(y)
             bindings.append((y.data_ptr(), size))
         bindings += self._callbacks
-        self.runs += 1
         self.started = perf_counter()
-        try:
-            self._session.run(self._arrange(bindings))
-        except tremula.Error as error:
-            raise Error(str(error)) from None
+        self._weights.run(self._arrange(bindings))
         self.ended = perf_counter()
         if self._has_extras:
             self._take_extras(inputs, results)
@@ -236,13 +248,32 @@ class Transfers:
         capture = self._capture
         extras = iter(results[len(capture.outputs) :])
         results[:] = [_narrowed_on_host(y, "a result") for y in results[: len(capture.outputs)]]
-        leaders = [self._rows.index(row) for row in range(max(self._rows) + 1)]
         for index, value in zip(capture.changed_inputs, extras, strict=False):
-            if value.numel():
-                value = value.reshape(self._batches, len(self._rows), -1)[:, leaders]
-                write_back(inputs[index], value.reshape(inputs[index].shape))
+            write_back(inputs[index], self._of_each_group(value).reshape(inputs[index].shape))
+        self._stored = list(map(self._as_stored, capture.effects.stored, extras))
         anchored = zip(self._options.anchored_tensors, extras, strict=True)
         self.anchored = {name: _narrowed_on_host(y, f"the anchor {name}") for name, y in anchored}
+
+    def _of_each_group(self, value: Tensor) -> Tensor:
+        """Replicas that were given the same input count once."""
+        leaders = [members[0] for members in self._grouping.members]
+        size = value.numel() // (self._batches * self._grouping.replicas)
+        return value.reshape(self._batches, self._grouping.replicas, size)[:, leaders]
+
+    def _as_stored(self, stored: Stored, value: Tensor) -> Tensor:
+        shape = stored.value.shape
+        if not stored.is_per_batch:
+            value = value.flatten()[: math.prod(shape)]  # The first replica's.
+        elif (count := self._options._batches_per_call()) > 1:
+            value, shape = self._of_each_group(value), (count * math.prod(shape[:1]), *shape[1:])
+        elif self._grouping.replicas > 1:
+            value = self._of_each_group(value)
+        return value.reshape(shape).to(stored.dtype)
+
+    def take_stored(self) -> list[Tensor]:
+        """What the model left in Python's state in the last run."""
+        stored, self._stored = self._stored, []
+        return stored
 
 
 def _require_separate_batches(inputs: Sequence[Tensor], changed: Sequence[int]) -> None:

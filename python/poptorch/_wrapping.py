@@ -1,13 +1,15 @@
 """Implicit weight copies.
 
-While a model trains, its current weights are in the session. The model's own tensors get a class
+While a model trains on a GPU, its current weights are there. The model's own tensors get a class
 that fetches them when anything first looks at their values, so a training step does no work here.
+On the CPU there is nothing to copy, but programs that count PopTorch's copies see the same calls.
 """
 
+import contextlib
 import functools
 import itertools
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, Protocol
 
 import torch
@@ -20,24 +22,8 @@ class Trainer(Protocol):
     def destroy(self) -> None: ...
 
 
-# For each watched model or tensor, a weak reference to the executor that trains it.
+# For each watched model or tensor, the executors that train it.
 _trainers = WeakIdKeyDictionary()
-
-
-class _Changes:
-    """Lets an inference model see at a glance whether any weights have been trained."""
-
-    def __init__(self) -> None:
-        self.count = 0
-        # For each tensor, the count when a training model last changed it on the host.
-        self.stamps = WeakIdKeyDictionary()
-
-    def note(self, tensors: Iterable[torch.Tensor]) -> None:
-        self.count += 1
-        self.stamps.update((tensor, self.count) for tensor in tensors)
-
-
-changes = _Changes()
 _METADATA = frozenset(
     [
         *(
@@ -49,16 +35,16 @@ _METADATA = frozenset(
 )
 
 
-def trainer_of(thing: object) -> Trainer | None:
-    reference = _trainers.get(thing)
-    return reference() if reference else None
+def _trainers_of(thing: object) -> list[Trainer]:
+    return list(_trainers.get(thing, ()))
 
 
 def refresh(things: Iterable[object]) -> None:
     """Brings home the weights of whichever executors train these tensors."""
     for thing in things:
-        if isinstance(thing, _Watched) and (trainer := trainer_of(thing)):
-            trainer.copyWeightsToHostIfNeeded()
+        if isinstance(thing, _Watched):
+            for trainer in _trainers_of(thing):
+                trainer.copyWeightsToHostIfNeeded()
 
 
 class _Watched:
@@ -70,7 +56,7 @@ class _Watched:
 class _WatchedTensor(_Watched):
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func not in _METADATA:
+        if not torch.compiler.is_dynamo_compiling() and func not in _METADATA:
             refresh(tree_leaves((args, kwargs)))
         with torch._C.DisableTorchFunctionSubclass():
             return func(*args, **(kwargs or {}))
@@ -95,12 +81,11 @@ class _WatchedTensor(_Watched):
 
 class _WatchedModel(_Watched):
     def copyWeightsToHostIfNeeded(self) -> bool:
-        trainer = trainer_of(self)
-        return trainer is not None and trainer.copyWeightsToHostIfNeeded()
+        return any(trainer.copyWeightsToHostIfNeeded() for trainer in _trainers_of(self))
 
     def destroy(self) -> None:
         """Ends training, and makes the model plain again."""
-        if trainer := trainer_of(self):
+        for trainer in _trainers_of(self):
             trainer.destroy()
 
     def __reduce_ex__(self, protocol: Any) -> Any:
@@ -124,12 +109,16 @@ def isWrapped(obj: object) -> bool:
     return isinstance(obj, _Watched)
 
 
-def rewrapModelIfNecessary(model: torch.nn.Module) -> None:
-    """Undoes `unwrapModelIfNecessary`."""
-    for part in _parts(model):
-        if not isWrapped(part) and trainer_of(part):
+def _wrap(parts: Iterable[Any]) -> None:
+    for part in parts:
+        if not isWrapped(part) and _trainers_of(part):
             plain: type = type(part)
             part.__class__ = _watched_class(plain)
+
+
+def rewrapModelIfNecessary(model: torch.nn.Module) -> None:
+    """Undoes `unwrapModelIfNecessary`."""
+    _wrap(_parts(model))
 
 
 def unwrapModelIfNecessary(model: torch.nn.Module) -> None:
@@ -140,15 +129,38 @@ def unwrapModelIfNecessary(model: torch.nn.Module) -> None:
             part.__class__ = part._plain
 
 
-def watch(model: torch.nn.Module, trainer: Trainer) -> None:
-    refresh(_parts(model))
-    _trainers.update((part, weakref.ref(trainer)) for part in _parts(model))
-    rewrapModelIfNecessary(model)
+@contextlib.contextmanager
+def unwrapped(model: torch.nn.Module) -> Iterator[None]:
+    unwrapModelIfNecessary(model)
+    try:
+        yield
+    finally:
+        rewrapModelIfNecessary(model)
 
 
-def release(model: torch.nn.Module, trainer: Trainer) -> None:
-    for part in _parts(model):
-        if trainer_of(part) in (trainer, None):
-            _trainers.pop(part, None)
-            if isWrapped(part):
-                part.__class__ = part._plain
+class Watcher:
+    """Has a trainer called when its model, or another tensor that it writes, is looked at."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self._trainer = weakref.ref(trainer)
+        self._watched = WeakIdKeyDictionary()
+
+    def watch_model(self, model: torch.nn.Module) -> None:
+        self.watch(list(_parts(model)))
+
+    def watch(self, parts: list[Any]) -> None:
+        new = [part for part in parts if part not in self._watched]
+        for part in new:
+            _trainers.setdefault(part, weakref.WeakSet()).add(self._trainer())
+            self._watched[part] = None
+        _wrap(new)
+
+    def release(self, trainer: Trainer, model: torch.nn.Module) -> None:
+        """The model is named too, since the collector clears weak references before `__del__`."""
+        for part in [*self._watched.keys(), *_parts(model)]:
+            _trainers.get(part, set()).discard(trainer)
+            if not _trainers_of(part):
+                _trainers.pop(part, None)
+                if isWrapped(part):
+                    part.__class__ = part._plain
+        self._watched.clear()

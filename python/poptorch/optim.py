@@ -4,13 +4,14 @@ A training model reads their settings and never calls `step`. An argument left a
 default and counts as a constant.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar
 
 import torch
 
 from poptorch._logging import logger
 from poptorch._utils import require
+from poptorch.poptorch_core import Error
 
 _Params = Iterable[Any]
 _Type = torch.dtype | None
@@ -23,7 +24,7 @@ _DEVICE_KEYS = "ipu_state", "ipu_param", "ipu_rng_state"
 
 
 class VariableAttributes:
-    """Which settings may change after compiling. Only a constant zero momentum really cannot."""
+    """Which settings are meant to change. All may; a constant zero momentum then compiles again."""
 
     def __init__(self, variable_attributes: list[str], allowed_attributes: list[str]) -> None:
         self._variable_attributes = variable_attributes
@@ -42,10 +43,16 @@ class VariableAttributes:
 
 
 class Optimizer(torch.optim.Optimizer):
-    """The base of these optimizers. Their `state_dict` includes the state on the device."""
+    """The base of these optimizers.
+
+    Their state is in `state`, as for PyTorch's. Once a training model has told them the names of
+    the parameters, their `state_dict` has it under "ipu_state" instead, by PopART's names.
+    """
 
     # The settings that are attributes of the optimizer, and not of its groups, with defaults.
     _EXTRAS: ClassVar[dict[str, Any]] = {}
+    _names: Mapping[torch.Tensor, str] = {}
+    _prefixes: Mapping[str, str] = {}  # Of the names in "ipu_state", by the keys in `state`.
 
     def _set_up(self, arguments: dict[str, Any], parent: Callable[..., None]) -> None:
         given = {k: v for k, v in arguments.items() if v is not None and k != "self"}
@@ -58,6 +65,7 @@ class Optimizer(torch.optim.Optimizer):
             setattr(self, name, value)
         allowed = [*self.defaults, "loss_scaling", *self._EXTRAS.keys() & {"velocity_scaling"}]
         self.variable_attrs = VariableAttributes(list(given), allowed)
+        # Its "ipu_state" has only what is in no parameter's state.
         self._state_dict: dict[str, Any] = {"ipu_state": None, "ipu_param": None}
 
     def has_state(self) -> bool:
@@ -70,8 +78,47 @@ class Optimizer(torch.optim.Optimizer):
         self.load_state_dict(state)
 
     def state_dict(self) -> dict[str, Any]:
-        own = super().state_dict()  # A hook of the training model's refreshes the rest.
-        return self._state_dict | own
+        own = super().state_dict()  # A hook of the training model's refreshes `_state_dict`.
+        if not self.has_state():
+            return self._state_dict | own
+        named = dict(self._state_dict["ipu_state"])
+        indices = (index for group in own["param_groups"] for index in group["params"])
+        for index, weight in zip(indices, self._parameters(), strict=True):
+            if weight in self._names:
+                entries = own["state"].pop(index, {})
+                for key in filter(entries.__contains__, self._prefixes):
+                    named[f"{self._prefixes[key]}___{self._names[weight]}"] = entries[key]
+        copies = {name: torch.as_tensor(value).detach().clone() for name, value in named.items()}
+        return self._state_dict | {"ipu_state": copies} | own
+
+    def _parameters(self) -> list[torch.Tensor]:
+        return [weight for group in self.param_groups for weight in group["params"]]
+
+    def _claims(self, named: Mapping[str, Any]) -> dict[str, tuple[torch.Tensor, str]]:
+        """The parameter and the key of each saved tensor that is a parameter's."""
+        weights = {self._names[x]: x for x in self._parameters() if x in self._names}
+        keys = {prefix: key for key, prefix in self._prefixes.items()}
+        claims = {}
+        for name, value in named.items():
+            prefix, _, owner = name.partition("___")
+            if owner in weights and prefix in keys:
+                claims[name], shape = (weights[owner], keys[prefix]), weights[owner].shape
+                if prefix.startswith("Accl") and value.shape != shape:
+                    raise Error(
+                        f"the saved state {name} has shape {list(value.shape)}, "
+                        f"but the model's is {list(shape)}"
+                    )
+            elif self._names and prefix.startswith("Accl"):
+                raise Error(f"the saved state has {name}, but this optimizer does not")
+        return claims
+
+    def _adopt(self, names: Mapping[torch.Tensor, str], prefixes: Mapping[str, str]) -> None:
+        """Learns the names, and gives the parameters any state that was loaded under them."""
+        self._names, self._prefixes = names, prefixes
+        named = self._state_dict["ipu_state"] or {}
+        for name, (weight, key) in self._claims(named).items():
+            self.state[weight][key] = named.pop(name)
+        self._state_dict["ipu_state"] = named
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if not state or not state.keys() >= {"ipu_state", "ipu_param"}:
@@ -79,12 +126,25 @@ class Optimizer(torch.optim.Optimizer):
                 "this is not the state of a poptorch.optim optimizer; "
                 "load that of a torch.optim optimizer into one of its own class"
             )
+        named = state["ipu_state"]
+        self._claims(named or {})
         super().load_state_dict(state)
         self._state_dict = {key: state[key] for key in _DEVICE_KEYS if key in state}
+        if named is not None:
+            with torch.inference_mode(False):
+                self._state_dict["ipu_state"] = {k: x.clone() for k, x in named.items()}
+            self._adopt(self._names, self._prefixes)
 
     def __getstate__(self) -> dict[str, Any]:
-        self.state_dict()
-        names = [*self._EXTRAS, "loss_scaling", "variable_attrs", "_state_dict"]
+        super().state_dict()  # For its hooks.
+        names = [
+            *self._EXTRAS,
+            "loss_scaling",
+            "variable_attrs",
+            "_state_dict",
+            "_names",
+            "_prefixes",
+        ]
         return super().__getstate__() | {name: getattr(self, name) for name in names}
 
 

@@ -76,7 +76,8 @@ class Session:
         on_source: Callable[[str], object] | None = None,
     ) -> None:
         self.local = range(first_replica, first_replica + replicas)
-        self.transport = link = _processes.join(first_replica, replicas, total_replicas or replicas)
+        self.total_replicas = total_replicas or replicas
+        self.transport = link = _processes.join(first_replica, replicas, self.total_replicas)
         self.handle = _core.session_create(
             module.handle,
             device,

@@ -14,7 +14,7 @@ from tremula.torch import modes
 from tremula.torch.control import as_list
 from tremula.torch.rules.table import ops
 from tremula.torch.tensors import numpy_dtype, to_array, torch_dtype
-from tremula.torch.tracer import active, error
+from tremula.torch.tracer import active, current, error
 
 _Spec = tuple[torch.Size, torch.dtype, torch.dtype]  # A shape, its type, and the graph's type.
 
@@ -108,6 +108,14 @@ def _check_attributes(attributes: dict[str, Any]) -> None:
             )
 
 
+def _as_operand(x: Tensor) -> Tensor:
+    """An op may need integers such as a shape while it is compiled."""
+    tracer = current()
+    if x.is_floating_point() or not tracer.is_known(x):
+        return x.clone()
+    return tracer.wrap(tracer.literal(tracer.elements(x, "custom_op")), x.dtype, known=True)
+
+
 def custom_op(
     inputs: Sequence[Tensor],
     name: str,
@@ -122,7 +130,7 @@ def custom_op(
     if (domain, name) in _registered:
         results = as_list(_registered[domain, name](*inputs, **attributes))
     elif domain in _BUILT_IN_DOMAINS and name in _ir.op_types() and active():
-        results = ops(len(example_outputs), name, *(x.clone() for x in inputs), **attributes)
+        results = ops(len(example_outputs), name, *map(_as_operand, inputs), **attributes)
     else:
         raise error(
             f"the custom op '{name}' of domain '{domain}' is not known, and a library built for "

@@ -21,7 +21,7 @@ def identity_loss(x: Tensor, reduction: str) -> Tensor:
     require_tensors("identity_loss", x)
     loss = x.sum() if reduction == "sum" else x.mean() if reduction == "mean" else x.clone()
     if tracer := active():
-        tracer.mark_loss(loss, reduction)
+        tracer.mark_loss(loss, is_declared=True)
     return loss
 
 

@@ -1,5 +1,7 @@
 """The back end behind `torch.compile(model, backend="tremula")`, for inference."""
 
+import operator
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,7 +15,9 @@ from tremula.torch.capture import capture
 from tremula.torch.errors import Error
 from tremula.torch.inputs import write_back
 from tremula.torch.results import Gradients, Results, refusing_backward
+from tremula.torch.seeds import draw_seed
 from tremula.torch.tensors import torch_dtype
+from tremula.torch.weights import Weights, unwatchable
 
 
 def _memory(x: Tensor) -> tuple[int, int]:
@@ -21,9 +25,8 @@ def _memory(x: Tensor) -> tuple[int, int]:
 
 
 def _is_weight(item: Any) -> bool:
-    """Weights stay in the session, where they can be packed, until their version changes."""
-    static = isinstance(item, torch.nn.Parameter) or hasattr(item, "_dynamo_static_input_type")
-    return static and not item.is_inference()
+    """Weights are variables of the session, which can keep them packed while they stay the same."""
+    return isinstance(item, torch.nn.Parameter) or hasattr(item, "_dynamo_static_input_type")
 
 
 class _Bound(torch.nn.Module):
@@ -33,9 +36,6 @@ class _Bound(torch.nn.Module):
         super().__init__()
         self.call = [function]  # In a list, so that it is no submodule.
         self.args = list(args)
-        for position, item in enumerate(args):
-            if _is_weight(item):
-                self.register_buffer(str(position), item)
 
     def forward(self, given: dict[int, Tensor]) -> Any:
         args = [given.get(i, item) for i, item in enumerate(self.args)]
@@ -47,54 +47,64 @@ class _Executable:
     """The function compiled for one set of shapes and numbers."""
 
     def __init__(self, function: Callable[..., Any], args: Sequence[Any]) -> None:
-        given = {i: x for i, x in enumerate(args) if isinstance(x, Tensor) and not _is_weight(x)}
         if elsewhere := {str(x.device) for x in args if isinstance(x, Tensor) and not x.is_cpu}:
             raise Error(f"the tremula back end takes CPU tensors, not ones on {elsewhere.pop()}")
-        self.positions = list(given)
+        # A tensor that comes twice may be two in the next call, so it is one weight at most.
+        weights = {id(x): i for i, x in enumerate(args) if _is_weight(x)}
+        state = {str(i): args[i] for i in weights.values()}
+        given = {i: x for i, x in enumerate(args) if isinstance(x, Tensor) and str(i) not in state}
+        self._positions = list(given)
         bound = _Bound(function, args)
-        self.capture = captured = capture(bound, [given], {}, narrow=False, in_memory_order=True)
-        self.returned = bound.results
-        self.results = [*captured.outputs, *captured.changed_inputs.values()]
-        captured.module.main.set_outputs(self.results)
-        self.session = Session(captured.module)
-        self.session.random_state = torch.initial_seed(), 0
-        self.extra_bindings = [
+        self._capture = captured = capture(
+            bound, [given], {}, state=state, narrow=False, in_memory_order=True
+        )
+        self._returned = bound.results
+        self._results = [*captured.outputs, *captured.changed_inputs.values()]
+        captured.module.main.set_outputs(self._results)
+        volatile = unwatchable(captured.variables, captured.tensors)
+        self._session = Session(captured.module, volatile=volatile)
+        self._callbacks = [
             captured.callbacks[stream.name, stream.is_output]
-            for stream in self.session.streams[len(captured.inputs) + len(self.results) :]
+            for stream in self._session.streams[len(captured.inputs) + len(self._results) :]
         ]
-        self.uploaded: dict[str, tuple[Tensor, int, int]] = {}
+        self._weights = Weights(self._session)
+        self._weight_positions = [int(name) for name in captured.variables if name in state]
+        self._bind(args)
 
-    def fits(self, args: Sequence[Any]) -> bool:
-        layouts = self.capture.layouts
-        if not layouts.offsets and not layouts.changed:  # Strides are in the key.
-            return True
-        return layouts.fit([args[position] for position in self.positions])
+    def _bind(self, args: Sequence[Any]) -> None:
+        captured = self._capture
+        captured.tensors.update((str(i), args[i]) for i in self._weight_positions)
+        apart = captured.sharing.names() if captured.sharing else ()
+        self._weights.bind(captured.variables, captured.tensors, apart=apart)
+        self._bound = [args[i] for i in self._weight_positions]
 
-    def __call__(self, args: Sequence[Any], gradients: Gradients) -> Any:
-        captured = self.capture
-        for name, variable in captured.variables.items():
-            weight, last = args[int(name)], self.uploaded.get(name)
-            if (
-                not last
-                or last[0] is not weight
-                or last[1:] != (weight._version, weight.data_ptr())
-            ):
-                dense = weight.contiguous()
-                self.session.write_variable(variable, _memory(dense))
-                self.uploaded[name] = weight, weight._version, weight.data_ptr()
-        given = captured.layouts.for_graph([args[position] for position in self.positions])
+    def prepare(self, args: Sequence[Any]) -> list[Tensor] | None:
+        """The graph's inputs, or None if the tensors do not lie in memory as it assumes."""
+        captured = self._capture
+        inputs = [args[position] for position in self._positions]
+        layouts = captured.layouts
+        if (layouts.offsets or layouts.changed) and not layouts.fit(
+            inputs
+        ):  # Strides are in the key.
+            return None
+        if not all(map(operator.is_, map(args.__getitem__, self._weight_positions), self._bound)):
+            self._bind(args)
+        inputs = layouts.for_graph(inputs)
+        is_ready = self._weights.prepare() and self._weights.fit(captured, inputs)
+        return inputs if is_ready else None
+
+    def run(self, args: Sequence[Any], given: list[Tensor], gradients: Gradients) -> Any:
+        captured = self._capture
         inputs = [x.contiguous() for x in given]
-        results = [torch.empty(y.shape, dtype=torch_dtype(y.dtype)) for y in self.results]
-        self.session.run((*map(_memory, (*inputs, *results)), *self.extra_bindings))
+        results = [torch.empty(y.shape, dtype=torch_dtype(y.dtype)) for y in self._results]
+        if self._session.is_random:
+            self._session.random_state = draw_seed(), 0
+        self._weights.run((*map(_memory, (*inputs, *results)), *self._callbacks))
         count = len(captured.outputs)
         for index, value in zip(captured.changed_inputs, results[count:], strict=True):
-            graded = index < len(self.positions) and self.positions[index] in gradients.arguments
+            graded = index < len(self._positions) and self._positions[index] in gradients.arguments
             write_back(given[index], refusing_backward(value, args) if graded else value)
-        for name in captured.updated:
-            value = torch.empty_like(args[int(name)], memory_format=torch.contiguous_format)
-            self.session.read_variable_into(captured.variables[name], _memory(value))
-            write_back(args[int(name)], value)
-        return self.returned.build(args, results[:count], gradients)
+        return self._returned.build(args, results[:count], gradients)
 
 
 class Compiled:
@@ -103,17 +113,24 @@ class Compiled:
     def __init__(self, function: Callable[..., Any], gradients: Gradients | None = None) -> None:
         self.function, self.gradients = function, gradients or Gradients()
         self.executables: dict[tuple[Any, ...], list[_Executable]] = {}
+        self._lock = threading.RLock()
 
     def __call__(self, *args: Any) -> Any:
-        key = tuple((x.shape, x.dtype, x.stride()) if isinstance(x, Tensor) else x for x in args)
-        variants = self.executables.setdefault(key, [])
+        with torch._C.DisableTorchFunctionSubclass():
+            key = tuple(
+                (x.shape, x.dtype, x.stride()) if isinstance(x, Tensor) else (type(x), repr(x))
+                for x in args
+            )
         try:
-            for executable in variants:
-                if executable.fits(args):
-                    break
-            else:
+            with self._lock:
+                variants = self.executables.setdefault(key, [])
+                for executable in variants:
+                    if (inputs := executable.prepare(args)) is not None:
+                        return executable.run(args, inputs, self.gradients)
                 variants.append(executable := _Executable(self.function, args))
-            return executable(args, self.gradients)
+                inputs = executable.prepare(args)
+                assert inputs is not None
+                return executable.run(args, inputs, self.gradients)
         except tremula.Error as failure:
             raise Error(str(failure)) from None
 

@@ -114,5 +114,5 @@ class Calls(TorchFunctionMode):
             args = ["cpu" if _is_device(item) else item for item in args]
         result = (_METHODS.get(func) or dialect.current().calls.get(func, func))(*args, **kwargs)
         if getattr(func, "__name__", None) in _LOSSES and isinstance(result, torch.Tensor):
-            current().mark_loss(result, kwargs.get("reduction", "mean"))
+            current().mark_loss(result, is_declared=False)
         return result

@@ -19,6 +19,12 @@ def dense_strides(shape: Sequence[int]) -> Shape:
     return tuple(strides)
 
 
+def address_of(x: torch.Tensor) -> int:
+    """Of its first element. Unlike `data_ptr`, this does not count as a write."""
+    with torch._C.DisableTorchFunction():
+        return int(torch._C._data_address(x) + x.storage_offset() * x.itemsize)
+
+
 class Layout(NamedTuple):
     shape: Shape
     strides: Shape
@@ -120,7 +126,7 @@ class Layout(NamedTuple):
             return None
         return Layout(self.shape, tuple(steps[1:]), steps[0])
 
-    def _positions(self) -> np.ndarray[tuple[int, ...], np.dtype[np.int64]]:
+    def positions(self) -> np.ndarray[tuple[int, ...], np.dtype[np.int64]]:
         positions = np.array([self.offset], np.int64)
         for size, stride in zip(self.shape, self.strides, strict=True):
             positions = np.unique(np.add.outer(positions, np.arange(size) * stride))
@@ -131,4 +137,4 @@ class Layout(NamedTuple):
         if self.within(home.permuted(home.order)):
             return True
         bounded = home.offset <= self.offset <= home.offset + home.extent - self.extent
-        return bounded and bool(np.isin(self._positions(), home._positions()).all())
+        return bounded and bool(np.isin(self.positions(), home.positions()).all())

@@ -5,6 +5,8 @@ Autograd's dispatch keys are off, so composite ops such as linear and lstm arriv
 
 import contextlib
 import functools
+import gc
+import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -35,7 +37,8 @@ _FORWARDING = frozenset(
 )
 # PyTorch's decomposition of an op that has none leads back to the op.
 _MAX_DEPTH = 40
-_one_at_a_time = threading.RLock()  # A capture sets flags that all threads share.
+one_at_a_time = threading.RLock()  # A capture sets flags that all threads share.
+_capturing = threading.local()
 _VIEWS_OR_COPIES = views.RESHAPES | {"contiguous"}
 _RESIZES: dict[str, Handler] = {
     "resize_": views.resized,
@@ -119,6 +122,9 @@ def _plan(func: Any) -> _Plan:
 
 def _run(tracer: Tracer, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     plan, follows = _plan(func), tracer.follows_strides
+    generator = kwargs.get("generator")
+    if generator is not None and generator._cdata != torch.default_generator._cdata:
+        raise error("a compiled model cannot draw from a generator of its own; leave it out")
     tracer.follows_strides = follows and plan.is_faithful
     try:
         results = plan.handler(*args, **kwargs)
@@ -182,7 +188,7 @@ class _Ops(TorchDispatchMode):
 
 
 @contextlib.contextmanager
-def _set(owner: object, name: str, value: object) -> Iterator[None]:
+def patched(owner: object, name: str, value: object) -> Iterator[None]:
     before = getattr(owner, name)
     setattr(owner, name, value)
     try:
@@ -194,7 +200,7 @@ def _set(owner: object, name: str, value: object) -> Iterator[None]:
 def _compiling() -> contextlib.AbstractContextManager[object]:
     """Makes `torch.compiler.is_compiling()` true. Older PyTorch keeps it in a plain flag."""
     session = getattr(torch.compiler, "_compile_session_context", None)
-    return session() if session else _set(torch.compiler, "_is_compiling_flag", True)
+    return session() if session else patched(torch.compiler, "_is_compiling_flag", True)
 
 
 def _no_dynamo() -> contextlib.AbstractContextManager[object]:
@@ -215,11 +221,66 @@ def _no_autocast_cache() -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def _finalisers_outside() -> Iterator[None]:
+    """What the garbage collector runs is no part of the model."""
+    thread, stack = threading.get_ident(), contextlib.ExitStack()
+
+    def on_collection(phase: str, info: object) -> None:
+        if threading.get_ident() == thread:
+            if phase == "start":
+                stack.enter_context(suspended())
+            else:
+                stack.close()
+
+    gc.callbacks.append(on_collection)
+    try:
+        yield
+    finally:
+        gc.callbacks.remove(on_collection)
+
+
+@contextlib.contextmanager
+def _signal_handlers_outside() -> Iterator[None]:
+    """Nor is a signal's handler, which may well save the model."""
+
+    def restore(number: int, ours: Handler, theirs: Handler) -> None:
+        if signal.getsignal(number) is ours:
+            signal.signal(number, theirs)
+
+    is_main = threading.current_thread() is threading.main_thread()
+    with contextlib.ExitStack() as stack:
+        for number in signal.valid_signals() if is_main else ():
+            handler = signal.getsignal(number)
+            if callable(handler) and handler is not signal.default_int_handler:
+                wrapped = suspended()(handler)
+                stack.callback(restore, number, wrapped, handler)
+                signal.signal(number, wrapped)
+        yield
+
+
+@contextlib.contextmanager
+def _outermost() -> Iterator[None]:
+    if getattr(_capturing, "keys", None):
+        raise error("a model cannot be compiled in the middle of compiling another")
+    _capturing.keys = (
+        torch._C._dispatch_tls_local_include_set(),
+        torch._C._dispatch_tls_local_exclude_set(),
+    )
+    try:
+        yield
+    finally:
+        _capturing.keys = None
+
+
+@contextlib.contextmanager
 def intercepting(tracer: Tracer) -> Iterator[None]:
     with (
-        _one_at_a_time,
+        one_at_a_time,
+        _outermost(),
+        _finalisers_outside(),
+        _signal_handlers_outside(),
         # These two keep libraries from checks that branch on data.
-        _set(torch.distributions.Distribution, "_validate_args", False),
+        patched(torch.distributions.Distribution, "_validate_args", False),
         _compiling(),
         _no_dynamo(),
         _no_autocast_cache(),
@@ -235,6 +296,14 @@ def intercepting(tracer: Tracer) -> Iterator[None]:
 
 @contextlib.contextmanager
 def suspended() -> Iterator[None]:
-    """PyTorch computes as usual."""
-    with activated(None), torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+    """PyTorch computes as usual, even in the middle of a capture."""
+    if not (keys := getattr(_capturing, "keys", None)):
+        yield
+        return
+    with (
+        activated(None),
+        torch._C._ForceDispatchKeyGuard(*keys),
+        torch._C._DisableTorchDispatch(),
+        torch._C.DisableTorchFunction(),
+    ):
         yield

@@ -38,6 +38,16 @@ def children(value: Any) -> dict[Any, Any] | None:
     return None
 
 
+def parts_of(value: Any) -> dict[Any, Any] | None:
+    """Those of a container or of a plain object, in which tensors are looked for."""
+    if isinstance(value, torch.Tensor) or parser_of(value):
+        return None
+    parts = children(value)
+    if parts is None and not callable(value) and not isinstance(value, types.ModuleType):
+        return getattr(value, "__dict__", None)
+    return parts
+
+
 def _with_children(value: Any, parts: dict[Any, Any]) -> Any:
     if isinstance(value, tuple | list):
         return getattr(value, "_make", type(value))(list(parts.values()))
@@ -56,10 +66,8 @@ def _replace(item: Any, change: Callable[[torch.Tensor], Any], outer: tuple[int,
         return change(item)
     if parser := parser_of(item):
         return parser.reconstruct(item, map(change, parser.yieldTensors(item)))
-    parts = children(item)
-    if parts is None and not callable(item) and not isinstance(item, types.ModuleType):
-        parts = getattr(item, "__dict__", None)
-    if not parts or id(item) in outer:
+    parts = parts_of(item)
+    if parts is None or id(item) in outer:
         return item
     changed = {key: _replace(part, change, (*outer, id(item))) for key, part in parts.items()}
     if children(item) is None and all(changed[key] is part for key, part in parts.items()):

@@ -16,6 +16,7 @@ from tremula.torch.errors import Error
 from tremula.torch.layouts import Layout
 
 _NAMES = {getattr(torch, name): name for name in NAMES.values()}
+_INTEGERS_BY_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 def numpy_dtype(dtype: torch.dtype, narrow: bool = True) -> np.dtype[Any]:
@@ -38,6 +39,21 @@ def to_array(x: torch.Tensor, dtype: np.dtype[Any]) -> Array:
         if not x.numel():
             return np.empty(x.shape, dtype)
         return x.as_strided([x.numel()], [1]).view(torch.uint8).numpy().view(dtype).reshape(x.shape)
+
+
+def same_bits(first: torch.Tensor, second: torch.Tensor) -> bool:
+    """For real tensors of one shape and type. A NaN equals itself, and -0 differs from 0."""
+    bits = _INTEGERS_BY_SIZE[first.itemsize]
+    return torch.equal(first.detach().view(bits), second.detach().view(bits))
+
+
+def are_alike(first: torch.Tensor, second: torch.Tensor) -> bool:
+    """Whether a graph that was captured for one is right for the other."""
+    return (
+        (first.dtype, first.layout) == (second.dtype, second.layout)
+        and first.layout == torch.strided
+        and (first.shape, first.stride()) == (second.shape, second.stride())
+    )
 
 
 @dataclass(eq=False)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,9 +14,9 @@ from torch._subclasses.fake_tensor import DynamicOutputShapeException
 import tremula
 from tremula import _ir
 from tremula._types import Array
-from tremula.torch import dialect, memory, replay
+from tremula.torch import dialect, memory, walks
 from tremula.torch.errors import Error
-from tremula.torch.layouts import Layout
+from tremula.torch.layouts import Layout, address_of
 from tremula.torch.tensors import (
     Alias,
     Place,
@@ -29,6 +29,7 @@ from tremula.torch.tensors import (
 )
 
 Operand = torch.Tensor | Array | None
+UNREGISTERED = "tensor/"  # Starts the name of a variable that is no parameter or buffer.
 _VARYING_OPS = ("Random", "Dropout", "Bernoulli", "Host", "Print", "If", "Repeat")
 _thread = threading.local()
 
@@ -51,6 +52,11 @@ def activated(tracer: Tracer | None) -> Iterator[None]:
         _thread.tracer = outer
 
 
+class Loss(NamedTuple):
+    needs_gradient: bool
+    is_declared: bool  # By the user, and not just the result of one of PyTorch's losses.
+
+
 class ShapeDependsOnData(Error, DynamicOutputShapeException):
     """Programs know this failure by PyTorch's class."""
 
@@ -67,18 +73,26 @@ def error(message: str, kind: type[Error] = Error) -> Error:
     return kind(f"{file}:{line}: {message}")
 
 
+def _require_dense(x: torch.Tensor) -> None:
+    if x.layout != torch.strided:
+        raise error("sparse tensors are not supported; call to_dense() outside the model")
+
+
 class Tracer:
-    def __init__(self, state: dict[str, torch.Tensor], training: bool, narrow: bool) -> None:
+    def __init__(self, state: Mapping[str, torch.Tensor], training: bool, narrow: bool) -> None:
         self.module = _ir.Module()
         self.main = self.scope = Scope(self.module.main)
         self.training, self.narrow = training, narrow
         self.names = {id(tensor): name for name, tensor in state.items()}
         self.variables: dict[str, _ir.Tensor] = {}
+        self.tensors: dict[str, torch.Tensor] = {}  # The real one of each variable.
+        # Real tensors whose values the model has looked at, so that the graph depends on them.
+        self.inspected: dict[int, torch.Tensor] = {}
         # Holding each real tensor keeps its id its own.
         self.real: dict[int, tuple[torch.Tensor, Alias]] = {}
         self.literals: dict[tuple[Any, ...], _ir.Tensor] = {}
         self.evaluated: dict[_ir.Tensor, Array] = {}
-        self.losses: dict[_ir.Tensor, tuple[str, bool]] = {}
+        self.losses: dict[_ir.Tensor, Loss] = {}
         self.callbacks: dict[tuple[str, bool], Callable[[int, memoryview], object]] = {}
         # Made with gradients off, so perhaps the results of an autograd.Function.
         self.ungraded: list[StandIn] = []
@@ -92,7 +106,6 @@ class Tracer:
         self.strides_matter = False
         self.offsets_used: set[Storage] = set()
         self.name_scopes: list[str] = []
-        self.before_op: Callable[[], object] | None = None
         self.device = 0  # The logical one, on which ops are placed.
         self.op_count = 0
 
@@ -121,23 +134,32 @@ class Tracer:
         return self.literals[key]
 
     def alias(self, x: torch.Tensor) -> Alias:
-        """A real tensor is a variable if the model registered it, and otherwise a constant."""
+        """A real tensor is a variable. The model may look at one that it did not register."""
         if isinstance(x, StandIn):
             return x.alias
         if id(x) not in self.real:
-            name, dtype = self.names.get(id(x)), self.dtype(x.dtype)
-            if x.layout != torch.strided:
-                raise error("sparse tensors are not supported; call to_dense() outside the model")
-            if name is None:
-                value = self.main.graph.add_constant(to_array(x, dtype))
-            else:
-                value = self.variables[name] = self.main.graph.add_variable(x.shape, dtype, name)
-            trained = self.training and name is not None and x.requires_grad
-            self.real[id(x)] = (
-                x,
-                self.laid_out(value, Layout.of(x), self.main, name is None, trained),
-            )
+            _require_dense(x)
+            name = self.names.get(id(x), f"{UNREGISTERED}{len(self.variables)}")
+            is_trained = self.training and x.requires_grad
+            if is_trained and not x.is_leaf:
+                raise error(
+                    "this tensor was computed from a parameter before the call, so its gradient "
+                    "cannot be followed: compute it in forward(), or detach() it"
+                )
+            value = self.main.graph.add_variable(x.shape, self.dtype(x.dtype), name)
+            self.variables[name], self.tensors[name] = value, x
+            is_known = id(x) not in self.names and not is_trained
+            alias = self.laid_out(value, Layout.of(x), self.main, is_known, is_trained)
+            self.real[id(x)] = x, alias
+            self.locate(alias.storage, x)
+            self._catch_up(alias.storage)
         return self.real[id(x)][1]
+
+    def constant(self, x: torch.Tensor) -> StandIn:
+        """For a real tensor that the model has just made from Python's or NumPy's data."""
+        _require_dense(x)
+        value = self.scope.graph.add_constant(to_array(x, self.dtype(x.dtype)))
+        return self.wrap(value, x.dtype, known=True)
 
     def laid_out(
         self,
@@ -157,7 +179,7 @@ class Tracer:
     def locate(self, storage: Storage, x: torch.Tensor) -> None:
         """Says that `storage` stands for the real `x`. Writes show in located ones that overlap."""
         with torch._C.DisableTorchFunction():
-            address = x.data_ptr() - Layout.of(x).offset * x.itemsize
+            address = address_of(x) - Layout.of(x).offset * x.itemsize
             sharers = [] if x.is_meta else self.located
         storage.place = Place(sharers, x.dtype, address)
         sharers.append(storage)
@@ -320,11 +342,20 @@ class Tracer:
                 "input, and not in a for_loop or cond"
             )
         wider = storage.widen(layout)
-        for other in self._sharers(wider):
-            if other.written:
-                flags = False, other.needs_gradient, True
-                self._repeat_write(other, other.placed, other.value, wider, *flags)
+        self._catch_up(wider)
         return wider
+
+    def _catch_up(self, storage: Storage) -> None:
+        """Gives a storage that has just been located the writes to its memory so far."""
+        for other in self._sharers(storage):
+            if other.written:
+                if self.scope is not self.main:
+                    raise error(
+                        "this tensor shares memory with one that the model has changed; use it "
+                        "once before the for_loop or cond"
+                    )
+                flags = False, other.needs_gradient, True
+                self._repeat_write(other, other.placed, other.value, storage, *flags)
 
     def start_gradient(self, storage: Storage) -> None:
         if not storage.needs_gradient and np.dtype(storage.value.dtype).kind not in "biu":
@@ -356,8 +387,6 @@ class Tracer:
         self, op_type: str, operands: Sequence[Operand], outputs: int, attrs: dict[str, Any]
     ) -> list[torch.Tensor]:
         """A result has the PyTorch type of the first operand that the graph holds as it does."""
-        if self.before_op:
-            self.before_op()
         values = [
             self.read(x) if isinstance(x, torch.Tensor) else None if x is None else self.literal(x)
             for x in operands
@@ -374,6 +403,7 @@ class Tracer:
     def elements(self, x: torch.Tensor, use: str, kind: type[Error] = Error) -> Array:
         """The values of a tensor that the model needs now, while it is being captured."""
         if not isinstance(x, StandIn) and id(x) not in self.names and id(x) not in self.real:
+            self.inspected[id(x)] = x
             return to_array(x, numpy_dtype(x.dtype, narrow=False))
         if not self.is_known(x):
             raise error(
@@ -384,9 +414,14 @@ class Tracer:
             )
         value = self.read(x)
         if value not in self.evaluated:
-            self.evaluated[value] = replay.evaluate(value)
+            self.evaluated[value] = walks.evaluate(value, self._inspect)
         return self.evaluated[value]
 
-    def mark_loss(self, loss: torch.Tensor, reduction: str) -> None:
+    def _inspect(self, variable: _ir.Tensor) -> Array:
+        x = self.tensors[variable.name]
+        self.inspected[id(x)] = x
+        return to_array(x, variable.dtype)
+
+    def mark_loss(self, loss: torch.Tensor, *, is_declared: bool) -> None:
         if self.training and self.scope is self.main:
-            self.losses[self.read(loss)] = reduction, self.needs_gradient(loss)
+            self.losses[self.read(loss)] = Loss(self.needs_gradient(loss), is_declared)

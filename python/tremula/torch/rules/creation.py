@@ -19,6 +19,7 @@ from tremula.torch.rules.table import (
     rule,
     wide,
 )
+from tremula.torch.tensors import StandIn
 from tremula.torch.tracer import current, error
 
 Dtype = torch.dtype | None
@@ -66,9 +67,14 @@ def _assert(condition: Tensor, message: str = "") -> None:
     tracer.add("Abort", [tracer.read(condition == 0)], 0)
 
 
-@rule("clone _to_copy lift_fresh lift_fresh_copy")
+@rule("clone _to_copy")
 def _copy(x: Tensor, dtype: Dtype = None, **placement: Any) -> Tensor:
     return current().copy(x, dtype or x.dtype)
+
+
+@rule("lift_fresh lift_fresh_copy")
+def _lift(x: Tensor) -> Tensor:
+    return _copy(x) if isinstance(x, StandIn) else current().constant(x)
 
 
 @rule("resize")
@@ -119,7 +125,7 @@ def _random(x: Tensor, *bounds: int | None, generator: Any = None) -> Tensor:
     low, high = (0, *bounds, None)[:2] if len(bounds) < 2 else bounds
     if high is None:
         exact = x.is_floating_point() and int(2 / torch.finfo(x.dtype).eps)
-        high = 2 if x.dtype == torch.bool else min(exact or torch.iinfo(x.dtype).max + 1, 2**31 - 1)
+        high = 2 if x.dtype == torch.bool else min(exact or torch.iinfo(x.dtype).max + 1, 2**63 - 1)
     drawn = op("RandomInt", shape=x.shape, dtype=np.dtype(np.int64), low=low or 0, high=high)
     return cast(drawn, x.dtype)
 
