@@ -4,7 +4,7 @@ import itertools
 import queue
 import threading
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
 import torch
@@ -149,6 +149,32 @@ class _Prefetch:
             self._thread.join(0.001)
 
 
+class _Pass:
+    """An iterator over a source that can make one pass at a time."""
+
+    def __init__(self, source: Any, take: Callable[[], Any]) -> None:
+        self._source, self._take = source, take
+        self._number = source._passes = vars(source).get("_passes", 0) + 1
+        self._has_ended = False
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        if self._has_ended:
+            raise StopIteration
+        if self._number != self._source._passes:
+            raise Error(
+                "another pass over this loader began before this one ended. An asynchronous "
+                "loader, or one with persistent workers, makes one at a time: use two loaders"
+            )
+        try:
+            return self._take()
+        except StopIteration:
+            self._has_ended = True
+            raise
+
+
 class AsynchronousDataAccessor:
     """Loads up to `buffer_size` items ahead, in a thread, while the model runs.
 
@@ -197,12 +223,12 @@ class AsynchronousDataAccessor:
         rows = len(self._dataset) * getattr(self._dataset, "batch_size", 1)
         return _count(rows, self.rebatched_size, self._drop_last)
 
-    def __iter__(self) -> Self:
+    def __iter__(self) -> Iterator[Any]:
         if not self._is_fresh:
             self._start()
         self._pass.wanted.set()
         self._is_fresh = False
-        return self
+        return _Pass(self, self.__next__)
 
     def __next__(self) -> Any:
         if not self._stop:
@@ -315,4 +341,7 @@ class DataLoader(data.DataLoader[Any]):
         )
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        return self._batches() if self._accessor is None else iter(self._accessor)
+        if self._accessor is not None:
+            return iter(self._accessor)
+        batches = self._batches()
+        return _Pass(self, batches.__next__) if self.persistent_workers else batches

@@ -4,7 +4,15 @@
 #include "ops/neural/common.h"
 
 enum { NEAREST, LINEAR, CUBIC };
-enum { HALF_PIXEL, SYMMETRIC, PYTORCH_HALF_PIXEL, ALIGN_CORNERS, ASYMMETRIC, CROP };
+enum {
+  HALF_PIXEL,
+  SYMMETRIC,
+  PYTORCH_HALF_PIXEL,
+  ALIGN_CORNERS,
+  ASYMMETRIC,
+  CROP,
+  PYTORCH_CORNERS
+};
 enum { PREFER_FLOOR, PREFER_CEIL, FLOOR, CEIL, PYTORCH };
 /* Up to this many neighbours are added one by one; more are reduced. */
 enum { FEW_TAPS = 4 };
@@ -135,7 +143,8 @@ static int read_stretches(const trm_op *op, stretch *all) {
   const trm_type *x = &op->inputs.at[0]->type;
   int transformation = trm_attr_choice(op, "coordinate_transformation_mode",
                                        "half_pixel half_pixel_symmetric pytorch_half_pixel "
-                                       "align_corners asymmetric tf_crop_and_resize");
+                                       "align_corners asymmetric tf_crop_and_resize "
+                                       "pytorch_antialias_corners");
   trm_ints axes = trm_attr_ints(op, "axes");
   trm_axis_mask(axes, x->rank);
   int count = axes.count ? axes.count : x->rank;
@@ -160,6 +169,10 @@ static int read_stretches(const trm_op *op, stretch *all) {
                        sizes.count ? to / fmax(from, 1) : scales.at[i],
                        roi.count ? roi.at[i] : 0,
                        roi.count ? roi.at[count + i] : 1};
+    /* With antialiasing, PyTorch takes only the scale from aligned corners, and half pixels still.
+     */
+    if (transformation == PYTORCH_CORNERS && to != from)
+      all[i].scale = to > 1 ? (to - 1) / (from - 1) : INFINITY;
   }
   if (sizes.count) fit_sizes(op, all, count);
   return count;

@@ -143,3 +143,35 @@ def test_winograd_in_training():
         module, anchors, optimizer=optimizer, loss=op("Sum", *losses)
     )().items():
         assert_near(actual[0, 0], expected[name].numpy(), name)
+
+
+@pytest.mark.parametrize("outlier", [1e4, 1e7, np.inf, np.nan])
+@pytest.mark.parametrize("spoilt", ["x", "dy"])
+@pytest.mark.parametrize(("n", "c", "m", "pixels"), WIDE[:3])
+def test_winograd_keeps_an_outlier_from_the_results_that_do_not_depend_on_it(
+    n, c, m, pixels, spoilt, outlier
+):
+    values = {"x": random(n, c, *pixels), "dy": random(n, m, *pixels, seed=2)}
+    row = min(5, pixels[0] - 2)
+    for name, value in values.items():
+        # The other operand is zero all round the outlier, so the weights' gradient is ordinary.
+        if name == spoilt:
+            value[-1, :, row, 1] = outlier
+        else:
+            value[-1, :, row - 1 : row + 2, :3] = 0
+    kernel, module = random(m, c, 3, 3, seed=1) / 16, Module()
+    x, w = variable(module, values["x"]), variable(module, kernel)
+    y = op("Conv", x, w, pads=[1] * 4)
+    loss = op("ReduceSum", op("Mul", y, module.main.add_constant(values["dy"])), keepdims=0)
+    anchors = [Anchor("y", y), Anchor("dx", x, Role.GRADIENT), Anchor("dw", w, Role.GRADIENT)]
+    optimizer = Optimizer(Method.SGD, [Group([x, w], {"learning_rate": 0.1})])
+    actual = Run(module, anchors, optimizer=optimizer, loss=loss)()
+    x, w = (torch.tensor(value).double().requires_grad_() for value in (values["x"], kernel))
+    (y := torch.nn.functional.conv2d(x, w, padding=1)).backward(torch.tensor(values["dy"]))
+    for name, wanted in ("y", y.detach()), ("dx", x.grad), ("dw", w.grad):
+        got, wanted = actual[name][0, 0], wanted.numpy()
+        is_far = np.isfinite(wanted)
+        np.testing.assert_array_equal(np.isfinite(got), is_far, name)
+        if name != "dw":
+            is_far[-1, :, row - 1 : row + 2, :3] = False
+        np.testing.assert_allclose(got[is_far], wanted[is_far], 1e-4, 2e-3, err_msg=name)

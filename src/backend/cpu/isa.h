@@ -53,6 +53,8 @@ typedef struct trm_isa {
   void (*pack_panel)(float *out, int64_t width, const float *in, const int64_t *rows,
                      int64_t row_count, const int64_t *columns, int64_t column_count);
   trm_transforms winograd[2]; /* For tiles of 2x2 and of 4x4. */
+  /* out[i] = the sum of the magnitudes of `count` floats, in whole vectors, at in + i * stride. */
+  void (*magnitudes)(float *out, int64_t rows, const float *in, int64_t stride, int64_t count);
 } trm_isa;
 
 typedef struct trm_target {

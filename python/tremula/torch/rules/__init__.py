@@ -1,6 +1,7 @@
 """How each ATen op is written in the graph. Ops that are missing here are decomposed by PyTorch."""
 
 from tremula.torch.rules import (  # noqa: F401
+    attention,
     creation,
     indexing,
     layers,

@@ -1,16 +1,13 @@
-"""Products, normalisation, softmax and attention."""
+"""Products, normalisation and softmax."""
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from tremula.torch.rules.creation import dropout
 from tremula.torch.rules.table import Number, assign, cast, family, like, op, ops, rule
-from tremula.torch.tracer import current
 
 Weight = Tensor | None
 
@@ -77,6 +74,8 @@ def _batch_norm(
     epsilon: float,
     cudnn: bool = False,
 ) -> Tensor:
+    if not x.numel():
+        return x.clone()
     given = zip((weight, bias, mean, variance), (1, 0, 0, 1), strict=True)
     operands = [x.new_full([x.shape[1]], n) if item is None else item for item, n in given]
     if not training:
@@ -141,30 +140,3 @@ def _group_norm(
     cudnn: bool = False,
 ) -> Tensor:
     return op("GroupNormalization", x, weight, bias, num_groups=groups, epsilon=epsilon)
-
-
-@rule("scaled_dot_product_attention")
-def _attention(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    mask: Weight = None,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    scale: float | None = None,
-    enable_gqa: bool = False,
-) -> Tensor:
-    if mask is not None and mask.dtype != torch.bool:
-        mask = like(mask, query)
-    elif mask is not None and current().is_known(mask):
-        # Libraries spell out these two masks when they are compiled; attention is faster without.
-        allowed = current().elements(mask, "attention")
-        if allowed.all():
-            mask = None
-        elif (allowed == np.tri(query.shape[-2], key.shape[-2], dtype=bool)).all():
-            mask, is_causal = None, True
-    keep = None
-    if dropout_p:
-        keep = dropout(query.new_ones(*query.shape[:-1], key.shape[-2]), dropout_p, True)
-    operands = query, like(key, query), like(value, query), mask, keep
-    return op("ScaledDotProductAttention", *operands, is_causal=is_causal, scale=scale)

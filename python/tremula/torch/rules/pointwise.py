@@ -36,8 +36,10 @@ def _floating(op_type: str, *values: Value) -> Tensor:
 
 
 def _arithmetic(op_type: str, dtype: torch.dtype, x: Value, y: Value) -> Tensor:
-    """A Python number is not rounded to half precision first."""
+    """A Python number is not rounded to half precision first, nor is a scalar factor or divisor."""
     exact = isinstance(x, Tensor) and isinstance(y, Tensor)
+    if isinstance(y, Tensor) and op_type in ("Mul", "Div") and not y.dim() and y.dtype != dtype:
+        exact = False
     return cast(_apply(op_type, dtype if exact else wide(dtype), x, y), dtype)
 
 

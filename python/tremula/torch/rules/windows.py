@@ -120,7 +120,7 @@ _for_each_rank(
 def _nearest(exact: bool, x: Tensor, size: Sizes, *scales: float | None) -> Tensor:
     """PyTorch finds each source position in float32, from the scale if it was given one."""
     for axis, (old, new) in enumerate(zip(x.shape[2:], size, strict=True)):
-        scale = scales[axis] if axis < len(scales) else None
+        scale = scales[axis] if axis < len(scales) and new not in (old, 2 * old) else None
         step = np.float32(1 / scale) if scale else np.float32(old) / np.float32(new)
         positions = (np.arange(new, dtype=np.float32) + np.float32(exact / 2)) * step
         sources = np.minimum(positions.astype(np.int64), old - 1)
@@ -138,11 +138,13 @@ family(_nearest, {f"_upsample_nearest_exact{n}d.default": True for n in (1, 2, 3
 def _interpolate(
     attrs: dict[str, Any], x: Tensor, size: Sizes, align_corners: bool, *scales: float | None
 ) -> Tensor:
-    transform = "align_corners" if align_corners else "half_pixel"
-    attrs = attrs | {"coordinate_transformation_mode": transform}
+    corners = "pytorch_antialias_corners" if "antialias" in attrs else "align_corners"
+    attrs = attrs | {"coordinate_transformation_mode": corners if align_corners else "half_pixel"}
     if align_corners or len(scales) < len(size) or not all(scales):
         return op("Resize", x, None, None, ints([*x.shape[:2], *size]), **attrs)
-    return op("Resize", x, None, np.array([1, 1, *scales], np.float64), **attrs)
+    # PyTorch leaves an axis alone if its size stays, whatever the scale.
+    factors = [1 if a == b else s for s, a, b in zip(scales, x.shape[2:], size, strict=True)]
+    return op("Resize", x, None, np.array([1, 1, *factors], np.float64), **attrs)
 
 
 _SMOOTHED = {"antialias": 1, "exclude_outside": 1}

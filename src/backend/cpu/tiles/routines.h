@@ -137,4 +137,5 @@ const trm_isa ISA = {LANES,
                      prefetch_step_for,
                      {FOR_ROWS(NAME)},
                      pack_panel,
-                     {TRANSFORMS(2), TRANSFORMS(4)}};
+                     {TRANSFORMS(2), TRANSFORMS(4)},
+                     magnitudes};

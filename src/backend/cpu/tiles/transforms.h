@@ -65,3 +65,22 @@ TRM_INLINE void transform(const trm_transform_job *job, matrix m, const bool tra
 
 DEFINE_TRANSFORMS(2)
 DEFINE_TRANSFORMS(4)
+
+static void magnitudes(float *out, int64_t rows, const float *in, int64_t stride, int64_t count) {
+  typedef int bits __attribute__((vector_size(4 * LANES)));
+  for (int64_t first = 0; first < rows; first += LANES) {
+    vector sums[LANES];
+    UNROLLED for (int i = 0; i < LANES; i++) {
+      vector sum = {0};
+      for (int64_t at = 0; first + i < rows && at < count; at += LANES)
+        sum += (vector)((bits)load(in + (first + i) * stride + at) & INT32_MAX);
+      sums[i] = sum;
+    }
+    /* Each round adds the two halves of every row, and interleaves two rows in one vector. */
+    UNROLLED for (int half = LANES / 2; half; half /= 2) {
+      UNROLLED for (int i = 0; i < half; i++) sums[i] =
+          ZIP(sums[i], sums[i + half], 0) + ZIP(sums[i], sums[i + half], LANES / 2);
+    }
+    for (int i = 0; i < LANES && first + i < rows; i++) out[first + i] = sums[0][i];
+  }
+}

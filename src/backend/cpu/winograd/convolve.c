@@ -1,4 +1,7 @@
 /* A task is a block of tiles by some panels of output channels. */
+#include <math.h>
+#include <string.h>
+
 #include "backend/cpu/winograd/tiling.h"
 #include "backend/cpu/winograd/winograd.h"
 #include "base/pool.h"
@@ -7,7 +10,12 @@ enum {
   WEIGHT_ROWS = 16,          /* Input channels whose weights are gathered together. */
   SHALLOW = 32,              /* The depth of a block whose weights a task transforms by itself. */
   BLOCK_FLOATS = 150 * 1024, /* Of a block's pixels and sums, to stay in the level 2 cache. */
+  /* The error of every result in a tile is up to about 2e-5 of the largest, taking each pixel as
+   * the sum of its channels' magnitudes. So they may differ by this factor at most. */
+  WIDEST_SPREAD = 32,
 };
+
+enum { IMAGE, WEIGHTS, PREPARED_WEIGHTS }; /* The head's inputs. */
 
 typedef struct {
   trm_tiling t;
@@ -76,22 +84,103 @@ typedef struct {
   int64_t sums_offset, weights_offset; /* In a thread's scratch, in floats, after the pixels. */
 } convolution;
 
-static void finish_panel(const trm_head_call *call, const trm_tiling *t, const float *sums,
-                         trm_span tiles, trm_span columns) {
+/* The part of a tile that is in the result. */
+typedef struct {
+  int64_t corner, height, width;
+} patch;
+
+static patch patch_of(const trm_tiling *t, int64_t tile) {
+  int64_t band = tile / t->columns;
+  int64_t top = band % t->rows * t->size, left = tile % t->columns * t->size;
+  return (patch){(band / t->rows * t->height + top) * t->width + left,
+                 TRM_MIN(t->size, t->height - top), TRM_MIN(t->size, t->width - left)};
+}
+
+static void finish_patch(const trm_head_call *call, const trm_tiling *t, patch place, float *pixels,
+                         trm_span columns) {
+  for (int64_t y = 0; y < place.height; y++)
+    trm_finish_tile(call, pixels + y * t->size * columns.count, columns.count,
+                    place.corner + y * t->width, place.width, columns.first, columns.count);
+}
+
+/* Whether the results are finite, and none is so small that the errors of another could swamp it.
+ */
+static bool is_sound(const convolution *c, patch place, const float *pixels, int64_t width) {
+  int64_t size = c->w.t.size;
+  float magnitudes[4 * 4], total = 0, largest = 0, least = INFINITY;
+  c->w.panels.isa->magnitudes(magnitudes, size * size, pixels, width, width);
+  for (int64_t i = 0; i < size * size; i++) {
+    total += magnitudes[i];
+    largest = TRM_MAX(largest, magnitudes[i]);
+  }
+  for (int64_t y = 0; y < place.height; y++)
+    for (int64_t x = 0; x < place.width; x++) least = TRM_MIN(least, magnitudes[y * size + x]);
+  return isfinite(total) && largest <= WIDEST_SPREAD * least;
+}
+
+/* A row for each pixel of the tile, with its window in WEIGHT_ROWS channels, ordered as weights
+ * are.
+ */
+static void gather_windows(float *out, const trm_head_call *call, int64_t tile, int64_t channel) {
+  const convolution *c = (const convolution *)call->head;
+  const trm_tiling *t = &c->w.t;
+  const float *square[6][6];
+  for (int64_t y = 0; y < c->squares.side; y++)
+    for (int64_t x = 0; x < c->squares.side; x++)
+      square[y][x] = trm_square_pixel(t, &c->squares, call->in[IMAGE], tile, y, x);
+  for (int64_t i = 0; i < t->size * t->size; i++, out += WEIGHT_ROWS * TRM_TAPS)
+    for (int tap = 0; tap < TRM_TAPS; tap++) {
+      const float *pixel = square[i / t->size + tap / 3][i % t->size + tap % 3];
+      float values[WEIGHT_ROWS] = {0};
+      if (pixel) memcpy(values, pixel + channel, sizeof values);
+      for (int j = 0; j < WEIGHT_ROWS; j++) out[j * TRM_TAPS + tap] = values[j];
+    }
+}
+
+/* `sums` has room for the results. */
+static void convolve_directly(const trm_head_call *call, const int64_t *tiles, int count,
+                              int64_t panel, trm_span columns, float *sums) {
+  const convolution *c = (const convolution *)call->head;
+  const weights *w = &c->w;
+  enum { DEPTH = WEIGHT_ROWS * TRM_TAPS };
+  _Alignas(64) float taps[DEPTH * TRM_MOST_PANEL_COLUMNS], windows[4 * 4 * DEPTH];
+  int64_t pixels = w->t.size * w->t.size, each = pixels * columns.count;
+  trm_point_products p = {
+      .a = windows, .b = taps, .rows = pixels, .depth = DEPTH, .width = columns.count};
+  for (int64_t channel = 0; channel < w->panels.rows; channel += WEIGHT_ROWS) {
+    trm_pack_rows(taps, &w->source, &w->stack, call->in[WEIGHTS], 0, panel, channel * TRM_TAPS,
+                  DEPTH);
+    p.accumulates = channel > 0;
+    for (int i = 0; i < count; i++) {
+      gather_windows(windows, call, tiles[i], channel);
+      p.c = sums + i * each;
+      trm_multiply_points(w->panels.isa, 1, &p);
+    }
+  }
+  for (int i = 0; i < count; i++)
+    finish_patch(call, &w->t, patch_of(&w->t, tiles[i]), sums + i * each, columns);
+}
+
+static void finish_panel(const trm_head_call *call, float *sums, trm_span tiles, int64_t panel) {
+  const convolution *c = (const convolution *)call->head;
+  const trm_tiling *t = &c->w.t;
   _Alignas(64) float pixels[4 * 4 * TRM_MOST_PANEL_COLUMNS];
+  trm_span columns = {panel * c->w.panels.width, trm_panel_width(&c->w.panels, panel)};
   int64_t width = columns.count, plane = trm_plane_of(tiles.count, width);
+  int64_t spoilt[TRM_MOST_BLOCK_ROWS];
+  int spoilt_count = 0;
   trm_transform_job job = {.out = pixels, .out_stride = width, .count = width};
   for (int64_t i = 0; i < tiles.count; i++) {
-    int64_t tile = tiles.first + i, row = tile / t->columns;
-    int64_t top = row % t->rows * t->size, left = tile % t->columns * t->size;
-    int64_t corner = (row / t->rows * t->height + top) * t->width + left;
     for (int64_t point = 0; point < t->points; point++)
       job.in[point] = sums + point * plane + i * width;
     t->transforms->to_result(&job);
-    for (int64_t y = 0; y < t->size && top + y < t->height; y++)
-      trm_finish_tile(call, pixels + y * t->size * width, width, corner + y * t->width,
-                      TRM_MIN(t->size, t->width - left), columns.first, width);
+    patch place = patch_of(t, tiles.first + i);
+    if (is_sound(c, place, pixels, width))
+      finish_patch(call, t, place, pixels, columns);
+    else
+      spoilt[spoilt_count++] = tiles.first + i;
   }
+  if (spoilt_count) convolve_directly(call, spoilt, spoilt_count, panel, columns, sums);
 }
 
 /* What the next steps of a task will need. */
@@ -108,7 +197,8 @@ static void look_ahead(const void *context, int64_t index) {
   const trm_tiling *t = &c->w.t;
   int64_t i = index >> t->size / 2, row = index & (t->size - 1);
   if (o->next_channels.count)
-    trm_prefetch_square(t, &c->squares, o->call->in[0], o->next_tile + i, row, o->next_channels);
+    trm_prefetch_square(t, &c->squares, o->call->in[IMAGE], o->next_tile + i, row,
+                        o->next_channels);
   if (!o->columns.count || !o->call->prefetches) return;
   uint32_t tile = (uint32_t)(o->tiles.first + i), band = tile / (uint32_t)t->columns,
            image = band / (uint32_t)t->rows;
@@ -138,12 +228,12 @@ static void run_task(const void *context, int64_t task, int thread) {
     for (int64_t first = 0; first < panels->rows; first += c->depth) {
       trm_span channels = {first, TRM_MIN(c->depth, panels->rows - first)};
       if (panel == group.first || c->depth < panels->rows)
-        trm_transform_squares(scratch, t, &c->squares, call->in[0], tiles, channels);
+        trm_transform_squares(scratch, t, &c->squares, call->in[IMAGE], tiles, channels);
       if (c->is_prepared)
-        p.b = (const float *)call->in[1] + panel * panel_floats(&c->w);
+        p.b = (const float *)call->in[PREPARED_WEIGHTS] + panel * panel_floats(&c->w);
       else
-        transform_weights(scratch + c->weights_offset, channels.count, &c->w, call->in[1], panel,
-                          channels);
+        transform_weights(scratch + c->weights_offset, channels.count, &c->w, call->in[WEIGHTS],
+                          panel, channels);
       int64_t end = first + channels.count;
       bool is_last = end == panels->rows,
            moves_on = is_last && panel + 1 == group.first + group.count;
@@ -155,9 +245,9 @@ static void run_task(const void *context, int64_t task, int thread) {
           {is_last ? 0 : end, moves_on ? c->depth : TRM_MIN(c->depth, panels->rows - end)}};
       p.depth = channels.count;
       p.accumulates = first > 0;
-      trm_multiply_points(panels->isa, t, &p);
+      trm_multiply_points(panels->isa, t->points, &p);
     }
-    finish_panel(call, t, p.c, tiles, (trm_span){panel * panels->width, p.width});
+    finish_panel(call, p.c, tiles, panel);
   }
 }
 
@@ -200,7 +290,7 @@ trm_tensor *trm_winograd_convolve(trm_builder *b, const trm_program *program, tr
   w = trm_stack_of(trm_reshape(b, trm_move_axis(b, w, 3, 1), TRM_DIMS(1, in * TRM_TAPS, out)),
                    &c.w.stack);
   trm_type result = {TRM_FLOAT32, 5, {t.images, t.height, t.width, 1, out}};
-  return trm_emit_primitive(b, &trm_head_def,
-                            TRM_LIST(image, c.is_prepared ? prepared(b, w, &c.w) : w), &c, sizeof c,
-                            &result);
+  trm_tensors inputs =
+      c.is_prepared ? TRM_LIST(image, w, prepared(b, w, &c.w)) : TRM_LIST(image, w);
+  return trm_emit_primitive(b, &trm_head_def, inputs, &c, sizeof c, &result);
 }

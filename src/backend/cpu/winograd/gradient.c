@@ -1,9 +1,15 @@
 /* The gradient of the weights, as [parts * out, in * taps]. A task sums over one part of the tiles,
  * for a block of output channels by a panel of input channels. */
+#include <math.h>
+#include <string.h>
+
 #include "backend/cpu/winograd/tiling.h"
 #include "backend/cpu/winograd/winograd.h"
 
 enum { DEPTH = 32, BLOCK_VECTORS = 4, VECTOR = 16 };
+/* How much larger than a tap the sums that went into it may be. Ordinary data stay below a tenth.
+ */
+enum { WORST_CANCELLATION = 512 };
 
 typedef struct {
   trm_head head;
@@ -14,17 +20,75 @@ typedef struct {
   int64_t image_offset, sums_offset; /* In a thread's scratch, in floats, after the gradient. */
 } weight_gradient;
 
-static void finish_rows(const trm_head_call *call, const trm_tiling *t, const float *sums,
-                        trm_span rows, trm_span channels) {
-  _Alignas(64) float taps[TRM_TAPS][TRM_MOST_PANEL_COLUMNS], row[TRM_MOST_PANEL_COLUMNS][TRM_TAPS];
+/* The taps of a block lie as its sums do: a matrix of [out, in] for each. */
+static void transform_sums(float *taps, const trm_tiling *t, const float *sums, int64_t out,
+                           int64_t in) {
+  int64_t plane = trm_plane_of(out, in);
+  trm_transform_job job = {.out_stride = plane, .count = out * in};
+  job.out = taps;
+  for (int64_t point = 0; point < t->points; point++) job.in[point] = sums + point * plane;
+  t->transforms->to_weights(&job);
+}
+
+/* Whether the taps are finite, and none is the small difference of huge sums, as when a huge pixel
+ * meets a gradient of zero. Every pixel shows in the first, second or last point along each axis.
+ */
+static bool is_sound(const weight_gradient *g, const float *taps, const float *sums, int64_t out,
+                     int64_t in) {
+  int64_t side = g->t.size + 2, plane = trm_plane_of(out, in), telling[] = {0, 1, side - 1};
+  float of_taps[TRM_TAPS], of_sums[TRM_TAPS], total = 0, largest = 0, least = INFINITY;
+  g->panels.isa->magnitudes(of_taps, TRM_TAPS, taps, plane, out * in);
+  for (int i = 0; i < TRM_TAPS; i++) {
+    const float *point = sums + (telling[i / 3] * side + telling[i % 3]) * plane;
+    g->panels.isa->magnitudes(&of_sums[i], 1, point, 0, out * in);
+    total += of_taps[i];
+    largest = TRM_MAX(largest, of_sums[i]);
+    least = TRM_MIN(least, of_taps[i]);
+  }
+  return isfinite(total) && largest <= WORST_CANCELLATION * least;
+}
+
+/* A product for each tap, over the pixels of one tile at a time. */
+static void sum_directly(float *taps, const trm_head_call *call, trm_span tiles, trm_span out,
+                         trm_span in) {
+  const weight_gradient *g = (const weight_gradient *)call->head;
+  const trm_tiling *t = &g->t;
+  static const float padding[TRM_MOST_PANEL_COLUMNS];
+  _Alignas(64) float dy[4 * 4 * BLOCK_VECTORS * VECTOR], x[4 * 4 * TRM_MOST_PANEL_COLUMNS];
+  trm_point_products p = {.a = dy,
+                          .b = x,
+                          .rows = out.count,
+                          .width = in.count,
+                          .transposes_a = true,
+                          .accumulates = true};
+  int64_t plane = trm_plane_of(out.count, in.count);
+  memset(taps, 0, (size_t)(TRM_TAPS * plane) * sizeof *taps);
+  for (int64_t tile = tiles.first; tile < tiles.first + tiles.count; tile++)
+    for (int tap = 0; tap < TRM_TAPS; tap++) {
+      p.depth = 0;
+      for (int64_t i = 0; i < t->size * t->size; i++) {
+        int64_t row = i / t->size, column = i % t->size;
+        const float *slope = trm_square_pixel(t, &g->gradient, call->in[1], tile, row, column);
+        const float *pixel =
+            trm_square_pixel(t, &g->image, call->in[0], tile, row + tap / 3, column + tap % 3);
+        if (!slope) continue;
+        memcpy(dy + p.depth * out.count, slope + out.first, (size_t)out.count * sizeof *dy);
+        memcpy(x + p.depth++ * in.count, pixel ? pixel + in.first : padding,
+               (size_t)in.count * sizeof *x);
+      }
+      p.c = taps + tap * plane;
+      trm_multiply_points(g->panels.isa, 1, &p);
+    }
+}
+
+static void finish_rows(const trm_head_call *call, const float *taps, trm_span rows,
+                        trm_span channels) {
+  _Alignas(64) float row[TRM_MOST_PANEL_COLUMNS][TRM_TAPS];
   int64_t width = channels.count, plane = trm_plane_of(rows.count, width);
-  trm_transform_job job = {.out = taps[0], .out_stride = TRM_MOST_PANEL_COLUMNS, .count = width};
-  for (int64_t i = 0; i < rows.count; i++) {
-    for (int64_t point = 0; point < t->points; point++)
-      job.in[point] = sums + point * plane + i * width;
-    t->transforms->to_weights(&job);
+  for (int64_t i = 0; i < rows.count; i++, taps += width) {
     for (int64_t j = 0; j < width; j++) {
-      _Pragma("GCC unroll 9") for (int tap = 0; tap < TRM_TAPS; tap++) row[j][tap] = taps[tap][j];
+      _Pragma("GCC unroll 9") for (int tap = 0; tap < TRM_TAPS; tap++) row[j][tap] =
+          taps[tap * plane + j];
     }
     trm_finish_tile(call, row[0], 0, rows.first + i, 1, channels.first * TRM_TAPS,
                     width * TRM_TAPS);
@@ -74,9 +138,12 @@ static void run_task(const void *context, int64_t task, int thread) {
     p.errands = next.tiles.count ? next.tiles.count * g->t.size : out.count * TRM_TAPS;
     p.depth = tiles.count;
     p.accumulates = i > 0;
-    trm_multiply_points(g->panels.isa, &g->t, &p);
+    trm_multiply_points(g->panels.isa, g->t.points, &p);
   }
-  finish_rows(call, &g->t, p.c, (trm_span){part * g->out + out.first, out.count}, in);
+  float *taps = scratch; /* The transformed pixels, which take more room, are done with. */
+  transform_sums(taps, &g->t, p.c, out.count, in.count);
+  if (!is_sound(g, taps, p.c, out.count, in.count)) sum_directly(taps, call, all, out, in);
+  finish_rows(call, taps, (trm_span){part * g->out + out.first, out.count}, in);
 }
 
 static void choose_blocks(weight_gradient *g) {

@@ -71,6 +71,17 @@ void trm_transform_squares(float *out, const trm_tiling *t, const trm_squares *s
   }
 }
 
+const float *trm_square_pixel(const trm_tiling *t, const trm_squares *squares, const float *data,
+                              int64_t tile, int64_t y, int64_t x) {
+  const struct trm_run *run = squares->image.run;
+  int64_t band = tile / t->columns;
+  y += band % t->rows * t->size - squares->top;
+  x += tile % t->columns * t->size - squares->left;
+  if (y < 0 || y >= run[1].size || x < 0 || x >= run[2].size) return NULL;
+  return data + squares->image.offset + band / t->rows * run[0].stride + y * run[1].stride +
+         x * run[2].stride;
+}
+
 /* The square's neighbours fetch the rest of its border. */
 void trm_prefetch_square(const trm_tiling *t, const trm_squares *squares, const float *data,
                          int64_t tile, int64_t row, trm_span channels) {
@@ -85,7 +96,7 @@ void trm_prefetch_square(const trm_tiling *t, const trm_squares *squares, const 
       __builtin_prefetch(data + x * run[2].stride + channel, 0, 2);
 }
 
-void trm_multiply_points(const trm_isa *isa, const trm_tiling *t, const trm_point_products *p) {
+void trm_multiply_points(const trm_isa *isa, int64_t points, const trm_point_products *p) {
   int64_t offsets[TRM_MOST_BLOCK_ROWS];
   int64_t tiles = trm_ceil_div(p->rows, isa->tile_rows(p->width));
   int64_t least = p->rows / tiles, longer = p->rows % tiles,
@@ -98,7 +109,7 @@ void trm_multiply_points(const trm_isa *isa, const trm_tiling *t, const trm_poin
                       .c_stride = p->width,
                       .accumulates = p->accumulates};
   if (p->prefetches_b) job.prefetch_step = isa->prefetch_step(p->width, tiles);
-  for (int64_t point = 0, errand = 0, owed = 0; point < t->points; point++) {
+  for (int64_t point = 0, errand = 0, owed = 0; point < points; point++) {
     job.a = p->a + point * trm_plane_of(p->rows, p->depth);
     job.b = p->b + point * b_plane;
     job.c = p->c + point * trm_plane_of(p->rows, p->width);
@@ -106,7 +117,7 @@ void trm_multiply_points(const trm_isa *isa, const trm_tiling *t, const trm_poin
     job.prefetch = (uintptr_t)(job.b + b_plane);
     for (int64_t tile = 0; tile < tiles; tile++) {
       int64_t rows = least + (tile < longer);
-      for (owed += p->errands; owed >= t->points * tiles; owed -= t->points * tiles)
+      for (owed += p->errands; owed >= points * tiles; owed -= points * tiles)
         p->errand(p->context, errand++);
       isa->tiles[rows - 1](&job);
       job.c += rows * p->width;

@@ -47,6 +47,10 @@ static inline trm_span trm_part_of(trm_span whole, int64_t index, int64_t parts)
 void trm_transform_squares(float *out, const trm_tiling *t, const trm_squares *squares,
                            const float *data, trm_span tiles, trm_span channels);
 
+/* The first channel of a pixel of a tile's square; NULL if that lies outside the image. */
+const float *trm_square_pixel(const trm_tiling *t, const trm_squares *squares, const float *data,
+                              int64_t tile, int64_t y, int64_t x);
+
 /* Fetches one row of pixels of a square into the cache. */
 void trm_prefetch_square(const trm_tiling *t, const trm_squares *squares, const float *data,
                          int64_t tile, int64_t row, trm_span channels);
@@ -63,6 +67,6 @@ typedef struct trm_point_products {
   int64_t errands;
 } trm_point_products;
 
-void trm_multiply_points(const trm_isa *isa, const trm_tiling *t, const trm_point_products *p);
+void trm_multiply_points(const trm_isa *isa, int64_t points, const trm_point_products *p);
 
 #endif

@@ -2,6 +2,9 @@
  * image and the weights are transformed so that a tile of 4x4 results takes 36 multiplications, not
  * 144, or one of 2x2 takes 16. Those are a stack of ordinary products.
  *
+ * The transforms mix a tile's pixels, so a NaN or a huge value would spoil results that do not
+ * depend on it. Sums show when that may have happened, and such a part is then computed directly.
+ *
  * Both functions are trm_rules, and give NULL where it would not pay. */
 #ifndef TRM_BACKEND_CPU_WINOGRAD_WINOGRAD_H
 #define TRM_BACKEND_CPU_WINOGRAD_WINOGRAD_H
