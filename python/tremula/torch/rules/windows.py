@@ -7,6 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from tremula.torch.rules.table import family, ints, like, op, ops, rule, spread
+from tremula.torch.tracer import current
 
 Sizes = Sequence[int]
 
@@ -117,10 +118,21 @@ _for_each_rank(
 )
 
 
+def _is_by_pixel(x: Tensor, size: Sizes) -> bool:
+    """Whether PyTorch takes its kernel that ignores the scale of an axis that stays or doubles."""
+    if len(size) == 2 and sum(size) <= 128:
+        return True
+    current().strides_matter = True
+    return len(size) > 1 and x.shape[1] > 3 and x.movedim(1, -1).is_contiguous()
+
+
 def _nearest(exact: bool, x: Tensor, size: Sizes, *scales: float | None) -> Tensor:
     """PyTorch finds each source position in float32, from the scale if it was given one."""
+    given = x
     for axis, (old, new) in enumerate(zip(x.shape[2:], size, strict=True)):
-        scale = scales[axis] if axis < len(scales) and new not in (old, 2 * old) else None
+        scale = scales[axis] if axis < len(scales) else None
+        if new in (old, 2 * old) and scale not in (None, 1, 2) and not exact and _is_by_pixel(given, size):
+            scale = None
         step = np.float32(1 / scale) if scale else np.float32(old) / np.float32(new)
         positions = (np.arange(new, dtype=np.float32) + np.float32(exact / 2)) * step
         sources = np.minimum(positions.astype(np.int64), old - 1)
@@ -142,9 +154,9 @@ def _interpolate(
     attrs = attrs | {"coordinate_transformation_mode": corners if align_corners else "half_pixel"}
     if align_corners or len(scales) < len(size) or not all(scales):
         return op("Resize", x, None, None, ints([*x.shape[:2], *size]), **attrs)
-    # PyTorch leaves an axis alone if its size stays, whatever the scale.
-    factors = [1 if a == b else s for s, a, b in zip(scales, x.shape[2:], size, strict=True)]
-    return op("Resize", x, None, np.array([1, 1, *factors], np.float64), **attrs)
+    if attrs["mode"] == "linear" or "antialias" in attrs:  # These skip an axis whose size stays.
+        scales = tuple(1 if a == b else s for s, a, b in zip(scales, x.shape[2:], size, strict=True))
+    return op("Resize", x, None, np.array([1, 1, *scales], np.float64), **attrs)
 
 
 _SMOOTHED = {"antialias": 1, "exclude_outside": 1}
