@@ -41,6 +41,11 @@ def compiled(function):
     return poptorch.inferenceModel(Function(function))
 
 
+def by_dynamo(function):
+    torch.compiler.reset()
+    return torch.no_grad()(torch.compile(function, backend="tremula"))
+
+
 def assert_same(actual, expected, tolerance=2e-5):
     narrowed = {torch.int64: torch.int32, torch.float64: torch.float32}
     expected = [y.to(narrowed.get(y.dtype, y.dtype)) for y in tree_leaves(expected)]

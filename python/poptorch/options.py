@@ -31,6 +31,7 @@ from poptorch.enums import (
     ReductionType,
     SyncPattern,
 )
+from tremula import _processes
 
 __all__ = [
     "Attribute",
@@ -161,11 +162,11 @@ class _TrainingOptions(OptionsDict):
 
 
 class _DistributedOptions(OptionsDict):
-    """Which of several processes this is. Under `mpirun` the defaults are right."""
+    """Which of several processes this is. Under a launcher the defaults are right."""
 
     def __init__(self) -> None:
-        super().__init__(num_distributed_processes=1, distributed_process_id=0)
-        self.setEnvVarNames("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK")
+        index, count = _processes.place()
+        super().__init__(num_distributed_processes=count, distributed_process_id=index)
 
     def configureProcessId(self, process_id: int, num_processes: int) -> Self:
         return self.set(distributed_process_id=process_id, num_distributed_processes=num_processes)

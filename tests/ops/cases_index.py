@@ -10,8 +10,8 @@ COMBINERS = ["add", "mul", "max", "min", "mean"]
 KEYS = np.int64([2, 0, 2, 5, 0])
 
 
-def taken_or_zero(x, at, lowest):
-    valid = (at >= lowest) & (at < len(x))
+def taken_or_zero(x, at):
+    valid = (at >= 0) & (at < len(x))
     return np.where(valid[:, None, None], x[np.where(valid, at, 0)], 0)
 
 
@@ -29,7 +29,7 @@ def scatter_reduce(reduction, name, start):
 def dynamic_cases(axes, sizes, corner):
     ranges = [np.arange(size) for size in X.shape]
     for axis, size, start in zip(axes, sizes, corner, strict=True):
-        ranges[axis] = (start + np.arange(size)) % X.shape[axis]
+        ranges[axis] = start + np.arange(size)
     box = np.ix_(*ranges)
 
     def put(x, part):
@@ -60,8 +60,7 @@ CASES = [
     Case("Gather", [X, whole(6, low=0, high=3, dtype=np.uint8)], {"axis": -1}),
     *(Case("Gather", [X, Known(at)], {"axis": 1}) for at in (-1, [4, 2, 0], [[1, 1]], [0, 3, 1])),
     Case("Gather", [X, whole(0)], {}, lambda x, at: x[at]),
-    Case("Gather", [X, np.int64([-5, -1, 4, 2**40])], {}, lambda x, at: taken_or_zero(x, at, -4)),
-    Case("Gather", [X, ints(-1, 2, 4)], {"zero_OOR": 1}, lambda x, at: taken_or_zero(x, at, 0)),
+    Case("Gather", [X, np.int64([-1, 2, 4, 2**40])], {"zero_OOR": 1}, taken_or_zero),
     Case(
         "GroupedGather",
         [X, whole(4, 2, 2, low=0, high=3)],
@@ -77,7 +76,6 @@ CASES = [
     ),
     *(Case("GatherND", [X, whole(2, 3, k, low=-3, high=3, dtype=np.int64)]) for k in (1, 2, 3)),
     Case("GatherND", [X, whole(4, 2, 2, low=0, high=3, dtype=np.int64)], {"batch_dims": 1}),
-    Case("GatherND", [X, np.int64([[0, 5], [1, -6]])], {}, lambda *_: np.zeros((2, 3), np.float32)),
     Case("ScatterElements", [random(3, 5), np.int64([[1, -1], [0, 2]]), random(2, 2)], {"axis": 1}),
     *(
         Case("ScatterElements", [x, whole(6, 3, low=0, high=4), updates], {"reduction": how})
@@ -85,7 +83,6 @@ CASES = [
         for x, updates in [(random(4, 3), random(6, 3)), (whole(4, 3), whole(6, 3))]
     ),
     Case("ScatterND", [X, np.int64([[3], [0]]), random(2, 5, 3)]),
-    Case("ScatterND", [X, np.int64([[0, 5]]), random(1, 3)], {}, lambda x, *_: x),
     *(
         Case(
             "ScatterND", [X, np.int64([[1, 2], [-1, 0], [1, 2]]), random(3, 3)], {"reduction": how}
@@ -99,7 +96,7 @@ CASES = [
     Case("OneHot", [np.int64([[0, -1], [4, -5]]), Known(4), np.float32([2, 3])], {"axis": 1}),
     Case("OneHot", [np.int32([1, 0]), Known(3, np.float32), np.int32([0, 1])]),
     *dynamic_cases([1], [2], [3]),
-    *dynamic_cases([2, 0], [2, 3], [2, 7]),
+    *dynamic_cases([2, 0], [2, 3], [1, 1]),
     Case(
         "DynamicUpdate",
         [X, np.array(3, np.uint32), random(5, 3)],

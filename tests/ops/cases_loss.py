@@ -91,12 +91,6 @@ CASES = [
         lambda *_: np.float32(0),
     ),
     Case(
-        "NegativeLogLikelihoodLoss",
-        [random(3, 4), np.array([-1, 2, 4])],
-        {"reduction": "none"},
-        lambda x, _: np.float32([0, -x[1, 2], 0]),
-    ),
-    Case(
         "Ctc",
         [FRAMES[:2, :1], np.array([[1, 1]]), np.array([2]), np.array([2])],
         {},

@@ -64,4 +64,7 @@ def test_spoilt_cases(op, monkeypatch):
             continue
         results = module.main.outputs
         if all(np.prod(np.maximum(y.shape, 1), dtype=float) <= MODEST for y in results):
-            assert [y.shape for y in run(module, *case.feeds)] == [y.shape for y in results]
+            try:
+                assert [y.shape for y in run(module, *case.feeds)] == [y.shape for y in results]
+            except Error as error:
+                assert op in str(error) and "out of range" in str(error), (case, error)

@@ -31,7 +31,7 @@ WITHOUT_GRADIENT = """
     BlackmanWindow ConstantOfShape HammingWindow HannWindow Init MelWeightMatrix Range
     CastThenPow2Scale ConvInteger ConvPow2Scaled DequantizePacked DynamicQuantizeLinear
     MatMulInteger MatMulPow2Scaled Pack Pow2ScaleThenCast QLinearConv QLinearMatMul QuantizeLinear
-    Unpack CtcBeamSearchDecoder
+    Unpack CtcBeamSearchDecoder CheckRange
     Bernoulli Multinomial RandomInt RandomNormal RandomNormalLike RandomPermutation RandomUniform
     RandomUniformLike SplitSeed
     Abort HostLoad HostStore RemoteLoad RemoteStore ReplicaIndex

@@ -35,6 +35,7 @@ ELSEWHERE = {
     "ops/test_collectives.py": """ReplicaIndex ReplicatedAllGather ReplicatedAllReduce
         ReplicatedAllToAll ReplicatedReduceScatter ReplicatedSlice""",
     "ops/test_effects.py": "Abort HostLoad HostStore PrintTensor RemoteLoad RemoteStore",
+    "ops/test_ranges.py": "CheckRange",
     "training/test_autodiff.py": "Call If Repeat WithGradient",
 }
 

@@ -147,7 +147,7 @@ def test_weights_are_constants_unless_the_options_say_otherwise():
         inference(builder, [y]).writeWeights(new)
     session = inference(builder, [y], userOptions=options(constantWeights=False))
     session.writeWeights(new)
-    assert_array_equal(run(session, x=W)[y], W * W)
+    assert_array_equal(run(session, x=W)[y], W * (3 * W))
     session.weightsFromHost()
     assert_array_equal(run(session, x=W)[y], W * (3 * W))
 

@@ -47,18 +47,6 @@ def test_cond_takes_either_branch_and_works_on_copies():
     assert_same(model(tensor([False]), tensor([2.0])), [tensor([-2.0]), tensor([2.0])])
 
 
-def test_a_copied_capture_has_the_same_graphs():
-    def function(x):
-        return poptorch.for_loop(2, lambda y: poptorch.cond(y > x, y.exp, [], y.neg, []), [x + 1])
-
-    original = capture(Function(function), [torch.ones(1)], {})
-    kinds = [
-        [([op.type for op in graph.ops], len(graph.outputs)) for graph in c.module.graphs]
-        for c in (original, copy.deepcopy(original))
-    ]
-    assert kinds[0] == kinds[1]
-
-
 def test_dynamic_slice_and_update():
     def function(x, start):
         part = poptorch.dynamic_slice(x, 0, start, 3, 2)

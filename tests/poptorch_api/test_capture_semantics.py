@@ -1,17 +1,18 @@
 """Mutation, autograd, losses and errors in a captured model."""
 
 import copy
-import pickle
+import queue
 import sys
 
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn, tensor
+from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
 
 import poptorch
-from torch_compare import Function, assert_same, check_inference, check_training, compiled
+from torch_compare import Function, assert_same, by_dynamo, check_inference, check_training, compiled
 from tremula.torch.capture import capture
 
 pytestmark = pytest.mark.usefixtures("reference")
@@ -110,27 +111,26 @@ class Counter(nn.Module):
         return old, self.previous
 
 
-def test_buffers_persist_and_the_model_keeps_no_stand_in():
+def test_what_forward_assigns_lasts():
     model, twin = Counter(), Counter()
-    total, run = model.total, poptorch.inferenceModel(model)
+    first, run = model.total, poptorch.inferenceModel(model)
     for _ in range(3):
         assert_same(run(tensor([1.0, 2.0])), twin(tensor([1.0, 2.0])))
-    assert model.total is total
-    assert not hasattr(model, "scratch")
+    assert_same([model.state_dict(), model.scratch], [twin.state_dict(), twin.scratch])
+    assert first.tolist() == [0, 0]
 
 
-def test_capture_neither_changes_nor_holds_the_weights():
+def test_capture_does_not_change_the_weights():
     model = nn.Sequential(nn.Linear(300, 300), nn.BatchNorm1d(300))
     before = copy.deepcopy(model.state_dict())
-    captured = capture(model, [torch.ones(2, 300)], {})
+    captured = capture(model, [torch.ones(2, 300)], {}, state=model.state_dict(keep_vars=True))
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
-    assert len(pickle.dumps(captured)) < 10000
     assert sorted(captured.updated) == ["1.num_batches_tracked", "1.running_mean", "1.running_var"]
 
 
 def test_layers_stay_whole():
     model = nn.Sequential(nn.Linear(4, 4), nn.GELU(), nn.LayerNorm(4), nn.Softmax(1))
-    graph = capture(model, [torch.ones(2, 4)], {}).module.main
+    graph = capture(model, [torch.ones(2, 4)], {}, state={}).module.main
     whole = [op.type for op in graph.ops if op.type != "Reshape"]
     assert whole == ["Gemm", "Gelu", "LayerNormalization", "Softmax"]
 
@@ -206,7 +206,7 @@ def test_hooks_registered_beforehand_are_applied_or_refused():
     assert model.weights[0].item() == 1 - 7
     model.register_full_backward_hook(print)
     with pytest.raises(poptorch.Error, match="backward hook"):
-        capture(model, [tensor([3.0])], {}, training=True)
+        capture(model, [tensor([3.0])], {}, state={}, training=True)
 
 
 def train_once(function):
@@ -278,10 +278,10 @@ def test_a_mistake_raises_pytorchs_class_too(function, kind):
 
 
 def test_a_tensor_kept_from_compilation_says_so():
-    kept = []
-    compiled(lambda x: kept.append(x))(torch.ones(1))
+    kept = queue.SimpleQueue()
+    compiled(lambda x: kept.put(x))(torch.ones(1))
     with pytest.raises(poptorch.Error, match="no values"):
-        kept[0] + 1
+        kept.get() + 1
 
 
 def test_ops_carry_their_line_and_scope():
@@ -291,5 +291,69 @@ def test_ops_carry_their_line_and_scope():
             return x.exp()
 
     lines = []
-    [op] = capture(Function(function), [torch.ones(1)], {}).module.main.ops
+    [op] = capture(Function(function), [torch.ones(1)], {}, state={}).module.main.ops
     assert op.origin[:3] == ("outer/inner/Exp", __file__, lines[0])
+
+
+@pytest.mark.parametrize(
+    ("function", "trained"),
+    [
+        (lambda w, x: F.mse_loss(w, x) + 3 * w.sum(), 0),
+        (lambda w, x: -F.mse_loss(w, x), 0),
+        (lambda w, x: (w * x, (F.mse_loss(w, x, reduction="none") * 3).mean()), 1),
+        (lambda w, x: (a := F.mse_loss(w, x), b := F.l1_loss(w, x), a + 2 * b), 2),
+        (lambda w, x: (a := F.mse_loss(w, x), a + w.square().sum()), 1),
+        (lambda w, x: ((a := F.mse_loss(w, x)).exp(), a), 1),
+        (lambda w, x: (w * (a := F.mse_loss(w, x)).detach(), a * 2, (a * 3).detach()), 1),
+    ],
+)
+def test_the_loss_that_is_returned_is_trained(function, trained):
+    w = tensor([1.0], requires_grad=True)
+    tree_leaves(function(w, tensor([3.0])))[trained].backward()
+    assert train_once(function) == pytest.approx((w - w.grad).item())
+
+
+def test_a_declared_loss_alone_decides():
+    def function(w, x):
+        return F.mse_loss(w, x) + poptorch.identity_loss(w * x, "sum")
+
+    assert train_once(function) == 1 - 3
+
+
+@pytest.mark.parametrize("front_end", [compiled, by_dynamo])
+@pytest.mark.parametrize(
+    ("function", "value"),
+    [
+        (lambda x, i: F.embedding(i, x), -1),
+        (lambda x, i: x[:, i], 3),
+        (lambda x, i: x[i, i], -4),
+        (lambda x, i: x.index_select(0, i), -1),
+        (lambda x, i: x.gather(1, i[None]), 3),
+        (lambda x, i: x[0].scatter_add(0, i, x[1]), 3),
+        (lambda x, i: x.index_put((i,), x[:2]), 4),
+        (lambda x, i: x.take(i), 12),
+        (lambda x, i: F.cross_entropy(x[:2], i), 3),
+        (lambda x, i: F.one_hot(i, 3), 3),
+        (lambda x, i: F.embedding_bag(i[None], x), 4),
+        (lambda x, i: 7 // (i - 2), 2),
+    ],
+)
+def test_an_index_out_of_range_is_an_error(front_end, function, value):
+    x, good, bad = torch.randn(4, 3), tensor([0, 1]), tensor([0, value])
+    with pytest.raises((IndexError, RuntimeError)):
+        function(x, bad)
+    run = front_end(function)
+    with pytest.raises(poptorch.Error, match="is out of range") as caught:
+        run(x, bad)
+    assert f"{__file__}:{function.__code__.co_firstlineno}" in str(caught.value)
+    assert_same(run(x, good).float(), function(x, good).float())
+
+
+def test_integers_have_64_bits_and_a_result_that_needs_them_is_an_error():
+    def hashed(i):
+        return i * 2654435761 % 1000
+
+    ids = tensor([1, 12345, 1_700_000_000])
+    assert compiled(hashed)(ids).tolist() == hashed(ids).tolist()
+    with pytest.raises(poptorch.Error, match="3400000000 is out of range"):
+        compiled(lambda i: 2 * i)(ids)

@@ -1,3 +1,5 @@
+import io
+import pickletools
 import subprocess
 import sys
 import zipfile
@@ -81,7 +83,7 @@ def test_a_damaged_file_is_refused(tmp_path):
 
 def test_a_later_format_is_refused(tmp_path):
     with zipfile.ZipFile(tmp_path / "later", "w") as archive:
-        archive.writestr("tremula-poptorch-format", "2")
+        archive.writestr("tremula-poptorch-format", "3")
     with pytest.raises(poptorch.Error, match="newer Tremula"):
         poptorch.load(tmp_path / "later")
 
@@ -94,3 +96,68 @@ def test_a_failed_save_leaves_the_earlier_file(tmp_path):
     with pytest.raises(TypeError):
         trainer.save(path)
     assert path.read_bytes() == earlier and list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize(
+    ("name", "ours", "settings"),
+    [
+        ("Adam", poptorch.optim, {"lr": 0.1}),
+        ("SGD", poptorch.optim, {"lr": 0.1, "momentum": 0.9}),
+        ("RMSprop", poptorch.optim, {"lr": 0.01, "momentum": 0.5, "centered": True}),
+        ("AdamW", torch.optim, {"lr": 0.1}),
+        ("SGD", torch.optim, {"lr": 0.1, "momentum": 0.9}),
+    ],
+)
+def test_the_first_release_s_optimizer_states_still_load(name, ours, settings):
+    """The sample has each optimizer's `state_dict` and its model's after batches 0 and 1."""
+    saved = torch.load(SAMPLE.with_name("optimizer_states_1.pt"))[f"{ours.__name__}.{name}"]
+    model, twin = Regression(), Regression()
+    optimizer = getattr(ours, name)(model.parameters(), **settings)
+    model.load_state_dict(saved["model"])
+    optimizer.load_state_dict(saved["optimizer"])
+    trainer = poptorch.trainingModel(model, optimizer=optimizer)
+    trainer(*batch(2))
+    theirs = getattr(torch.optim, name)(twin.parameters(), **settings)
+    for step in range(3):
+        theirs.zero_grad()
+        twin(*batch(step)).backward()
+        theirs.step()
+    assert_close(model.state_dict(), twin.state_dict())
+    assert trainer.rng_state == saved["rng_state"]
+
+
+def test_format_1_keeps_the_mode_that_it_was_compiled_in():
+    """The sample was compiled in eval mode, with a block, and saved after `train()`."""
+    predict = poptorch.load(SAMPLE.with_name("executable_1_inference.poptorch"))
+    assert_close(predict(*batch(0)), Regression(dropout=0.5).eval()(*batch(0)))
+    assert "BeginBlock" in repr(predict)
+
+
+def test_a_file_keeps_the_wrapper_s_mode_and_names_nothing_private(tmp_path):
+    model = Regression(dropout=0.5).eval()
+    poptorch.BeginBlock(model.second, ipu_id=0)
+    model.mark = poptorch.identity_loss
+    predict = poptorch.inferenceModel(model)
+    expected = predict(*batch(0))
+    model.train()
+    predict.save(tmp_path / "model")
+    assert_close(poptorch.load(tmp_path / "model")(*batch(0)), expected)
+    assert str(Path(__file__).parents[1]).encode() not in (tmp_path / "model").read_bytes()
+    with zipfile.ZipFile(tmp_path / "model") as archive:
+        record = zipfile.ZipFile(io.BytesIO(archive.read("model.pt")))
+    pickled = record.read(next(name for name in record.namelist() if name.endswith(".pkl")))
+    names = {x for op, x, _ in pickletools.genops(pickled) if op.name == "GLOBAL"}
+    ours = [name for name in names if name.startswith(("poptorch", "tremula"))]
+    assert ours and not [name for name in ours if "._" in name.replace(" ", ".")]
+
+
+def test_an_executable_runs_the_forward_of_the_model_that_loads_it(tmp_path):
+    class Edited(torch.nn.Linear):
+        def forward(self, x):
+            return super().forward(x).relu()
+
+    x = torch.randn(8, 4)
+    poptorch.inferenceModel(torch.nn.Linear(4, 2)).compileAndExport(tmp_path, x, export_model=False)
+    predict = poptorch.inferenceModel(model := Edited(4, 2))
+    predict.loadExecutable(tmp_path)
+    assert_close(predict(x), model(x))

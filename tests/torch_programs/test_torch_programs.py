@@ -1,0 +1,14 @@
+import pytest
+
+from torch_programs import actions, views
+
+SEEDS_PER_TEST = 20
+
+
+@pytest.mark.parametrize("first", range(0, 200, SEEDS_PER_TEST))
+@pytest.mark.parametrize("kind", [actions, views], ids=["actions", "views"])
+def test_tremula_agrees_with_eager_pytorch(kind, first, monkeypatch):
+    """Views cost a compile each, so only the first of them use the generating back end."""
+    monkeypatch.setenv("TREMULA_DEVICE", "reference" if kind is views and first else "cpu")
+    for seed in range(first, first + SEEDS_PER_TEST):
+        kind.check(seed)
