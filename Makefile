@@ -34,6 +34,7 @@ lint: install-lint
 	ruff check .
 	ruff format --check .
 	mypy
+	lint-imports --no-cache
 	clang-format --dry-run --Werror $(C_FILES)
 	printf '%s\n' $(filter %.c,$(C_FILES)) | \
 	  xargs -n 1 -P $$(nproc) clang-tidy --quiet -p build/c --extra-arg=-I$(CURDIR)/cli

@@ -44,7 +44,8 @@ class VariableSettings:
             raise TypeError("VariableSettings takes a CommGroup, or both a stride and a group size")
         self._domain: CommGroup = given.get(CommGroup, CommGroup())
         self._mode = given.get(VariableRetrievalMode, VariableRetrievalMode.OnePerGroup)
-        self._stride, self._size = sizes or (0, self._domain.replicaGroupSize)
+        self._stride = sizes[0] if sizes else 0
+        self._size: int = sizes[1] if sizes else self._domain.replicaGroupSize
         self.verify()
 
     def encoded(self) -> list[int]:

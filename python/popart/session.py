@@ -576,11 +576,14 @@ class TrainingSession(Session):
             self._forward_only = step, self._compile(step)
         (step, compiled), trainer = self._forward_only, self._ready("run")
         self._weights.send(trainer)
+        trainer.fetch()
         for tensor in self._forward.variables.values():
             for replica in range(self.replicationFactor):
-                data = trainer.read_variable(self._step.variable(tensor), replica)
-                compiled.write_variable(step.variable(tensor), data, replica)
+                weight = trainer.weight(self._step.variable(tensor), replica)
+                compiled.attach(step.variable(tensor), weight, replica)
         compiled.random_state = trainer.random_state
         with translated():
             compiled.run(stepio._bind(self._ports_of(compiled), self._names, (self._token, name)))
+        compiled.fetch()
+        self._weights.runs += 1
         trainer.random_state = compiled.random_state

@@ -4,6 +4,8 @@ A call is timed as a whole and shared evenly among its batches. Inputs and outpu
 host's memory, so their transfers take no time.
 """
 
+import abc
+
 from poptorch._executable import Executable
 from poptorch.options import Options
 from poptorch.poptorch_core import Error
@@ -12,9 +14,13 @@ Latency = tuple[float, float, float]
 _NONE = 0.0, 0.0, 0.0
 
 
-class Counters:
-    _executable: Executable | None
+class Counters(abc.ABC):
     _options: Options
+
+    @property
+    @abc.abstractmethod
+    def _executable(self) -> Executable | None:
+        """The last one used."""
 
     def _moments(self) -> tuple[list[float], list[float]]:
         """When each input was taken, and when each output was given."""

@@ -40,7 +40,7 @@ class Executable:
         self.use(program)
 
     def use(self, program: Program) -> None:
-        _refuse_shared_training(self.capture, program.trained)
+        _refuse_shared_training(self.capture, program)
         self.transfers = Transfers(
             self.capture,
             self.inputs.asPackedFlatTuple(),
@@ -99,10 +99,14 @@ class Executable:
         return self.transfers.pack(results)
 
 
-def _refuse_shared_training(capture: Capture, trained: list[str]) -> None:
+def _refuse_shared_training(capture: Capture, program: Program) -> None:
+    """A tensor that is only read can share a trained weight's memory, if a call has one update."""
+    written = {*program.trained, *capture.updated}
     for first, second, _ in capture.sharing.weights if capture.sharing else ():
-        is_trained = first in trained or second in trained
-        if is_trained and share_elements(capture.tensors[first], capture.tensors[second]):
+        if first not in program.trained and second not in program.trained:
+            continue
+        clashes = {first, second} <= written or program.options.device_iterations > 1
+        if clashes and share_elements(capture.tensors[first], capture.tensors[second]):
             raise Error(
                 f"{first} and {second} share memory, so training one would change the other: tie "
                 "weights by using one Parameter in both places, or clone() one of them"

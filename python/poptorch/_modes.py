@@ -50,7 +50,7 @@ class Modes:
         self._kept, self.flags = None, []
 
     def by_id(self) -> dict[int, bool]:
-        """A module that has joined the model since is in no training mode that the wrapper is not."""
+        """A module that has joined the model since trains only if the wrapper does."""
         self.keep()
         new = {id(module): flag and self.flags[0] for module, flag in _current(self._model)}
         return new | {id(module): flag for module, flag in self._kept or ()}

@@ -205,7 +205,7 @@ class OptimizerLink:
 
     def _random_holder(self) -> dict[str, Any]:
         holder = self.optimizer._state_dict if self._is_own else self.optimizer.param_groups[0]
-        return holder  # type: ignore[no-any-return]
+        return holder
 
     def _resume_random_state(self) -> None:
         saved = self._random_holder().get(_RANDOM)

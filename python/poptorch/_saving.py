@@ -20,6 +20,7 @@ import torch
 from poptorch import _format_1, stored
 from poptorch.options import Options
 from poptorch.poptorch_core import Error
+from tremula.torch.tracer import UNREGISTERED
 
 _VERSION_ENTRY, _VERSION, _READABLE = "tremula-poptorch-format", b"2", (b"1", b"2")
 _DAMAGE = zipfile.BadZipFile, zlib.error, KeyError, ValueError, RuntimeError, EOFError, OSError
@@ -35,6 +36,15 @@ class Program(NamedTuple):
     modes: dict[str, bool]  # Each module's `training`, by its name.
     weights: dict[str, tuple[int, ...]]  # The shapes of those used, as one replica has them.
     graph: _format_1.Graph | None = None  # Only in that format.
+
+    def require_weights_of(self, model: torch.nn.Module) -> None:
+        own = dict(model.named_parameters()) | dict(model.named_buffers())
+        for name, shape in self.weights.items():
+            if name not in own and not name.startswith(UNREGISTERED):
+                raise Error(f"the executable needs {name}, which the model does not have")
+            if name in own and name not in self.groups and own[name].shape != shape:
+                found = list(own[name].shape)
+                raise Error(f"{name} has shape {found}, but the executable needs {list(shape)}")
 
 
 class Model(NamedTuple):

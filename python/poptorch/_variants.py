@@ -1,7 +1,6 @@
 """A wrapper's executables: finding the one that is right for a call, or making it."""
 
 import time
-import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -31,7 +30,7 @@ class Variants:
         groupings: Mapping[str, Grouping],
         on_needed: Callable[[], object] | None,
     ) -> None:
-        """`on_needed` is the `Weights`' of the programs that train. It must not keep the wrapper."""
+        """`on_needed` is for the `Weights` of programs that train. It must not hold the wrapper."""
         self._model, self._options, self._modes = model, options, modes
         self._groupings, self._on_needed = groupings, on_needed
         self.kept: list[Executable] = []  # The last used comes first.
@@ -94,9 +93,3 @@ class Variants:
                 self._recaptures,
                 self.kept[0].guards.cause or "the call differs",
             )
-
-
-def weak_call(owner: object, method: str) -> Callable[[], object]:
-    """Calls the method, for as long as its owner lives."""
-    reference = weakref.ref(owner)
-    return lambda: (alive := reference()) and getattr(alive, method)()

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 import numbers
+import types
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 import popart._internal.ir as views
-import popxl
 from popart._errors import translated
 from popxl import dtypes
 from popxl._storage import Storage
@@ -25,12 +25,15 @@ from tremula._types import Array, Shape
 
 if TYPE_CHECKING:
     from popxl.graph import Graph
+    from popxl.ir import Ir
 
 ScalarType: TypeAlias = int | float | bool
 HostTensor: TypeAlias = Array | Iterable[Any]
 HostScalarTensor: TypeAlias = ScalarType | HostTensor
 RetrievalMode: TypeAlias = Literal["one_per_group", "all_replicas"] | None
 host_tensor_types = (np.ndarray, Iterable)
+# The functions behind a tensor's operators and methods. `popxl.ops`, which needs tensors, fills it.
+ops = types.SimpleNamespace()
 
 
 class TensorSpec(Mapping[str, Any]):
@@ -64,13 +67,13 @@ class TensorSpec(Mapping[str, Any]):
 def _operators(op: str) -> tuple[Callable[[Tensor, Any], Tensor], Callable[[Tensor, Any], Tensor]]:
     """The method for an op of two operands, and its reflected form."""
     return (
-        lambda self, other: getattr(popxl.ops, op)(self, self._ensure_tensor(other)),
-        lambda self, other: getattr(popxl.ops, op)(self._ensure_tensor(other), self),
+        lambda self, other: getattr(ops, op)(self, self._ensure_tensor(other)),
+        lambda self, other: getattr(ops, op)(self._ensure_tensor(other), self),
     )
 
 
 def _method(op: str) -> Callable[..., Tensor]:
-    return lambda *args, **kwargs: getattr(popxl.ops, op)(*args, **kwargs)
+    return lambda *args, **kwargs: getattr(ops, op)(*args, **kwargs)
 
 
 class LocationInfo(NamedTuple):
@@ -126,14 +129,15 @@ class Tensor:
 
     @staticmethod
     def _from_pb_tensor(pb_tensor: views.Tensor) -> Tensor:
-        return Tensor._wrap(popxl.Graph._from_pb(pb_tensor.getGraph()), pb_tensor.handle)
+        pb_graph = pb_tensor.getGraph()
+        return Tensor._wrap(pb_graph.getIr().owner.main_graph._from_pb(pb_graph), pb_tensor.handle)
 
     @property
     def _pb_tensor(self) -> views.Tensor:
         return views.Tensor(self.ir._pb_ir, self._handle)
 
     @property
-    def ir(self) -> popxl.Ir:
+    def ir(self) -> Ir:
         return self._graph.ir
 
     @property
@@ -225,12 +229,10 @@ class Tensor:
     __neg__, __invert__, __pow__ = _method("negate"), _method("logical_not"), _method("pow")
 
     def __rpow__(self, other: Any) -> Tensor:
-        return popxl.ops.pow(
-            constant(other, self.dtype if self.dtype.is_floating_point else None), self
-        )
+        return ops.pow(constant(other, self.dtype if self.dtype.is_floating_point else None), self)
 
     def __iadd__(self, other: Any) -> Tensor:
-        popxl.ops.add_(self, self._ensure_tensor(other))
+        ops.add_(self, self._ensure_tensor(other))
         return self
 
     def _sliced(self, key: tuple[Any, ...]) -> Tensor:
@@ -245,8 +247,8 @@ class Tensor:
         start, stop, step = (
             [getattr(s, part) for s in slices] for part in ("start", "stop", "step")
         )
-        result = popxl.ops.slice(self, start, stop, step)
-        return popxl.ops.squeeze(result, dropped) if dropped else result
+        result = ops.slice(self, start, stop, step)
+        return ops.squeeze(result, dropped) if dropped else result
 
     def __getitem__(self, key: Any) -> Tensor:
         """Slices and integers slice. Integer tensors gather rows; boolean ones are masks."""
@@ -258,9 +260,9 @@ class Tensor:
                 raise TypeError(f"slices combine only with integers, not as in {key!r}")
             key = constant(key)
         if isinstance(key, Tensor) and key.dtype.is_int:
-            return popxl.ops.gather(self, key)
+            return ops.gather(self, key)
         if isinstance(key, Tensor) and key.dtype is dtypes.bool:
-            return popxl.ops.where(key, self, constant(0.0, self.dtype))
+            return ops.where(key, self, constant(0.0, self.dtype))
         raise TypeError(f"index with slices, integers, or integer or boolean tensors, not {key!r}")
 
     def __len__(self) -> int:
@@ -284,7 +286,7 @@ class _Stored(Tensor):
     """A tensor that no op produces, so that it has no IPU of its own."""
 
     def copy_to_ipu(self, dst: int, src: int | None = None) -> Tensor:
-        return popxl.ops.ipu_copy(self, dst, src)
+        return ops.ipu_copy(self, dst, src)
 
 
 class Constant(_Stored):
@@ -486,8 +488,16 @@ def graph_input(
     return made
 
 
+def check_in_graph(graph: Graph, **tensors: Tensor) -> None:
+    for name, tensor in tensors.items():
+        if not isinstance(tensor, Tensor):
+            raise TypeError(f"{name} must be a popxl.Tensor, not {type(tensor).__name__}")
+        if tensor not in graph:
+            raise ValueError(f"{name} is {tensor}, which is not in {graph}; pass it in as an input")
+
+
 def graph_output(t: Tensor) -> None:
     """Makes `t` the next output of the current graph."""
     graph = get_current_graph()
-    popxl.ops.utils.check_in_graph(graph, t=t)
+    check_in_graph(graph, t=t)
     graph._handle.set_outputs([*graph._handle.outputs, t._handle])

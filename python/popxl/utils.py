@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from popart._errors import translated
 from popxl import dtypes
 from popxl.fp8_utils import _as_array, host_pow2scale_cast_to_fp8
-from tremula._types import Array, dense
+from tremula._types import Array, dense, require_fit
 
 downcast_np_dtypes = {
     np.dtype(f"{kind}64"): np.dtype(f"{kind}32") for kind in ("int", "uint", "float")
@@ -24,6 +25,12 @@ def _check_memmap(x: Array, dtype: dtypes.dtype | None) -> None:
         raise ValueError("a memory-mapped array must be aligned and in row-major order")
 
 
+def _converted(array: Array, dtype: np.dtype[Any]) -> Array:
+    with translated():
+        require_fit(array, dtype, "the data")
+    return dense(array, dtype)
+
+
 def to_numpy(
     x: Any,
     dtype: dtypes.dtype | None = None,
@@ -34,8 +41,8 @@ def to_numpy(
 ) -> Array:
     """A number, list, array or PyTorch tensor as a row-major array.
 
-    With no `dtype`, 64-bit types narrow to 32 bits if `downcast`. The last two arguments are those
-    of `host_pow2scale_cast_to_fp8`, for an 8-bit float `dtype`.
+    With no `dtype`, 64-bit types narrow to 32 bits if `downcast`. An integer that does not fit is
+    an error. The last two arguments are `host_pow2scale_cast_to_fp8`'s, for an 8-bit float `dtype`.
     """
     if dtype not in dtypes._FLOAT8 and (log2_scale is not None or nan_on_overflow is not None):
         raise RuntimeError("log2_scale and nan_on_overflow apply only to 8-bit float types")
@@ -45,11 +52,12 @@ def to_numpy(
     array = given = _as_array(x)
     if dtype is None:
         array = dense(given)
-        array = dense(array, downcast_np_dtypes.get(array.dtype) if downcast else None)
+        if downcast and array.dtype in downcast_np_dtypes:
+            array = _converted(array, downcast_np_dtypes[array.dtype])
     elif dtype not in dtypes._FLOAT8 or given.dtype == dtype._host:
         if given.dtype.kind in "OSU":
             raise ValueError(f"{x!r} is not numeric data")
-        array = dense(given, dtype._host)
+        array = _converted(given, dtype._host)
     elif given.dtype.kind == "f":
         array = host_pow2scale_cast_to_fp8(
             given, dtype, log2_scale or 0, nan_on_overflow is not False

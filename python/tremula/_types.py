@@ -48,7 +48,7 @@ def require_fit(values: Array, dtype: DTypeLike, what: str) -> None:
     dtype = np.dtype(dtype)
     if dtype.kind not in "iu" or not values.size or np.can_cast(values.dtype, dtype):
         return
-    limits = np.iinfo(dtype)
+    limits = np.iinfo(dtype.name)
     for value in (values.min().item(), values.max().item()):
         # Python compares integers and floats exactly. A conversion drops the fraction.
         if not limits.min - 1 < value < limits.max + 1:

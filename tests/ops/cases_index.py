@@ -2,7 +2,7 @@ import numpy as np
 import torch
 
 from harness import random
-from ops.operands import by_torch, ints, whole
+from ops.operands import by_torch, whole
 from ops.table import Case, Known
 
 X = random(4, 5, 3)

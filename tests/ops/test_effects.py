@@ -46,7 +46,11 @@ def test_remote_buffers_persist(device):
 
 @pytest.mark.parametrize(
     ("offset", "size", "message"),
-    [(3, 2, "offset 3 is out of range"), (-1, 2, "offset -1 is out of range"), (0, 5, "buffer holds")],
+    [
+        (3, 2, "offset 3 is out of range"),
+        (-1, 2, "offset -1 is out of range"),
+        (0, 5, "buffer holds"),
+    ],
 )
 def test_remote_access_is_checked(offset, size, message):
     with pytest.raises(Error, match=message):

@@ -22,7 +22,11 @@ CHECKED = [
     (Case("GatherND", [X, np.int64([[1, 1]])]), 1, (-6, 5)),
     (Case("ScatterElements", [X, np.ones((1, 1, 3), np.int64), random(1, 1, 3)]), 1, (-5, 4)),
     (Case("ScatterND", [X, np.int64([[1, 1]]), random(1, 3)]), 1, (-6, 5)),
-    (Case("ScatterReduce", [X, np.ones((1, 5, 1), np.int64)], {"axis": 1, "axis_size": 6}), 1, (-1, 6)),
+    (
+        Case("ScatterReduce", [X, np.ones((1, 5, 1), np.int64)], {"axis": 1, "axis_size": 6}),
+        1,
+        (-1, 6),
+    ),
     (Case("DynamicSlice", [X, CORNER], WINDOW), 1, (-1, 4)),
     (Case("DynamicUpdate", [X, CORNER, random(4, 2, 3)], WINDOW), 1, (-1, 4)),
     (Case("SequenceSlice", [random(5, 2), random(6, 2), RUN, RUN, RUN]), 2, (-1, 6)),

@@ -10,7 +10,6 @@ from torch import nn, tensor
 import poptorch
 from torch_compare import Function, assert_same, check_inference, check_training, compiled
 from tremula.torch.backend import compile_graph
-from tremula.torch.capture import capture
 
 pytestmark = pytest.mark.usefixtures("reference")
 

@@ -6,7 +6,14 @@ import torch.nn.functional as F
 from torch import nn, tensor
 
 import poptorch
-from torch_compare import Function, assert_same, check_inference, check_training, compiled
+from torch_compare import (
+    Function,
+    assert_same,
+    by_dynamo,
+    check_inference,
+    check_training,
+    compiled,
+)
 
 pytestmark = pytest.mark.usefixtures("reference")
 M, IMAGE = (3, 4), (2, 4, 6, 5)
@@ -183,3 +190,38 @@ def test_random_numbers_are_fresh_and_have_their_distribution(draw, mean, deviat
     first, second = model(x).float(), model(x).float()
     assert not torch.equal(first, second)
     assert (first.mean(), first.std()) == pytest.approx((mean, deviation), abs=deviation / 15)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        *({"scale_factor": (1.2, 2.1), "mode": mode} for mode in ("nearest", "nearest-exact")),
+        *({"scale_factor": (1.2, 2.1), "mode": mode} for mode in ("bilinear", "bicubic")),
+        {"size": (3, 1), "mode": "bilinear", "antialias": True, "align_corners": True},
+        {"size": (2, 7), "mode": "bicubic", "antialias": True, "align_corners": True},
+    ],
+)
+def test_resizing_where_pytorch_has_special_cases(settings):
+    check_inference(lambda x: F.interpolate(x, **settings), torch.randn(1, 2, 4, 4))
+
+
+def test_a_scalar_factor_is_not_rounded_to_float16():
+    check_inference(lambda x, y: x * y, torch.tensor([0.125]).half(), torch.tensor(131072.0))
+
+
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_pytorch_s_fused_transformer_ops(norm_first):
+    layer = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True, norm_first=norm_first).eval()
+    x, padding = torch.randn(2, 6, 16), torch.arange(6) >= torch.tensor([[4], [6]])
+    flash = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+
+    def function(x, padding):
+        attended = layer.self_attn(x, x, x, padding)
+        return (
+            layer(x, src_key_padding_mask=padding),
+            attended,
+            flash(*[x[None]] * 3, is_causal=True),
+        )
+
+    with torch.no_grad():
+        assert_same(by_dynamo(function)(x, padding), function(x, padding))

@@ -12,7 +12,14 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
 
 import poptorch
-from torch_compare import Function, assert_same, by_dynamo, check_inference, check_training, compiled
+from torch_compare import (
+    Function,
+    assert_same,
+    by_dynamo,
+    check_inference,
+    check_training,
+    compiled,
+)
 from tremula.torch.capture import capture
 
 pytestmark = pytest.mark.usefixtures("reference")

@@ -45,3 +45,13 @@ def test_workers_fork_beside_a_running_model():
     predict(data[:16])
     loader = poptorch.DataLoader(poptorch.Options(), data, 16, num_workers=1)
     torch.testing.assert_close(torch.cat([predict(x) for x in loader]), layer(data))
+
+
+@pytest.mark.parametrize("settings", [{"mode": poptorch.DataLoaderMode.Async}, {"num_workers": 1}])
+def test_a_pass_that_another_has_displaced_raises(settings):
+    loader = poptorch.DataLoader(poptorch.Options(), range(5), **settings)
+    outer = iter(loader)
+    next(outer)
+    assert [x.item() for x in loader] == [0, 1, 2, 3, 4]
+    with pytest.raises(poptorch.Error, match="another pass"):
+        next(outer)

@@ -122,7 +122,9 @@ def test_a_loop_walks_through_a_remote_buffer(device):
         assert session.run()[middle].tolist() == [6, 10]
         assert session.get_tensor_data(last).tolist() == [10, 50]
         session.write_variable_data(start, 1)
-        with pytest.raises(popart.poplar_runtime_error, match="offset 3 is out of range for a buffer of 3"):
+        with pytest.raises(
+            popart.poplar_runtime_error, match="offset 3 is out of range for a buffer of 3"
+        ):
             session.run()
 
 

@@ -80,7 +80,9 @@ class Session:
         return torch.randn(8, 4), torch.randn(8, 2)
 
     def _name(self):
-        return self._random.choice([name for name in self._theirs.model.state_dict() if "num" not in name])
+        return self._random.choice(
+            [name for name in self._theirs.model.state_dict() if "num" not in name]
+        )
 
     def _tensor(self, side, name):
         return side.model.state_dict(keep_vars=True)[name]
@@ -90,7 +92,9 @@ class Session:
 
     def _train(self):
         if self._trainer is None:
-            self._trainer = poptorch.trainingModel(self._ours.model.train(), quiet(), self._ours.optimizer)
+            self._trainer = poptorch.trainingModel(
+                self._ours.model.train(), quiet(), self._ours.optimizer
+            )
             self._trainer.train()
         return self._trainer
 
@@ -119,7 +123,10 @@ class Session:
         self._function = self._function or Compiled(lambda x, w, b: F.linear(x, w * 2, b))
         x, (ours, theirs) = torch.randn(8, 4), (side.model.body for side in self._sides)
         with torch.no_grad():
-            agree(self._function(x, ours.weight, ours.bias), F.linear(x, theirs.weight * 2, theirs.bias))
+            agree(
+                self._function(x, ours.weight, ours.bias),
+                F.linear(x, theirs.weight * 2, theirs.bias),
+            )
 
     def edit_a_weight(self):
         name, edit = self._name(), self._random.choice(EDITS)
@@ -129,7 +136,7 @@ class Session:
             edit(self._tensor(side, name), value)
 
     def use_a_lasting_view(self):
-        """The first time takes a NumPy view. Later ones write through it, with no call of PyTorch."""
+        """The first time takes a NumPy view. Later ones write through it, unseen by PyTorch."""
         name = self._random.choice([*self._ours.views, "body.weight"])
         value = self._value(name).numpy()
         for side in self._sides:
@@ -168,7 +175,9 @@ class Session:
 
     def load_weights(self):
         state = Network().state_dict()
-        self._random.choice([self._ours.model, self._trainer or self._ours.model]).load_state_dict(state)
+        self._random.choice([self._ours.model, self._trainer or self._ours.model]).load_state_dict(
+            state
+        )
         self._theirs.model.load_state_dict(state)
 
     def new_optimizer(self):
@@ -249,7 +258,9 @@ def agree(ours, theirs):
 def check(seed):
     session, done = Session(seed), []
     actions = [name for name in vars(Session) if not name.startswith("_")]
-    choices = random.Random(seed).choices(actions + 5 * ["step"] + 3 * ["evaluate"], k=ACTIONS_PER_SEQUENCE)
+    choices = random.Random(seed).choices(
+        actions + 5 * ["step"] + 3 * ["evaluate"], k=ACTIONS_PER_SEQUENCE
+    )
     try:
         for action in *choices, "step", "evaluate", "compare":
             done.append(action)

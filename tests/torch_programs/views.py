@@ -201,5 +201,7 @@ def check(seed):
         for facts in _sharing, lambda tensors: list(map(_significant_strides, tensors)):
             assert facts([*actual[0], *actual[1]]) == facts([*expected[0], *expected[1]])
     except Exception as error:
-        error.add_note(f"views of seed {seed}, on {layouts}, {shares=}, {has_buffer=}:\n{source}\n{broken}")
+        error.add_note(
+            f"views of seed {seed}, on {layouts}, {shares=}, {has_buffer=}:\n{source}\n{broken}"
+        )
         raise

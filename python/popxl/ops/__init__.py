@@ -2,6 +2,7 @@
 
 # ruff: noqa: F401
 
+from popxl import tensor as _tensor
 from popxl.ops import collectives, utils, var_updates
 from popxl.ops._layers import (
     batch_norm_inference,
@@ -137,3 +138,5 @@ from popxl.ops.random import (
     split_random_seed,
 )
 from popxl.ops.scatter_reduce import scatter_reduce
+
+vars(_tensor.ops).update({name: value for name, value in globals().items() if callable(value)})

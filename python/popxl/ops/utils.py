@@ -12,6 +12,7 @@ from popart._errors import translated
 from popxl.context import get_current_context
 from popxl.dtypes import dtype
 from popxl.tensor import Tensor, Variable
+from popxl.tensor import check_in_graph as check_in_graph
 from tremula import _ir
 from tremula._types import Array
 
@@ -20,14 +21,6 @@ if TYPE_CHECKING:
 
 # A tensor, an array that is a setting of the op, or an omitted input.
 Operand = Tensor | Array | None
-
-
-def check_in_graph(graph: Graph, **tensors: Tensor) -> None:
-    for name, tensor in tensors.items():
-        if not isinstance(tensor, Tensor):
-            raise TypeError(f"{name} must be a popxl.Tensor, not {type(tensor).__name__}")
-        if tensor not in graph:
-            raise ValueError(f"{name} is {tensor}, which is not in {graph}; pass it in as an input")
 
 
 def check_tensor_ipu_and_tile_set(**tensors: Tensor) -> None:

@@ -1,6 +1,8 @@
 """What a graph from Dynamo asks of a back end, besides its ops."""
 
 import operator
+import os
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -8,12 +10,32 @@ import torch
 from torch import Tensor, fx
 
 from tremula.torch.results import Gradients
+from tremula.torch.tracer import current
 
 Function = Callable[..., Any]
 _ARITHMETIC = frozenset(
     {operator.add, operator.sub, operator.mul, operator.truediv}
     | {operator.iadd, operator.isub, operator.imul, operator.itruediv}
 )
+_FRAME = re.compile(r'^ *File "(.*)", line (\d+)', re.MULTILINE)
+_PYTORCH = os.path.dirname(torch.__file__) + os.sep
+
+
+class _WithUsersLines(fx.Interpreter):
+    """Runs a graph in a capture, and gives each op the line that Dynamo traced it from."""
+
+    def __init__(self, graph: fx.GraphModule) -> None:
+        super().__init__(graph, garbage_collect_values=False)
+        self.extra_traceback = False
+
+    def run_node(self, node: fx.Node) -> Any:
+        tracer, frames = current(), _FRAME.findall(node.stack_trace or "")
+        own = [(file, int(line)) for file, line in frames if not file.startswith(_PYTORCH)]
+        outer, tracer.line = tracer.line, own[-1] if own else tracer.line
+        try:
+            return super().run_node(node)
+        finally:
+            tracer.line = outer
 
 
 def _example(node: Any) -> Any:
@@ -54,7 +76,6 @@ def _unwrap_floats(graph: fx.GraphModule) -> list[int]:
             for item in items:
                 item.replace_all_uses_with(node)
                 graph.graph.erase_node(item)
-    graph.recompile()
     return numbers
 
 
@@ -72,7 +93,7 @@ def _gradients(graph: fx.Graph) -> Gradients:
 def adapt(graph: fx.GraphModule, compiler: Callable[[Function, Gradients], Function]) -> Function:
     """The function for Dynamo to call, around what `compiler` makes of the graph."""
     numbers = _unwrap_floats(graph)
-    compiled = compiler(graph.forward, _gradients(graph.graph))
+    compiled = compiler(lambda *args: _WithUsersLines(graph).run(*args), _gradients(graph.graph))
     switches = graph.graph.find_nodes(op="call_function", target=torch._C._set_grad_enabled)
     last_grad_mode = switches[-1].args[0] if switches else None
 

@@ -1,5 +1,6 @@
 """Checks before a run that what the capture read of Python's state is still so."""
 
+import copy
 import operator
 from collections.abc import Collection
 from typing import Any
@@ -14,7 +15,9 @@ from tremula.torch.tensors import are_alike, same_bits
 
 Replacements = dict[int, Any]  # By the id of what each replaces.
 _VALUES = bool, int, float, complex, str, bytes, np.generic, torch.device, range, slice
-_requires_grad = operator.attrgetter("requires_grad")
+_autograd_state = operator.attrgetter(
+    "requires_grad", "_backward_hooks", "_post_accumulate_grad_hooks"
+)
 
 
 def replaced(place: Place, replacements: Replacements) -> Place:
@@ -50,10 +53,12 @@ class _Matcher:
 
 class Guards:
     def __init__(self, reads: Reads, graded: Collection[Tensor], inspected: Collection[Tensor]):
-        """The graph depends on whether the `graded` need gradients, and on `inspected`'s values."""
+        """The graph depends on how autograd treats the `graded`, and on `inspected`'s values."""
         self._reads, self._arrays = list(reads.reads.values()), reads.arrays
         self._snapshot = Snapshot(read.place for read in self._reads)
-        self._graded, self._flags = list(graded), list(map(_requires_grad, graded))
+        self._graded = list(graded)
+        with torch._C.DisableTorchFunction():
+            self._flags = [tuple(map(copy.copy, _autograd_state(x))) for x in graded]
         self._inspected = [(x, x.detach().clone()) for x in inspected]
         self._drawn_from = reads.drawn_from
         self.is_spent = False  # A capture that drew random numbers in Python serves one run.
@@ -84,8 +89,8 @@ class Guards:
     def _changed_value(
         self, graded: list[Tensor], inspected: list[tuple[Tensor, Tensor]]
     ) -> str | None:
-        if list(map(_requires_grad, graded)) != self._flags:
-            return "a tensor's requires_grad changed"
+        if list(map(_autograd_state, graded)) != self._flags:
+            return "a tensor's requires_grad or hooks changed"
         if self._drawn_from and self.is_spent:
             return f"the model draws from {self._drawn_from}"
         for place, old, label in self._arrays:

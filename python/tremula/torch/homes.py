@@ -18,11 +18,10 @@ from torch import Tensor
 from tremula._session import Weight
 from tremula.torch.errors import Error
 from tremula.torch.inputs import write_back
-from tremula.torch.layouts import address_of
+from tremula.torch.layouts import address_of, storage_address
 from tremula.torch.tensors import same_bits
 
 is_marked = torch._C._is_cow_tensor
-storage_address = torch._C._data_address
 lock = threading.RLock()  # For all but the checks that find nothing changed.
 
 

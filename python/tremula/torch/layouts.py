@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,10 +19,13 @@ def dense_strides(shape: Sequence[int]) -> Shape:
     return tuple(strides)
 
 
+storage_address: Callable[[torch.Tensor], int] = torch._C._data_address  # type: ignore[attr-defined]
+
+
 def address_of(x: torch.Tensor) -> int:
     """Of its first element. Unlike `data_ptr`, this does not count as a write."""
     with torch._C.DisableTorchFunction():
-        return int(torch._C._data_address(x) + x.storage_offset() * x.itemsize)
+        return int(storage_address(x) + x.storage_offset() * x.itemsize)
 
 
 class Layout(NamedTuple):

@@ -123,7 +123,7 @@ def _plan(func: Any) -> _Plan:
 def _run(tracer: Tracer, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     plan, follows = _plan(func), tracer.follows_strides
     generator = kwargs.get("generator")
-    if generator is not None and generator._cdata != torch.default_generator._cdata:
+    if generator is not None and generator._cdata != torch.default_generator._cdata:  # type: ignore[attr-defined]
         raise error("a compiled model cannot draw from a generator of its own; leave it out")
     tracer.follows_strides = follows and plan.is_faithful
     try:

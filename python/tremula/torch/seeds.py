@@ -11,7 +11,7 @@ def draw_seed() -> int:
 
 
 class Stream:
-    """The random numbers of one model, which go on from call to call, so a checkpoint can hold them.
+    """One model's random numbers, which go on from call to call, so a checkpoint can hold them.
 
     Unless it is given a seed, it follows PyTorch's generator, from which each call draws a number.
     After a new `manual_seed`, the stream starts again from that number. A number that has come

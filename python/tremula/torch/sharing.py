@@ -62,8 +62,8 @@ class Spans:
 
 def share_elements(first: Tensor, second: Tensor) -> bool:
     """Tensors whose spans overlap need not: they may be two blocks of columns."""
-    places = [
+    ours, theirs = [
         Layout.of(x).in_bytes(x.itemsize)._replace(offset=address_of(x)).positions()
         for x in (first, second)
     ]
-    return bool(np.isin(*places, assume_unique=True).any())
+    return bool(np.isin(ours, theirs, assume_unique=True).any())

@@ -139,7 +139,7 @@ def settle(tracer: Tracer, func: Any, args: Any, kwargs: dict[str, Any], results
         and all(Layout.of(x).strides == dense_strides(x.shape) for x in operands)
     )
     if usual or all(not shape for shape in shapes):
-        wanted = iter(map(dense_strides, shapes))
+        wanted = iter([dense_strides(shape) for shape in shapes])
     else:
         wanted = iter(_asked(tracer, func, args, kwargs, shapes))
     taken = {tracer.real[id(x)][1].storage for x in operands if id(x) in tracer.real}

@@ -69,7 +69,8 @@ class BadOperands(Error):
 
 def error(message: str, kind: type[Error] = Error) -> Error:
     """An error that starts with the user's line."""
-    file, line = _ir.user_line()
+    tracer = active()
+    file, line = (tracer and tracer.line) or _ir.user_line()
     return kind(f"{file}:{line}: {message}")
 
 

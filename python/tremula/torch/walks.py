@@ -38,7 +38,7 @@ def digest(module: _ir.Module, marked: Iterable[_ir.Tensor | None]) -> bytes:
                 summary.update(f"{fact!r};".encode())
 
     def ids(tensors: Iterable[_ir.Tensor | None]) -> list[int | None]:
-        return [x and x.id for x in tensors]
+        return [None if x is None else x.id for x in tensors]
 
     for graph in module.graphs:
         for x in graph.tensors:

@@ -15,7 +15,8 @@ from tremula._replicas import Grouping, HostValue
 from tremula._session import Binding, Session, VariableInfo
 from tremula.torch.capture import Capture
 from tremula.torch.errors import Error
-from tremula.torch.homes import Home, can_be_watched, changes, is_marked, lock, storage_address
+from tremula.torch.homes import Home, can_be_watched, changes, is_marked, lock
+from tremula.torch.layouts import storage_address
 from tremula.torch.sharing import Spans
 from tremula.torch.tensors import are_alike, to_array, torch_dtype
 
@@ -59,6 +60,8 @@ class Weights:
         self._is_ahead = self._is_unpublished = self._fetches_at_once = False
         # If set, what a device writes stays there until `fetch`, and this is called for that.
         self.on_needed: Callable[[], object] | None = None
+        # `changes.count` when all was last in step; None if `_index` is out of date too.
+        self._seen: int | None = None
         self._index()
 
     def bind(
@@ -121,7 +124,7 @@ class Weights:
         self._versioned = [x.home.alias for x in self._written if not x.home.alias.is_inference()]
         self.is_on_device = any(slot.info.is_on_device for slot in self._written)
         self._spans: Spans | None = None
-        self._seen: int | None = -1  # None until this is done again.
+        self._seen = -1
 
     def fit(self, capture: Capture, inputs: Sequence[Tensor]) -> bool:
         """Whether the weights and inputs share memory as they did for the capture."""

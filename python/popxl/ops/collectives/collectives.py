@@ -48,6 +48,10 @@ def replicated_all_gather(
     choice("output_shape", output_shape, get_args(_GatherLayout))
     stacked = output_shape == "new_axis"
     whole = output_shape == "meta_shape" or (output_shape == "auto" and bool(t.meta_shape))
+    if whole and not t.meta_shape:
+        raise ValueError(
+            f"{t} is no shard of a larger tensor, so it has no meta_shape to gather to"
+        )
     rank = max(t.rank + stacked, 1)
     if not isinstance(axis, int) or not -rank <= axis < rank:
         raise ValueError(f"axis must be an integer that names one of {rank} axes, not {axis!r}")

@@ -123,11 +123,11 @@ def assign(target: Tensor, source: Value, non_blocking: bool = False) -> Tensor:
     return target
 
 
-def become(x: Tensor, other: StandIn) -> Tensor:
+def become(x: Tensor, other: Tensor) -> Tensor:
     """`x` takes the shape and the storage of `other`."""
     if not isinstance(x, StandIn):
         raise error("the shape of a parameter, buffer or constant cannot change in place")
     with torch._C._DisableTorchDispatch():
         x.data = other
-    x.alias = other.alias
+    x.alias = current().alias(other)
     return x

@@ -131,7 +131,12 @@ def _nearest(exact: bool, x: Tensor, size: Sizes, *scales: float | None) -> Tens
     given = x
     for axis, (old, new) in enumerate(zip(x.shape[2:], size, strict=True)):
         scale = scales[axis] if axis < len(scales) else None
-        if new in (old, 2 * old) and scale not in (None, 1, 2) and not exact and _is_by_pixel(given, size):
+        if (
+            new in (old, 2 * old)
+            and scale not in (None, 1, 2)
+            and not exact
+            and _is_by_pixel(given, size)
+        ):
             scale = None
         step = np.float32(1 / scale) if scale else np.float32(old) / np.float32(new)
         positions = (np.arange(new, dtype=np.float32) + np.float32(exact / 2)) * step
@@ -155,7 +160,9 @@ def _interpolate(
     if align_corners or len(scales) < len(size) or not all(scales):
         return op("Resize", x, None, None, ints([*x.shape[:2], *size]), **attrs)
     if attrs["mode"] == "linear" or "antialias" in attrs:  # These skip an axis whose size stays.
-        scales = tuple(1 if a == b else s for s, a, b in zip(scales, x.shape[2:], size, strict=True))
+        scales = tuple(
+            1 if a == b else s for s, a, b in zip(scales, x.shape[2:], size, strict=True)
+        )
     return op("Resize", x, None, np.array([1, 1, *scales], np.float64), **attrs)
 
 
