@@ -24,7 +24,7 @@ class Training:
 
     def __init__(self, model: torch.nn.Module, optimizer: Any, watcher: Watcher) -> None:
         self._model, self.watcher = model, watcher
-        self.optimizer = optimizer or optim.SGD(model.parameters(), lr=0.01)
+        self.optimizer: Any = optimizer or optim.SGD(model.parameters(), lr=0.01)
         self._default = None if optimizer else self.optimizer
         self.link: OptimizerLink | None = None
         self.has_unfetched_steps = False
