@@ -15,6 +15,7 @@ from torch.testing import assert_close
 import poptorch
 from torch_compare import Function, by_dynamo, compiled
 from torch_models import Regression, Twins, batch, eager_step
+from tremula.torch.homes import Home
 
 X = batch(0)[0]
 
@@ -239,3 +240,10 @@ def test_a_wrapper_inside_a_model_is_refused(reference):
     inner(X)
     with pytest.raises(poptorch.Error, match="call its `model`"):
         compiled(lambda x: inner(x))(X)
+
+
+def test_an_unchanged_model_is_not_looked_at_tensor_by_tensor(monkeypatch):
+    predict = poptorch.inferenceModel(layer := nn.Linear(4, 48))
+    predict(X)
+    monkeypatch.setattr(Home, "refresh", lambda home: pytest.fail("a weight was polled"))
+    assert_close(predict(X), layer(X))

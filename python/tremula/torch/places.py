@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import collections
+import functools
 import itertools
 import operator
-from collections.abc import Iterable, Mapping, MutableMapping
+from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from tremula import _core
 
 ABSENT: Any = type("Absent", (), {"__repr__": lambda _: "nothing"})()
 CONTAINERS = dict, list, set, collections.deque
@@ -77,10 +80,6 @@ class Elements(NamedTuple):
 Place = Entry | Attribute | Contents | Elements
 
 
-def _views(container: Any) -> list[Any]:
-    return [container.keys(), container.values()] if isinstance(container, dict) else [container]
-
-
 def items_of(contents: Any) -> list[Any]:
     """The keys too."""
     return [*contents, *contents.values()] if isinstance(contents, dict) else list(contents)
@@ -93,33 +92,24 @@ def are_identical(first: Iterable[Any], second: Iterable[Any]) -> bool:
 
 
 class Snapshot:
-    """Tells quickly, with no loop in Python, whether some places still hold the same objects."""
+    """`holds()` tells quickly whether some places still have the same objects."""
 
     def __init__(self, places: Iterable[Place]) -> None:
-        by_kind: dict[type, list[Any]] = {Entry: [], Attribute: [], Contents: []}
+        self._holders = []
+        entries: list[Any] = []
+        attributes: list[Any] = []
+        contents: list[Any] = []
         for place in places:
-            by_kind[type(place)].append(place)
-        self._dicts = [place.holder for place in by_kind[Entry]]
-        self._keys = [place.key for place in by_kind[Entry]]
-        self._attributes = by_kind[Attribute]
-        containers = [place.holder for place in by_kind[Contents]]
-        self._empty = [container for container in containers if not len(container)]
-        self._full = [container for container in containers if len(container)]
-        self._lengths = list(map(len, self._full))
-        self._views = [view for container in self._full for view in _views(container)]
-        self._values = list(self._current())
-
-    def _current(self) -> Iterable[Any]:
-        entries = map(dict.get, self._dicts, self._keys, itertools.repeat(ABSENT))
-        return itertools.chain(entries, map(Attribute.get, self._attributes), *self._views)
+            self._holders.append(holder := place.holder)
+            if not isinstance(place, Contents):
+                (entries if isinstance(place, Entry) else attributes).extend((*place, place.get()))
+            elif isinstance(holder, dict) and holder:
+                contents += holder, tuple(holder), holder.values(), tuple(holder.values())
+            else:
+                contents += holder, tuple(holder)
+        record = tuple(entries), tuple(attributes), tuple(contents), ABSENT
+        self.holds: Callable[[], bool] = functools.partial(_core.same_objects, record)
 
     def equals(self, other: Snapshot) -> bool:
         """Whether both are of the same containers."""
-        return are_identical([*self._empty, *self._full], [*other._empty, *other._full])
-
-    def holds(self) -> bool:
-        return (
-            not any(map(len, self._empty))
-            and list(map(len, self._full)) == self._lengths
-            and all(map(operator.is_, self._current(), self._values))
-        )
+        return are_identical(self._holders, other._holders)

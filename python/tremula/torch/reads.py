@@ -109,7 +109,8 @@ class Reads:
         self.changes: list[Change] = []
         self.drawn_from: str | None = None  # A random generator that the model used.
         self._seen: dict[int, Any] = {}
-        self._objects: dict[int, str] = {}  # The labels of those whose attributes are recorded.
+        # The label and the tables of each object whose attributes are recorded.
+        self._objects: dict[int, tuple[str, list[dict[str, Any]]]] = {}
         self._before: dict[int, Read] = {}  # The contents of containers and of objects' dicts.
         self._generators: list[tuple[Callable[[], object], object, str]] = []
         self._methods: set[tuple[type, str]] = set()
@@ -218,7 +219,7 @@ class Reads:
             if attributes is not None:
                 self._read_contents(attributes, label)
         else:
-            self._objects[id(value)] = label
+            self._objects[id(value)] = label, _tables(value)
             for table in _tables(value):
                 self._note_contents(table, label)
         if not _is_library(kind):
@@ -249,8 +250,8 @@ class Reads:
 
     def _read_attribute(self, instance: Any, name: str) -> Any:
         """Gives what to use in place of the attribute, or ABSENT."""
-        kind, label = type(instance), f"{self._objects[id(instance)]}.{name}"
-        tables = _tables(instance)
+        kind, (owner_label, tables) = type(instance), self._objects[id(instance)]
+        label = f"{owner_label}.{name}"
         if name == "train":  # The model sets the mode itself.
             self._modes.pop(id(instance), None)
         if name == "training" and issubclass(kind, nn.Module):

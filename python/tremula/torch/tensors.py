@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import bisect
 import functools
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -65,10 +67,34 @@ class Scope:
     borrowed: dict[Storage, _ir.Tensor] = field(default_factory=dict)
 
 
+class Neighbours:
+    """The storages in one memory, in runs that overlap no other run."""
+
+    def __init__(self) -> None:
+        self._runs: list[tuple[int, int, list[Storage]]] = []  # By their first address.
+
+    def _reaching(self, start: int, end: int) -> slice:
+        first = bisect.bisect_right(self._runs, start, key=operator.itemgetter(1))
+        return slice(first, max(first, bisect.bisect_left(self._runs, end, key=operator.itemgetter(0))))
+
+    def add(self, storage: Storage) -> None:
+        start, end = storage.span
+        if start < end:
+            joined = self._runs[where := self._reaching(start, end)]
+            if joined:
+                start, end = min(start, joined[0][0]), max(end, joined[-1][1])
+            self._runs[where] = [(start, end, [*(x for run in joined for x in run[2]), storage])]
+
+    def overlapping(self, storage: Storage) -> list[Storage]:
+        start, end = storage.span
+        near = (x for run in self._runs[self._reaching(start, end)] for x in run[2])
+        return [x for x in near if max(start, x.span[0]) < min(end, x.span[1])]
+
+
 class Place(NamedTuple):
     """Where a storage is in a memory that others may share."""
 
-    sharers: list[Storage]  # All the storages in that memory.
+    sharers: Neighbours
     dtype: torch.dtype
     address: int  # Of the position from which offsets count.
 

@@ -19,6 +19,7 @@ from tremula.torch.errors import Error
 from tremula.torch.layouts import Layout, address_of
 from tremula.torch.tensors import (
     Alias,
+    Neighbours,
     Place,
     Scope,
     StandIn,
@@ -100,7 +101,7 @@ class Tracer:
         self.function_results: dict[tuple[Any, int], StandIn] = {}
         self.line: tuple[str | None, int] | None = None
         self.depth = 0  # Of ops that are being written with other ops.
-        self.located: list[Storage] = []  # Those of real tensors, which may share memory.
+        self.located = Neighbours()  # The storages of real tensors, which may share memory.
         self.follows_strides = True  # Not within a rule, whose steps are not PyTorch's.
         self.probed: dict[str, list[Layout]] = {}  # What PyTorch said of results' strides.
         # Whether other strides, or another offset of these storages, could give other values.
@@ -181,9 +182,9 @@ class Tracer:
         """Says that `storage` stands for the real `x`. Writes show in located ones that overlap."""
         with torch._C.DisableTorchFunction():
             address = address_of(x) - Layout.of(x).offset * x.itemsize
-            sharers = [] if x.is_meta else self.located
+            sharers = Neighbours() if x.is_meta else self.located
         storage.place = Place(sharers, x.dtype, address)
-        sharers.append(storage)
+        sharers.add(storage)
 
     def _bring(self, storage: Storage, scope: Scope) -> _ir.Tensor:
         if storage.scope is not scope:
@@ -275,14 +276,8 @@ class Tracer:
         scopes = [self.scope]
         while scopes[-1].parent:
             scopes.append(scopes[-1].parent)
-        start, end = storage.span
-        return [
-            other
-            for other in storage.place.sharers
-            if other is not storage
-            and other.scope in scopes
-            and max(start, other.span[0]) < min(end, other.span[1])
-        ]
+        near = storage.place.sharers.overlapping(storage)
+        return [other for other in near if other is not storage and other.scope in scopes]
 
     def _repeat_write(
         self,
@@ -322,7 +317,9 @@ class Tracer:
         """The bytes of `x`, as elements of another type that lie at `layout`."""
         self._require_bits(x.dtype, dtype)
         base = self.alias(x).storage
-        base.place = base.place or Place([base], x.dtype, 0)
+        if not base.place:
+            base.place = Place(Neighbours(), x.dtype, 0)
+            base.place.sharers.add(base)
         place = base.place._replace(dtype=dtype)
         for other in self._sharers(base):
             if other.root is base.root and other.place == place and other.placed == layout:
@@ -330,7 +327,7 @@ class Tracer:
         value = memory.retype(self, self.read(x), self.dtype(dtype), layout.shape)
         alias = self.laid_out(value, layout, self.scope, self.is_known(x))
         alias.storage.place, alias.storage.base = place, base
-        place.sharers.append(alias.storage)
+        place.sharers.add(alias.storage)
         return alias
 
     def reaching(self, storage: Storage, layout: Layout) -> Storage:

@@ -15,15 +15,14 @@ from tremula._replicas import Grouping, HostValue
 from tremula._session import Binding, Session, VariableInfo
 from tremula.torch.capture import Capture
 from tremula.torch.errors import Error
+from tremula.torch.fingerprints import take_fingerprint
 from tremula.torch.homes import Home, can_be_watched, changes, is_marked, lock
-from tremula.torch.layouts import storage_address
 from tremula.torch.sharing import Spans
 from tremula.torch.tensors import are_alike, to_array, torch_dtype
 
-_is_set_to = Tensor.is_set_to
 _plain = torch._C.DisableTorchFunction
 # Those that have written since they were last fetched.
-_ahead: weakref.WeakSet[Weights] = weakref.WeakSet()
+_ahead: set[weakref.ref[Weights]] = set()
 
 
 def unwatchable(
@@ -110,14 +109,10 @@ class Weights:
         self._slots[name] = slot
 
     def _index(self) -> None:
-        """Lists what `prepare` looks at, so that it can do so with no loop in Python."""
+        """Lists what each run looks at."""
         slots = self._slots.values()
-        self._tensors = [slot.home.tensor for slot in slots]
-        self._aliases = [slot.home.alias for slot in slots]
         self._copied = [slot for slot in slots if slot.has_copies]
-        self._probes = [slot.home.watch.probe for slot in self._copied]
-        self._in_place = [slot.home.alias for slot in slots if not slot.has_copies]
-        self._addresses = list(map(storage_address, self._in_place))
+        self._is_unchanged: Callable[[], bool] = lambda: False
         self._watches = {slot.home.watch for slot in slots}
         self._written = [slot for slot in slots if slot.info.is_written]
         self._written_watches = {slot.home.watch for slot in self._written}
@@ -140,38 +135,38 @@ class Weights:
     def prepare(self) -> bool:
         """False, if a tensor no longer has the shape, strides and type that it was bound with."""
         if len(_ahead) > self._is_ahead:
-            for other in list(_ahead):
+            for other in [other for reference in list(_ahead) if (other := reference())]:
                 if other is not self and not other._written_watches.isdisjoint(self._watches):
                     (other.on_needed or other.fetch)()
-        with _plain():
-            is_same = (
-                self._seen == changes.count
-                and (self.is_on_device or not self._is_unpublished)
-                and all(map(is_marked, self._probes))
-                and all(map(_is_set_to, self._tensors, self._aliases))
-                and list(map(storage_address, self._in_place)) == self._addresses
-            )
-            return is_same or self._catch_up()
+        is_same = self._seen == changes.count and self._is_unchanged()
+        if is_same and (self.is_on_device or not self._is_unpublished):
+            return True
+        with lock, _plain():
+            return self._catch_up()
 
     def _catch_up(self) -> bool:
-        with lock:
-            if self._is_unpublished and not self.is_on_device:
-                self._publish()
+        if self._is_unpublished and not self.is_on_device:
+            self._publish()
+        if self._seen is None or not self._is_unchanged():
             for slot in [slot for slot in self._slots.values() if not slot.home.is_current()]:
                 if not are_alike(slot.home.tensor, slot.home.alias):
                     return False
                 self._fetch_from_device()
                 self._attach_again(slot)
-            if self._seen is None:
-                self._index()
-            for slot in self._copied:
-                slot.home.refresh()
-                if slot.followed != slot.home.version:
-                    for replica, row in slot.followers:
-                        self.session.write_variable(slot.variable, slot.home.rows[row], replica)
-                    slot.followed = slot.home.version
-            self._seen = changes.count
-            return True
+        if self._seen is None:
+            self._index()
+        for slot in self._copied:
+            slot.home.refresh()
+            if slot.followed != slot.home.version:
+                for replica, row in slot.followers:
+                    self.session.write_variable(slot.variable, slot.home.rows[row], replica)
+                slot.followed = slot.home.version
+        if not self._is_unchanged():
+            self._is_unchanged = take_fingerprint([x.home.tensor for x in self._slots.values()])
+        # What has no mark must be looked at again, whatever the fingerprint.
+        is_watched = all(is_marked(slot.home.watch.probe) for slot in self._copied)
+        self._seen = changes.count if is_watched else -1
+        return True
 
     def _attach_again(self, slot: _Slot) -> None:
         self._attach(slot.name, slot.variable, slot.home.tensor, slot.grouping, slot.is_apart)
@@ -208,7 +203,7 @@ class Weights:
     def _mark_ahead(self) -> None:
         self._is_unpublished = True
         if not self._is_ahead:
-            _ahead.add(self)
+            _ahead.add(weakref.ref(self, _ahead.discard))
             self._is_ahead = True
 
     def _publish(self) -> None:
@@ -239,7 +234,7 @@ class Weights:
             if self._is_unpublished:
                 self._publish()
             self._is_ahead = False
-            _ahead.discard(self)
+            _ahead.discard(weakref.ref(self))
 
     def touch(self, names: Collection[str] | None = None) -> None:
         """Has the next run take these tensors' values, even if no change was noticed."""
