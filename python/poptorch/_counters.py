@@ -22,15 +22,20 @@ class Counters(abc.ABC):
     def _executable(self) -> Executable | None:
         """The last one used."""
 
+    def _seconds(self) -> float:
+        """Of the last call; 0 if there was none."""
+        started, ended = self._executable.transfers.times if self._executable else (0, 0)
+        return max(ended - started, 0)
+
     def _moments(self) -> tuple[list[float], list[float]]:
         """When each input was taken, and when each output was given."""
         run = self._executable and self._executable.transfers
-        if not run or not run.ended or run.synthetic:
+        if not run or not run.times[1] or run.synthetic:
             return [], []
-        replicas, span = self._options.replication_factor, run.ended - run.started
+        replicas, started, span = self._options.replication_factor, run.times[0], self._seconds()
         taken, given = (count // replicas for count in run.counts())
-        starts = [run.started + span * i / taken for i in range(taken)]
-        ends = [run.started + span * (i + 1) / given for i in range(given)]
+        starts = [started + span * i / taken for i in range(taken)]
+        ends = [started + span * (i + 1) / given for i in range(given)]
         return sorted(starts * replicas), sorted(ends * replicas)
 
     def getPerfCounters(self) -> dict[str, list[list[float]]]:
@@ -46,9 +51,9 @@ class Counters(abc.ABC):
     def getLatency(self) -> Latency:
         """The least, greatest and mean time from taking an input to giving its output."""
         ends = set(self._moments()[1])
-        if not ends or not self._executable:
+        if not ends:
             return _NONE
-        each = (self._executable.transfers.ended - self._executable.transfers.started) / len(ends)
+        each = self._seconds() / len(ends)
         return each, each, each
 
     getComputeLatency = getLatency
@@ -61,10 +66,8 @@ class Counters(abc.ABC):
     def cycleCount(self) -> int:
         """The length of the last call in nanoseconds: the cycles of a 1 GHz clock."""
         run = self._executable
-        if (
-            not run
-            or not run.transfers.ended
-            or not run.program.settings.instrumentWithHardwareCycleCounter
+        if not (
+            run and self._seconds() and run.program.settings.instrumentWithHardwareCycleCounter
         ):
             raise Error("cycleCount needs Options.logCycleCount(True), and a call of the model")
-        return round((run.transfers.ended - run.transfers.started) * 1e9)
+        return round(self._seconds() * 1e9)

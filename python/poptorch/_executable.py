@@ -8,7 +8,7 @@ from torch import Tensor
 
 from poptorch._args_parser import ArgsParser
 from poptorch._program import Program
-from poptorch._transfers import Transfers
+from poptorch._transfers import ShortCut, Transfers
 from poptorch.poptorch_core import Error
 from tremula.torch.capture import Capture
 from tremula.torch.guards import Guards
@@ -50,6 +50,7 @@ class Executable:
             int(program.settings.syntheticDataMode),
         )
         self.program = program
+        self.quickly: ShortCut | None = None
         self._bind(self.capture.tensors)
 
     def _bind(self, tensors: dict[str, Tensor]) -> None:
@@ -61,6 +62,7 @@ class Executable:
 
     def follow_model(self) -> bool:
         """False if the model has changed in a way that needs a new capture."""
+        self.quickly = None
         replacements = self.guards.check()
         if replacements is None:
             return False
@@ -78,6 +80,18 @@ class Executable:
     def _shape(self, name: str) -> tuple[int, ...]:
         shape, grouping = self.capture.variables[name].shape, self.program.groupings.get(name)
         return (grouping.count, *shape) if grouping else shape
+
+    def short_cut(self) -> ShortCut | None:
+        """For plain inference. It does nothing, and gives None, if anything has changed."""
+        holds, (_, autocast, dtype) = self.guards.as_one_test(), self.context
+        if not holds or self.plain_count < 0 or autocast or self._has_effects:
+            return None
+        return self.transfers.short_cut(
+            (holds, True),
+            (torch.get_default_dtype, dtype),
+            (torch._C._is_any_autocast_enabled, False),
+            (self.program.weights.prepare, True),
+        )
 
     def run(self, views: Sequence[Tensor], bindings: list[Any], arguments: Any) -> Any:
         """Takes what `transfers.send` gave, and the call's (args, kwargs)."""

@@ -159,6 +159,8 @@ class PoplarExecutor(Counters):
         with self._lock:
             self._user_model.train(mode)
             self._modes.take()
+            if self._runner:
+                self._runner.forget_mode()
         return self
 
     def eval(self) -> Self:
@@ -173,7 +175,7 @@ class PoplarExecutor(Counters):
             with self._lock:
                 if not self._is_attached:
                     self._start(args, kwargs)
-                return self._compiled()(args, kwargs)
+                return self._runner.call(args, kwargs)  # type: ignore[union-attr]
         except tremula.Error as error:
             raise Error(str(error)) from None
 

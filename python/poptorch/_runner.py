@@ -25,7 +25,7 @@ class Training:
     def __init__(self, model: torch.nn.Module, optimizer: Any, watcher: Watcher) -> None:
         self._model, self.watcher = model, watcher
         self.optimizer: Any = optimizer or optim.SGD(model.parameters(), lr=0.01)
-        self._default = None if optimizer else self.optimizer
+        self._default: Any = None if optimizer else self.optimizer
         self.link: OptimizerLink | None = None
         self.has_unfetched_steps = False
 
@@ -74,8 +74,11 @@ class Runner:
         self._has_joined = False
         self.executable = self._add(inputs, self._context())  # The last one used.
 
-    def __call__(self, args: Any, kwargs: dict[str, Any]) -> Any:
-        context, last = self._context(), self.executable
+    def call(self, args: Any, kwargs: dict[str, Any]) -> Any:
+        last = self.executable
+        if last.quickly and not kwargs and (results := last.quickly(args)) is not None:
+            return last.transfers.pack(results)
+        context = self._context()
         if (result := self._try(last, context, args, kwargs)) is not _MISFIT:
             return result
         self._parser.match(last.inputs, args, kwargs)  # Raises if a shape has changed.
@@ -88,6 +91,11 @@ class Runner:
             cause = self.executable.guards.cause or "its tensors changed"
             raise Error(f"the model could not run, as it changed while it was compiled: {cause}")
         return result
+
+    def forget_mode(self) -> None:
+        """Call it when the wrapper is given another."""
+        for executable in self.variants.kept:
+            executable.quickly = None
 
     def _context(self) -> Context:
         """Under `eval()` and `no_grad` together, a training model only evaluates."""
@@ -112,6 +120,8 @@ class Runner:
             return _MISFIT
         self.executable, session = executable, executable.program.session
         if not session.is_random:
+            if not self._training and not kwargs:
+                executable.quickly = executable.short_cut()
             return executable.run(*sent, arguments)
         session.random_state = self._random.for_call()
         try:

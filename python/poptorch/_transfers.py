@@ -7,7 +7,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from time import perf_counter
+from time import monotonic
 from typing import Any, NamedTuple
 
 import torch
@@ -18,7 +18,7 @@ from poptorch._utils import require
 from poptorch.enums import OutputMode
 from poptorch.options import Options
 from poptorch.poptorch_core import Error
-from tremula import _ir
+from tremula import _core, _ir
 from tremula._step import Anchor, Returns, Role
 from tremula.torch.capture import Capture
 from tremula.torch.effects import Stored
@@ -35,6 +35,7 @@ _RETURNS = {
     OutputMode.Sum: Returns.SUM,
 }
 _NARROW_INTEGERS = {torch.int64: torch.int32, torch.uint64: torch.uint32}
+ShortCut = Callable[[tuple[Any, ...]], list[Tensor] | None]
 Lookup = Callable[[str], tuple[_ir.Tensor | None, Role]]
 
 
@@ -122,7 +123,7 @@ class Transfers:
         self.pack = _packer(capture.structure, len(capture.outputs))
         self.anchored: dict[str, Tensor] = {}
         self._stored: list[Tensor] = []
-        self.started = self.ended = 0.0
+        self.times = [0.0, 0.0]  # When the last run started and ended.
 
     def _count(self, returns: Returns, period: int) -> int:
         """How many results of an anchor one call gives."""
@@ -148,8 +149,9 @@ class Transfers:
             kind = torch_dtype(declared.dtype)
             size = shape.numel() * options.input_group_size * kind.itemsize
             self._inputs.append(_Input(shape, dtype, kind, size))
-        self._layouts_matter = any(layouts) or self._capture.sharing is not None
         sharing = self._capture.sharing
+        self._layouts_matter = any(layouts) or any(sharing or ())
+        self._needs_apart = sharing is not None and not self._layouts_matter
         if (
             self._is_split
             and sharing
@@ -208,25 +210,27 @@ class Transfers:
             inputs = [first_batch(x, self._options) for x in inputs] if any(layouts) else inputs
         return views if layouts.fit(inputs) and self._weights.fit(self._capture, views) else None
 
-    def send(self, inputs: Sequence[Any]) -> tuple[list[Tensor], list[Any]] | None:
-        """The tensors that a run uses, and their bindings; None if the capture is not for these.
-
-        Small models spend much of their time here, and in `run`.
-        """
+    def send(self, inputs: Sequence[Any]) -> tuple[Sequence[Tensor], list[Any]] | None:
+        """The tensors that a run uses, and their bindings; None if the capture is not for them."""
         if self._layouts_matter:
             if (views := self._as_captured(inputs)) is None:
                 return None
             inputs = views
         bindings: list[Any] = []
-        used = list(inputs)
+        used = inputs
         for x, form in zip(inputs, self._inputs):  # noqa: B905
             shape, dtype, sent_as, size = form
             if not isinstance(x, Tensor) or x.shape != shape or x.dtype is not dtype:
                 return None
             if sent_as is not dtype or self._adapts or not (x.is_cpu and x.is_contiguous()):
                 x = self._adapt(x, form)
-                used.append(x)
+                used = [*used, x]  # It must last until the run.
             bindings.append((x.data_ptr(), size))
+        if self._needs_apart:
+            weights, capture = self._weights, self._capture
+            is_plain = used is inputs and weights.spans(capture).are_apart(bindings)
+            if not is_plain and not weights.fit(capture, inputs):
+                return None
         return used, bindings
 
     def run(self, inputs: Sequence[Tensor], bindings: list[Any]) -> list[Tensor]:
@@ -237,12 +241,25 @@ class Transfers:
             results.append(y)
             bindings.append((y.data_ptr(), size))
         bindings += self._callbacks
-        self.started = perf_counter()
+        self.times[0] = monotonic()
         self._weights.run(self._arrange(bindings))
-        self.ended = perf_counter()
+        self.times[1] = monotonic()
         if self._has_extras:
             self._take_extras(inputs, results)
         return results
+
+    def short_cut(self, *tests: tuple[Callable[[], object], object]) -> ShortCut | None:
+        """`send` and `run` in C, if they are plain, for as long as each test gives its value."""
+        is_special = self._layouts_matter or self._needs_apart or self._adapts or self._has_extras
+        converts = any(form.sent_as is not form.dtype for form in self._inputs)
+        if is_special or converts or self._callbacks or self._arrange is not tuple:
+            return None
+        inputs = tuple((Tensor, form.shape, form.dtype, form.nbytes) for form in self._inputs)
+        outputs = tuple((functools.partial(empty_like, x), size) for x, size in self._outputs)
+        session = self._weights.session.handle
+        return functools.partial(
+            _core.call_with_tensors, session, tests, inputs, outputs, self.times
+        )
 
     def _take_extras(self, inputs: Sequence[Tensor], results: list[Tensor]) -> None:
         capture = self._capture

@@ -43,4 +43,7 @@ void *bind_alloc(PyObject *keeper, Py_ssize_t count, size_t size);
 /* A tuple of integers, likewise. */
 int32_t *bind_ids(PyObject *keeper, PyObject *tuple, int *out_count);
 
+/* Runs without the interpreter's lock. False with an exception. */
+bool bind_run(trm_session *session, const trm_binding *bindings, int count);
+
 #endif

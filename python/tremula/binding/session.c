@@ -159,6 +159,15 @@ static bool to_memory(PyObject *object, bool is_written, trm_binding *out, Py_bu
   return true;
 }
 
+bool bind_run(trm_session *session, const trm_binding *bindings, int count) {
+  PyThreadState *thread = PyEval_SaveThread();
+  trm_status status = trm_session_run(session, bindings, count);
+  PyEval_RestoreThread(thread);
+  bool failed = raise_interruption();
+  failed |= bind_failed(status);
+  return !failed;
+}
+
 static PyObject *run(PyObject *self, PyObject *const *args, Py_ssize_t arg_count) {
   trm_session *session;
   if (arg_count != 2) return PyErr_Format(PyExc_TypeError, "run takes a session and a tuple");
@@ -175,14 +184,7 @@ static PyObject *run(PyObject *self, PyObject *const *args, Py_ssize_t arg_count
     else if (!to_memory(item, stream && stream->is_output, &bindings[bound], &held[bound]))
       break;
   }
-  bool failed = bound < count;
-  if (!failed) {
-    PyThreadState *thread = PyEval_SaveThread();
-    trm_status status = trm_session_run(session, bindings, count);
-    PyEval_RestoreThread(thread);
-    failed = raise_interruption();
-    failed |= bind_failed(status);
-  }
+  bool failed = bound < count || !bind_run(session, bindings, count);
   for (int i = 0; i < bound; i++) PyBuffer_Release(&held[i]);
   PyMem_Free(held);
   return failed ? NULL : Py_NewRef(Py_None);

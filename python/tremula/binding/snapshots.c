@@ -3,11 +3,20 @@
 
 #include "binding.h"
 
+/* A run leaves none of this in the cache, so the loops fetch what they need this many steps early.
+ */
+enum { LOOK_AHEAD = 8 };
+
+static void prefetch_item(PyObject *tuple, Py_ssize_t index, Py_ssize_t count) {
+  if (index < count) __builtin_prefetch(PyTuple_GetItem(tuple, index));
+}
+
 /* Each of these gives 1 if nothing has changed, 0 if something has, and -1 with an exception. */
 
 /* `entries` has a dict, a key and the value that it had, again and again. */
 static int same_entries(PyObject *entries, PyObject *absent) {
   for (Py_ssize_t i = 0, count = PyTuple_Size(entries); i + 2 < count; i += 3) {
+    prefetch_item(entries, i + 3 * (Py_ssize_t)LOOK_AHEAD, count);
     PyObject *value =
         PyDict_GetItemWithError(PyTuple_GetItem(entries, i), PyTuple_GetItem(entries, i + 1));
     if (!value && PyErr_Occurred()) return -1;
@@ -51,8 +60,10 @@ static int same_items(PyObject *container, PyObject *items) {
 /* `contents` has a container and a tuple of the items that it had, again and again. */
 static int same_contents(PyObject *contents) {
   int is_same = 1;
-  for (Py_ssize_t i = 0, count = PyTuple_Size(contents); is_same > 0 && i + 1 < count; i += 2)
+  for (Py_ssize_t i = 0, count = PyTuple_Size(contents); is_same > 0 && i + 1 < count; i += 2) {
+    prefetch_item(contents, i + 2 * (Py_ssize_t)LOOK_AHEAD, count);
     is_same = same_items(PyTuple_GetItem(contents, i), PyTuple_GetItem(contents, i + 1));
+  }
   return is_same;
 }
 
@@ -98,6 +109,10 @@ static PyObject *same_regions(PyObject *self, PyObject *record) {
     return NULL;
   const region *each = (const region *)list, *end = each + (size_t)bytes / sizeof *each;
   for (; each < end && each->size <= (size_t)left; each++) {
+    if (end - each > LOOK_AHEAD) {
+      __builtin_prefetch(each[LOOK_AHEAD].start);
+      __builtin_prefetch(each[LOOK_AHEAD].start + each[LOOK_AHEAD].size - 1);
+    }
     if (memcmp(expected, each->start, each->size) != 0) break;
     expected += each->size;
     left -= (Py_ssize_t)each->size;

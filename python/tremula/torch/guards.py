@@ -2,7 +2,7 @@
 
 import copy
 import operator
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -64,6 +64,10 @@ class Guards:
         self.is_spent = False  # A capture that drew random numbers in Python serves one run.
         self.cause = ""  # Of the last failure.
         self._has_values = bool(graded or self._arrays or self._inspected or self._drawn_from)
+
+    def as_one_test(self) -> Callable[[], bool] | None:
+        """What can stand for `check` until that is next called, if no values are compared."""
+        return None if self._has_values else self._snapshot.holds
 
     def check(self) -> Replacements | None:
         """None if the model must be captured again; else what has been replaced by its like."""

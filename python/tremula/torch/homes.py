@@ -31,6 +31,12 @@ class changes:
     count = 0
 
 
+class Writer:
+    """Stands for a session that writes storages in place."""
+
+    runs = 0
+
+
 def _mark(x: Tensor) -> bool:
     try:
         torch._lazy_clone(x)
@@ -58,7 +64,12 @@ class Watch:
         self.storage = storage
         self.probe = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
         self.homes = weakref.WeakValueDictionary[tuple[Any, ...], Home]()
-        self.version = 0
+        self.edits = 0
+        self.writers: set[Writer] = set()
+
+    @property
+    def version(self) -> int:
+        return self.edits + sum(writer.runs for writer in self.writers)
 
     def has_strangers(self) -> bool:
         """Whether anything but the homes' tensors may hold a pointer into it."""
@@ -74,7 +85,7 @@ class Watch:
 
     def poll(self) -> None:
         if not is_marked(self.probe):
-            self.version += 1
+            self.edits += 1
             if not self.has_strangers():
                 changes.count += 1
                 _mark(self.probe)
@@ -154,11 +165,10 @@ class Home:
         self.version += 1
 
     def publish(self) -> None:
-        """Makes known that a session has written the weights."""
-        watch = self.watch
-        if self.is_staged:
-            with torch.inference_mode():
-                write_back(self.alias, self._memory)
-            watch.poll()
-        watch.version = self._watched_version = watch.version + 1
+        """Gives the tensor what a session has written to its staged copy."""
+        with torch.inference_mode():
+            write_back(self.alias, self._memory)
+        self.watch.edits += 1
+        self.watch.poll()
+        self._watched_version = self.watch.version
         self.version += 1

@@ -30,7 +30,7 @@ from tremula.torch.places import (
     are_identical,
     items_of,
 )
-from tremula.torch.tracer import active
+from tremula.torch.tracer import active, current
 
 # Packages whose own globals and helper objects are no part of a model.
 _PLUMBING = sys.stdlib_module_names - {"__main__"} | {"numpy", "tremula", "poptorch", "tqdm"}
@@ -264,7 +264,8 @@ class Reads:
         for table in tables:
             if name in table:
                 if name.endswith("_hooks") and issubclass(kind, nn.Module):
-                    self.follow(table[name], label)  # PyTorch never replaces these.
+                    if current().training or not name.startswith("_backward"):
+                        self.follow(table[name], label)  # PyTorch never replaces these.
                     return ABSENT
                 return self._substitutes.get(id(self._read(Entry(table, name), label)), ABSENT)
         owner = next((base for base in kind.__mro__ if name in vars(base)), None)

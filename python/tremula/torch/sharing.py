@@ -52,6 +52,14 @@ class Spans:
             index += 1
         return found
 
+    def are_apart(self, others: list[tuple[int, int]]) -> bool:
+        """Whether the weights overlap neither each other nor these addresses and sizes."""
+        for start, size in others:
+            index = bisect.bisect_right(self._reach, start)
+            if index < len(self._spans) and self._spans[index][0] < start + size:
+                return False
+        return not self._pairs
+
     def sharing(self, inputs: Sequence[Tensor]) -> Sharing:
         found = []
         for index, x in enumerate(inputs):

@@ -75,7 +75,9 @@ class Neighbours:
 
     def _reaching(self, start: int, end: int) -> slice:
         first = bisect.bisect_right(self._runs, start, key=operator.itemgetter(1))
-        return slice(first, max(first, bisect.bisect_left(self._runs, end, key=operator.itemgetter(0))))
+        return slice(
+            first, max(first, bisect.bisect_left(self._runs, end, key=operator.itemgetter(0)))
+        )
 
     def add(self, storage: Storage) -> None:
         start, end = storage.span

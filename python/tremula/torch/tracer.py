@@ -32,16 +32,24 @@ from tremula.torch.tensors import (
 Operand = torch.Tensor | Array | None
 UNREGISTERED = "tensor/"  # Starts the name of a variable that is no parameter or buffer.
 _VARYING_OPS = ("Random", "Dropout", "Bernoulli", "Host", "Print", "If", "Repeat")
-_thread = threading.local()
+
+
+class _Thread(threading.local):
+    tracer: Any = None
+
+
+_thread = _Thread()
 
 
 def active() -> Tracer | None:
     """The capture that this thread is in."""
-    return getattr(_thread, "tracer", None)
+    tracer: Tracer | None = _thread.tracer
+    return tracer
 
 
 def current() -> Tracer:
-    return _thread.tracer
+    tracer: Tracer = _thread.tracer
+    return tracer
 
 
 @contextlib.contextmanager

@@ -16,7 +16,7 @@ from tremula._session import Binding, Session, VariableInfo
 from tremula.torch.capture import Capture
 from tremula.torch.errors import Error
 from tremula.torch.fingerprints import take_fingerprint
-from tremula.torch.homes import Home, can_be_watched, changes, is_marked, lock
+from tremula.torch.homes import Home, Writer, can_be_watched, changes, is_marked, lock
 from tremula.torch.sharing import Spans
 from tremula.torch.tensors import are_alike, to_array, torch_dtype
 
@@ -56,6 +56,7 @@ class Weights:
         """Replicas may give the variables that are `per_replica` different values."""
         self.session, self._per_replica = session, per_replica
         self._slots: dict[str, _Slot] = {}
+        self._writer = Writer()
         self._is_ahead = self._is_unpublished = self._fetches_at_once = False
         # If set, what a device writes stays there until `fetch`, and this is called for that.
         self.on_needed: Callable[[], object] | None = None
@@ -96,6 +97,8 @@ class Weights:
         home = Home.of(name, x, torch_dtype(variable.dtype), grouping.count, is_staged)
         slot = _Slot(name, variable, info, grouping, home, is_apart, [])
         self._seen = None
+        if info.is_written and not home.is_staged:
+            home.watch.writers.add(self._writer)
         taken: set[int] = set()
         for index, replica in enumerate(session.local):
             row = grouping.assignment[replica]
@@ -115,19 +118,21 @@ class Weights:
         self._is_unchanged: Callable[[], bool] = lambda: False
         self._watches = {slot.home.watch for slot in slots}
         self._written = [slot for slot in slots if slot.info.is_written]
+        self._staged = [slot for slot in self._written if slot.home.is_staged]
         self._written_watches = {slot.home.watch for slot in self._written}
         self._versioned = [x.home.alias for x in self._written if not x.home.alias.is_inference()]
         self.is_on_device = any(slot.info.is_on_device for slot in self._written)
         self._spans: Spans | None = None
         self._seen = -1
 
-    def fit(self, capture: Capture, inputs: Sequence[Tensor]) -> bool:
-        """Whether the weights and inputs share memory as they did for the capture."""
-        if capture.sharing is None:
-            return True
+    def spans(self, capture: Capture) -> Spans:
         if self._spans is None:
             self._spans = Spans({name: self._slots[name].home.alias for name in capture.variables})
-        return self._spans.sharing(inputs) == capture.sharing
+        return self._spans
+
+    def fit(self, capture: Capture, inputs: Sequence[Tensor]) -> bool:
+        """Whether the weights and inputs share memory as they did for the capture."""
+        return capture.sharing is None or self.spans(capture).sharing(inputs) == capture.sharing
 
     def written(self) -> list[Tensor]:
         return [slot.home.tensor for slot in self._written]
@@ -208,13 +213,14 @@ class Weights:
 
     def _publish(self) -> None:
         was_current = self._seen == changes.count
-        for slot in self._written:
+        self._writer.runs += 1
+        for slot in self._staged:
             home = slot.home
             agrees = slot.followed == home.version
             home.publish()
             if agrees:
                 slot.followed = home.version
-        torch.autograd.graph.increment_version(self._versioned)
+        torch._C._increment_version(self._versioned)
         changes.count += 1
         if was_current:
             self._seen = changes.count
