@@ -17,7 +17,7 @@ from tremula._replicas import Grouping
 from tremula._session import Session
 from tremula._step import Optimizer, Role, Step
 from tremula.torch.capture import Capture
-from tremula.torch.weights import Weights, unwatchable
+from tremula.torch.weights import Weights, volatile_variables
 
 
 @functools.cache
@@ -67,7 +67,7 @@ class Program:
                 self.step.module,
                 replicas=options.replication_factor,
                 disabled_passes=_settings.disabled_passes(options),
-                volatile=unwatchable(self.variables, self.capture.tensors),
+                volatile=[self.variables[name] for name in volatile_variables(self.capture)],
                 on_progress=lambda percent: bar.update(percent - bar.n),
                 **for_compiler(self.settings) | place,
             )

@@ -64,6 +64,17 @@ def test_a_write_through_an_earlier_pointer_is_seen(front_end, owner):
         array *= 2
 
 
+@pytest.mark.parametrize("front_end", [poptorch.inferenceModel, by_dynamo])
+def test_weights_that_are_mapped_from_a_file_outlive_it(front_end, tmp_path):
+    layer, source = nn.Linear(4, 48), nn.Linear(4, 48)
+    torch.save(source.state_dict(), path := tmp_path / "weights.pt")
+    layer.load_state_dict(torch.load(path, mmap=True), assign=True)
+    predict = front_end(layer)
+    predict(X)
+    path.write_bytes(bytes(path.stat().st_size))
+    assert_close(predict(X), source(X))
+
+
 def test_training_works_in_the_model_s_own_memory(reference):
     twins = Twins(lambda model: torch.optim.Adam(model.parameters(), 0.1))
     twins.step()

@@ -17,7 +17,7 @@ from tremula.torch.inputs import write_back
 from tremula.torch.results import Gradients, Results, refusing_backward
 from tremula.torch.seeds import draw_seed
 from tremula.torch.tensors import torch_dtype
-from tremula.torch.weights import Weights, unwatchable
+from tremula.torch.weights import Weights, volatile_variables
 
 
 def _memory(x: Tensor) -> tuple[int, int]:
@@ -61,7 +61,7 @@ class _Executable:
         self._returned = bound.results
         self._results = [*captured.outputs, *captured.changed_inputs.values()]
         captured.module.main.set_outputs(self._results)
-        volatile = unwatchable(captured.variables, captured.tensors)
+        volatile = [captured.variables[name] for name in volatile_variables(captured)]
         self._session = Session(captured.module, volatile=volatile)
         self._callbacks = [
             captured.callbacks[stream.name, stream.is_output]

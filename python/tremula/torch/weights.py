@@ -17,6 +17,7 @@ from tremula.torch.capture import Capture
 from tremula.torch.errors import Error
 from tremula.torch.fingerprints import take_fingerprint
 from tremula.torch.homes import Home, Writer, can_be_watched, changes, is_marked, lock
+from tremula.torch.mappings import finish_loading
 from tremula.torch.sharing import Spans
 from tremula.torch.tensors import are_alike, to_array, torch_dtype
 
@@ -25,11 +26,11 @@ _plain = torch._C.DisableTorchFunction
 _ahead: set[weakref.ref[Weights]] = set()
 
 
-def unwatchable(
-    variables: Mapping[str, _ir.Tensor], tensors: Mapping[str, Tensor]
-) -> list[_ir.Tensor]:
-    """The variables that a session should read afresh in every run."""
-    return [x for name, x in variables.items() if not can_be_watched(tensors[name])]
+def volatile_variables(capture: Capture) -> list[str]:
+    """Those that a session must read afresh in every run, since no change to them would show."""
+    shared = capture.sharing.names() if capture.sharing else ()
+    finish_loading(x for name, x in capture.tensors.items() if name not in shared)
+    return [name for name, x in capture.tensors.items() if not can_be_watched(x)]
 
 
 @dataclass(slots=True)
