@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from poptorch import optim
-from poptorch._logging import logger
+from poptorch.poptorch_core import Error
 from tremula import _ir
 from tremula._replicas import Grouping
 from tremula._step import Clipping, Group, Method, Optimizer
@@ -63,10 +63,13 @@ def unread_names(optimizer: Any) -> set[str]:
     return in_groups | vars(optimizer).keys() & optimizer.defaults.keys() - {"velocity_scaling"}
 
 
-def warn_of_own_step(optimizer: Any) -> None:
+def require_plain_step(optimizer: Any) -> None:
+    """The update is compiled, so Python's part in a step would be left out."""
     owner = next(kind for kind in type(optimizer).__mro__ if _defines_step(kind))
     if owner.__module__.partition(".")[0] not in ("torch", "poptorch"):
-        logger.warning("%s.step is never run: the update is compiled", owner.__name__)
+        raise Error(f"{owner.__name__}.step cannot be compiled: use the optimizer that it extends")
+    if optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks:
+        raise Error("an optimizer's step hooks cannot be compiled: call them between steps")
 
 
 def _defines_step(kind: type) -> bool:

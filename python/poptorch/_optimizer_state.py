@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from poptorch import optim
-from poptorch._optimizer_attributes import plan, structure_of
+from poptorch._optimizer_attributes import plan, require_plain_step, structure_of
 from poptorch._program import Program
 from poptorch._tensor_names import GLOBAL_STATE, state_prefixes
 from tremula import _ir
@@ -96,6 +96,7 @@ class OptimizerLink:
         `names` gives those of all the model's parameters.
         """
         optimizer, synced = self.optimizer, self._synced
+        require_plain_step(optimizer)
         settings = plan(optimizer, program.capture.variables, tensors, program.groupings)
         if structure_of(settings) != structure_of(program.optimizer):
             return False
@@ -128,7 +129,8 @@ class OptimizerLink:
         values = [x for part in (*betas, *(group.values() for group in groups)) for x in part]
         if any(isinstance(x, Tensor) for x in values):
             return None
-        return Snapshot(map(Contents, [vars(self.optimizer), *groups, *betas]))
+        hooks = self.optimizer._optimizer_step_pre_hooks, self.optimizer._optimizer_step_post_hooks
+        return Snapshot(map(Contents, [vars(self.optimizer), *groups, *betas, *hooks]))
 
     def _bind_state(
         self, program: Program, tensors: dict[str, Tensor], settings: Optimizer

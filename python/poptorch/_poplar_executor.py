@@ -348,8 +348,7 @@ class PoplarExecutor(Counters):
                     name,
                     "in param_groups" if name in optimizer.defaults else "on the optimizer itself",
                 )
-        if optimizer is not self._optimizer or not self._executable:
-            _optimizer_attributes.warn_of_own_step(optimizer)
+        _optimizer_attributes.require_plain_step(optimizer)
         if not self._executable and getattr(optimizer, "accum_type", None) == torch.float16:
             self._keep_running_mean(optimizer)
         with self._lock, _translated():

@@ -43,6 +43,12 @@ def _open(model: _Source) -> Model:
     return Model(model.SerializeToString() if isinstance(model, onnx.ModelProto) else model)
 
 
+def _refuse_unknown(keywords: Collection[str], *known: str) -> None:
+    """ONNX's test runner passes its tolerances on to the back end."""
+    if unknown := set(keywords) - {"rtol", "atol", *known}:
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+
+
 class _Compiled(NamedTuple):
     types: list[tuple[Any, ...]]
     constants: dict[str, bytes]
@@ -62,6 +68,7 @@ class PreparedModel(base.BackendRep):
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Takes arrays in order or by name. The result can be indexed by output name too."""
+        _refuse_unknown(kwargs)
         feeds = self._feeds(inputs)
         with self._lock:
             compiled = self._compiled_for(feeds)
@@ -135,10 +142,12 @@ class Backend(base.Backend):
 
     @classmethod
     def is_compatible(cls, model: _Source, device: str = "CPU", **kwargs: Any) -> bool:
+        _refuse_unknown(kwargs)
         return cls.supports_device(device) and not any(use.refusal for use in _open(model).ops)
 
     @classmethod
     def prepare(cls, model: _Source, device: str = "CPU", **kwargs: Any) -> PreparedModel:
+        _refuse_unknown(kwargs)
         if not cls.supports_device(device):
             raise Error(f"device '{device}' is not supported; use 'CPU'", Code.UNSUPPORTED)
         return PreparedModel(model)
@@ -153,6 +162,7 @@ class Backend(base.Backend):
         **kwargs: Any,
     ) -> tuple[Any, ...]:
         """The keyword `opset_version` picks an opset other than the newest."""
+        _refuse_unknown(kwargs, "opset_version")
         given, made = (
             [onnx.ValueInfoProto(name=name) for name in names if name]
             for names in (dict.fromkeys(node.input), node.output)

@@ -68,3 +68,8 @@ def test_devices_and_compatibility():
     assert not onnx_backend.supports_device("CUDA")
     with pytest.raises(Error, match="CUDA"):
         onnx_backend.prepare(parse(RESHAPE), "CUDA")
+
+
+def test_unknown_keywords_are_refused():
+    with pytest.raises(TypeError, match="threads"):
+        onnx_backend.prepare(parse(RESHAPE), threads=2)

@@ -180,3 +180,37 @@ def test_an_export_loads_only_into_its_own_model(tmp_path):
     assert_array_equal(run(session, x=w)[y], w * w)
     with pytest.raises(popart.popart_exception, match="another model"):
         inference(scaled(2 * w)[0], [y]).loadExecutable(tmp_path / "exported")
+
+
+def test_each_checkpoint_keeps_its_own_weights_and_opens_from_any_folder(tmp_path):
+    builder, _, loss = scaled(w := floats(3))
+    builder.saveInitializersExternally(["w"], tmp_path / "run/weights.bin")
+    session = training(builder, [], loss, popart.ConstSGD(1))
+    for step in 1, 2:
+        run(session, x=np.ones(3, np.float32))
+        session.modelToHost(tmp_path / f"run/{step}.onnx")
+    moved = (tmp_path / "run").rename(tmp_path / "moved")
+    for step in 1, 2:
+        content = (moved / f"{step}.onnx").read_bytes()
+        assert bytes(tmp_path) not in content and __file__.encode() not in content
+        reopened = training(moved / f"{step}.onnx", [], loss, popart.ConstSGD(1))
+        assert_allclose(weight(reopened, "w"), w - step, rtol=1e-6)
+
+
+def test_a_session_outlives_its_model_s_file(tmp_path):
+    builder, _, loss = scaled(w := floats(3000))
+    builder.saveModelProto(path := tmp_path / "model.onnx")
+    session = training(path, [], loss, popart.ConstSGD(1))
+    path.write_bytes(b"")
+    run(session, x=np.ones(3000, np.float32))
+    session.modelToHost(path)
+    assert_array_equal(contents(path)["w"], w - 1)
+
+
+def test_writing_one_weight_keeps_the_training_of_the_others():
+    builder, loss = with_dropout()
+    session = training(builder, [], loss, popart.ConstSGD(1))
+    run(session, x=X)
+    session.writeWeights(popart.PyWeightsIO({"b": np.float32([7])}))
+    session.weightsFromHost()
+    assert weight(session, "b") == 7 and not np.array_equal(weight(session, "w"), floats(3, 4))

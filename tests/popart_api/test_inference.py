@@ -227,3 +227,24 @@ def test_running_needs_a_prepared_device():
     builder, y, _ = scaled(W)
     with pytest.raises(popart.popart_runtime_error, match="prepareDevice"):
         run(inference(builder, [y], userOptions=options(compileEngine=False)), x=W)
+
+
+def test_an_input_that_is_only_printed_is_fed(capfd):
+    builder, y, _ = scaled(W)
+    builder.aiGraphcore.printtensor([builder.addInputTensor("FLOAT", [1], "shown")])
+    run(inference(builder, [y]), x=W, shown=np.float32([4.25]))
+    assert "4.25" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["w", "misspelt"])
+def test_a_feed_that_would_be_ignored_is_refused(name):
+    builder, y, _ = scaled(W)
+    with pytest.raises(popart.popart_exception, match=f"'{name}'"):
+        run(inference(builder, [y]), x=W, **{name: W})
+
+
+def test_int64_data_that_does_not_fit_an_int32_input_is_refused():
+    builder = popart.Builder()
+    y = builder.aiOnnx.neg([builder.addInputTensor("INT32", [1], "x")])
+    with pytest.raises(popart.popart_exception, match="out of range"):
+        run(inference(builder, [y]), x=np.int64([2**40]))

@@ -157,3 +157,17 @@ def test_a_model_may_have_parts_under_torch_compile():
     part = torch.compile(lambda x: x * 2, backend="eager")
     model = compiled(lambda x: torch.cond(x.sum() > 0, part, torch.neg, (x,)))
     assert [model(tensor([n])).item() for n in (3.0, -1.0)] == [6, 1]
+
+
+def test_a_branch_cannot_change_a_tensor_from_outside():
+    def function(x):
+        return poptorch.cond(x > 0, lambda: x.add_(1), [], lambda: x, [])
+
+    with pytest.raises(poptorch.Error, match="from outside"):
+        compiled(function)(tensor([1.0]))
+
+
+def test_torch_compile_refuses_an_unknown_option():
+    with pytest.raises(RuntimeError, match="no option 'freezin'"):
+        torch.compile(lambda x: -x, backend="tremula", options={"freezin": True})(tensor(1.0))
+    assert torch.compile(lambda x: -x, backend="tremula", mode="max-autotune")(tensor(1.0)) == -1

@@ -122,3 +122,17 @@ def test_the_float32_state_of_float16_weights_survives_loading():
     before = copy.deepcopy(twins.optimizer.state_dict())
     twins.optimizer.load_state_dict(before)
     assert_close(twins.optimizer.state_dict()["state"], before["state"], rtol=0, atol=0)
+
+
+def test_python_in_an_optimizer_s_step_is_refused():
+    class Noisy(SGD):
+        def step(self):
+            raise NotImplementedError
+
+    with pytest.raises(poptorch.Error, match=r"Noisy\.step"):
+        Twins(lambda model: Noisy(model.parameters(), 0.1))
+    twins = Twins()
+    twins.step()
+    twins.optimizer.register_step_pre_hook(print)
+    with pytest.raises(poptorch.Error, match="step hooks"):
+        twins.step()

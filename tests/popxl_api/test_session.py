@@ -246,3 +246,16 @@ def test_sharding_over_part_of_a_group():
 def test_floating_point_checks_name_the_line():
     with pytest.raises(popart.poplar_runtime_error, match=r"test_session.py:\d+"):
         compute(lambda x: 1 / x, 0.0, enableFloatingPointChecks=True)
+
+
+def test_integers_that_do_not_fit_32_bits_are_refused():
+    ir, large = popxl.Ir(), np.int64([2**31])
+    with ir.main_graph:
+        source = popxl.h2d_stream([1], popxl.int32)
+        x = ops.host_load(source)
+        store(x)
+        for make in popxl.constant, popxl.variable, x.__add__:
+            with pytest.raises(popart.popart_exception, match="2147483648, which is out of range"):
+                make(large)
+    with popxl.Session(ir) as session, pytest.raises(popart.popart_exception, match="out of range"):
+        session.run({source: large})

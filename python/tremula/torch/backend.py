@@ -136,7 +136,18 @@ class Compiled:
 
 
 def compile_graph(
-    graph: torch.fx.GraphModule, example_inputs: Sequence[Any], **tuning: Any
+    graph: torch.fx.GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    mode: str | None = None,
+    options: dict[str, Any] | None = None,
 ) -> Callable[..., Any]:
-    """`mode` and `options` tune PyTorch's own back end, and have no effect."""
+    """`mode` and `options` tune Inductor. They are checked, and have no effect."""
+    if mode or options:
+        from torch import _inductor
+
+        _inductor.list_mode_options(mode)
+        known = _inductor.list_options()
+        if unknown := [name for name in options or () if name.replace("-", "_") not in known]:
+            raise Error(f"torch.compile has no option {unknown[0]!r}")
     return dynamo.adapt(graph, Compiled)

@@ -91,6 +91,13 @@ def cond(
         with tracer.subgraph(name) as scope:
             results = _call(tracer, body, inputs)
             scope.graph.set_outputs([tracer.read(y) for y in results])
+            copies = {tracer.alias(x).storage for x in inputs}
+            for storage, first in zip(scope.borrowed, scope.graph.inputs, strict=True):
+                if storage.value != first and storage not in copies:
+                    raise error(
+                        "a branch of cond cannot change a tensor from outside it, such as a "
+                        "buffer: return the new value, and assign it afterwards"
+                    )
         values += scope.borrowed.values()
         branches[f"{name}_branch"] = scope.graph
         graded = graded or any(map(tracer.needs_gradient, results))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 class Dialect(NamedTuple):
     devices: Collection[str] = ()  # Further names for the device that the graph runs on.
     calls: Mapping[Any, Callable[..., Any]] = {}  # What to do in place of these PyTorch functions.
+    slices_wrap: bool = False  # A moving slice that passes the end goes on at the start.
     # What errors advise.
     for_unsupported_op: str = "call it in a function marked with torch.compiler.disable"
     for_loop: str = "write a Python loop"

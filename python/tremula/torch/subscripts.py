@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from tremula import _ir
+from tremula.torch import dialect
 from tremula.torch.rules.ranges import check_range
 from tremula.torch.tracer import current, error
 
@@ -43,7 +44,6 @@ def _moves(part: Any) -> bool:
 
 
 def _positions(part: slice, size: int, is_written: bool) -> Tensor:
-    """PopTorch defines that a window which is read goes on at the start if it passes the end."""
     length = _length(part.start, part.stop)
     if length is None:
         raise error(
@@ -54,7 +54,7 @@ def _positions(part: slice, size: int, is_written: bool) -> Tensor:
     if steps:
         scope = f"a slice of length {length} along an axis of size {size}"
         check_range(start, -size, size - 1, "start", scope)
-        if is_written:
+        if is_written or not dialect.current().slices_wrap:
             check_range(start % size, 0, size - 1 - steps[-1], "start", scope)
     return (start + torch.arange(0, steps.stop, steps.step)) % size
 
