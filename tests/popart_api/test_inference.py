@@ -240,7 +240,7 @@ def test_an_input_that_is_only_printed_is_fed(capfd):
 def test_a_feed_that_would_be_ignored_is_refused(name):
     builder, y, _ = scaled(W)
     with pytest.raises(popart.popart_exception, match=f"'{name}'"):
-        run(inference(builder, [y]), x=W, **{name: W})
+        run(inference(builder, [y]), x=W, **{name: 2 * W})
 
 
 def test_int64_data_that_does_not_fit_an_int32_input_is_refused():
