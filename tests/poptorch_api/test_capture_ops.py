@@ -197,7 +197,7 @@ def test_random_numbers_are_fresh_and_have_their_distribution(draw, mean, deviat
     [
         *({"scale_factor": (1.2, 2.1), "mode": mode} for mode in ("nearest", "nearest-exact")),
         *({"scale_factor": (1.2, 2.1), "mode": mode} for mode in ("bilinear", "bicubic")),
-        {"size": (3, 1), "mode": "bilinear", "antialias": True, "align_corners": True},
+        {"size": (1, 3), "mode": "bilinear", "antialias": True, "align_corners": True},
         {"size": (2, 7), "mode": "bicubic", "antialias": True, "align_corners": True},
     ],
 )

@@ -109,7 +109,9 @@ def attach_functions(tracer: Tracer) -> None:
     calls: dict[Any, list[StandIn]] = {}
     made, tracer.ungraded = tracer.ungraded, []
     for y in made:
-        if y.grad_fn is not None:
+        # A result with no elements has no gradient. PyTorch 2.11's checkpoint makes one, in a
+        # function whose backward must never run.
+        if y.grad_fn is not None and y.numel():
             calls.setdefault(y.grad_fn, []).append(y)
     for node, results in calls.items():
         with torch.enable_grad():
