@@ -102,6 +102,7 @@ class OptimizerLink:
             return False
         program.step.set_optimizer(program.session, settings)
         self._settings, self._synced = settings, None
+        optimizer._opt_called = True  # Or a scheduler would warn that `step` was not called.
         self._resume_random_state()
         is_same = synced and synced.program is program and synced.tensors is tensors
         state = Snapshot(map(Contents, self._state_containers()))

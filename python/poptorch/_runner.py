@@ -14,7 +14,7 @@ from poptorch._optimizer_state import OptimizerLink
 from poptorch._variants import Variants
 from poptorch._wrapping import Watcher
 from poptorch.poptorch_core import Error
-from tremula.torch.seeds import Stream
+from tremula.torch.seeds import Stream, draw_seed
 
 _MISFIT: Any = object()  # An executable is not for this call, and has done nothing.
 
@@ -119,11 +119,13 @@ class Runner:
         if (sent := executable.transfers.send(tensors)) is None:
             return _MISFIT
         self.executable, session = executable, executable.program.session
+        if (seed := executable.capture.seed) is not None:
+            torch.manual_seed(seed)
         if not session.is_random:
-            if not self._training and not kwargs:
+            if not self._training and not kwargs and seed is None:
                 executable.quickly = executable.short_cut()
             return executable.run(*sent, arguments)
-        session.random_state = self._random.for_call()
+        session.random_state = self._random.for_call() if seed is None else (draw_seed(), 0)
         try:
             return executable.run(*sent, arguments)
         finally:

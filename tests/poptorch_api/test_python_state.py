@@ -284,6 +284,15 @@ def test_torch_compile_draws_anew_for_each_shape_and_after_a_graph_break():
     assert len(numbers.unique()) == len(numbers)
 
 
+def test_a_model_that_seeds_itself_draws_the_same_at_every_call():
+    def function(x):
+        torch.manual_seed(3)
+        return torch.rand_like(x)
+
+    run = compiled(function)
+    assert run(X).equal(run(X)) and torch.initial_seed() == 3
+
+
 def test_a_generator_of_the_model_s_own_is_refused():
     generator = torch.Generator()
     with pytest.raises(poptorch.Error, match="generator"):

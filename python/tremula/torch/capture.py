@@ -36,6 +36,7 @@ class Capture:
     effects: Effects
     loss: _ir.Tensor | None
     callbacks: dict[tuple[str, bool], Callable[[int, memoryview], object]]
+    seed: int | None  # Each call starts with `torch.manual_seed` of this.
     layouts: InputLayouts
     sharing: Sharing | None  # None if it does not matter, as nothing is written.
 
@@ -113,6 +114,7 @@ def capture(
         effects=effects,
         loss=loss,
         callbacks=tracer.callbacks,
+        seed=tracer.seed,
         layouts=layouts,
         sharing=sharing,
     )

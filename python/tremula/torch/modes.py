@@ -259,6 +259,20 @@ def _signal_handlers_outside() -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def _noting_seeds() -> Iterator[None]:
+    manual_seed = torch.manual_seed
+
+    def note(seed: int) -> torch.Generator:
+        if not (tracer := active()):
+            return manual_seed(seed)
+        tracer.seed = int(seed)
+        return torch.default_generator
+
+    with patched(torch, "manual_seed", note), patched(torch.random, "manual_seed", note):
+        yield
+
+
+@contextlib.contextmanager
 def _outermost() -> Iterator[None]:
     if getattr(_capturing, "keys", None):
         raise error("a model cannot be compiled in the middle of compiling another")
@@ -284,6 +298,7 @@ def intercepting(tracer: Tracer) -> Iterator[None]:
         _compiling(),
         _no_dynamo(),
         _no_autocast_cache(),
+        _noting_seeds(),
         activated(tracer),
         torch.inference_mode(False),
         torch.set_grad_enabled(tracer.training),

@@ -118,6 +118,7 @@ class Tracer:
         self.name_scopes: list[str] = []
         self.device = 0  # The logical one, on which ops are placed.
         self.op_count = 0
+        self.seed: int | None = None  # What the model gave `torch.manual_seed`.
 
     def dtype(self, dtype: torch.dtype) -> np.dtype[Any]:
         return numpy_dtype(dtype, self.narrow)
