@@ -103,7 +103,7 @@ static PyObject *session_create(PyObject *self, PyObject *args) {
   if (watching.on_source != Py_None) options.on_source = on_source;
   PyObject *keeper = PyList_New(0);
   if (keeper) options.volatile_variables = bind_ids(keeper, volatile_ids, &options.volatile_count);
-  if (!options.volatile_variables) {
+  if (!keeper || !options.volatile_variables) {
     Py_XDECREF(keeper);
     return NULL;
   }

@@ -25,7 +25,7 @@ from tremula.torch.layouts import Layout
 from tremula.torch.rules import RULES
 from tremula.torch.rules.table import assign, become
 from tremula.torch.structure import flatten, unflatten
-from tremula.torch.tracer import BadOperands, Tracer, activated, current, error
+from tremula.torch.tracer import BadOperands, Tracer, activated, active, current, error
 
 aten = torch.ops.aten
 Handler = Callable[..., Any]

@@ -124,7 +124,7 @@ static bool is_sound(const convolution *c, patch place, const float *pixels, int
 static void gather_windows(float *out, const trm_head_call *call, int64_t tile, int64_t channel) {
   const convolution *c = (const convolution *)call->head;
   const trm_tiling *t = &c->w.t;
-  const float *square[6][6];
+  const float *square[6][6] = {0};
   for (int64_t y = 0; y < c->squares.side; y++)
     for (int64_t x = 0; x < c->squares.side; x++)
       square[y][x] = trm_square_pixel(t, &c->squares, call->in[IMAGE], tile, y, x);
