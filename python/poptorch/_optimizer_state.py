@@ -221,14 +221,16 @@ class OptimizerLink:
         self._loaded = saved
 
     def _after_load(self, optimizer: Any) -> None:
-        """PyTorch has rounded the state to the type of each weight, but the step keeps float32."""
+        """Takes copies. PyTorch would have steps change the saved tensors, or has rounded them to
+        the type of each weight, though the step keeps float32."""
         saved, self._loaded, self._saved_random, self._synced = self._loaded, {}, None, None
         indices = (index for group in saved["param_groups"] for index in group["params"])
         weights = (weight for group in optimizer.param_groups for weight in group["params"])
         for index, weight in zip(indices, weights, strict=True):
             for key, value in saved["state"].get(index, {}).items():
-                if isinstance(value, Tensor) and value.itemsize > weight.itemsize:
-                    optimizer.state[weight][key] = value.clone()
+                if isinstance(value, Tensor):
+                    with torch.inference_mode(False):
+                        optimizer.state[weight][key] = value.to(weight.device, copy=True)
 
     # To the optimizer.
 

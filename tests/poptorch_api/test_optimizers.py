@@ -120,8 +120,10 @@ def test_the_float32_state_of_float16_weights_survives_loading():
     twins = Twins(lambda model: Adam(model.parameters(), 0.01, eps=1e-3), Regression().half())
     twins.step()
     before = copy.deepcopy(twins.optimizer.state_dict())
-    twins.optimizer.load_state_dict(before)
+    twins.optimizer.load_state_dict(saved := copy.deepcopy(before))
     assert_close(twins.optimizer.state_dict()["state"], before["state"], rtol=0, atol=0)
+    twins.step()
+    assert_close(saved["state"], before["state"], rtol=0, atol=0)
 
 
 def test_python_in_an_optimizer_s_step_is_refused():
