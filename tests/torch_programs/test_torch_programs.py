@@ -12,3 +12,7 @@ def test_tremula_agrees_with_eager_pytorch(kind, first, monkeypatch):
     monkeypatch.setenv("TREMULA_DEVICE", "reference" if kind is views and first else "cpu")
     for seed in range(first, first + SEEDS_PER_TEST):
         kind.check(seed)
+
+
+def test_a_stride_along_an_axis_of_size_one_is_inherited(reference):
+    views.check(3465)

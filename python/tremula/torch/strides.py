@@ -58,7 +58,8 @@ def _shrunk(layout: Layout, axes: int) -> Layout:
     for axis in reversed(layout.order):
         stride = layout.strides[axis]
         if stride not in small:
-            if stride < max(small):
+            # A result may inherit any stride along an axis of size 1, and it can sway `cat`.
+            if stride < max(small) or layout.shape[axis] == 1:
                 return layout
             small[stride] = small[max(small)] + 1
         elif layout.shape[axis] > 1 and 0 < stride < max(small):
