@@ -74,7 +74,7 @@ def test_narrow_operands_reach_the_libraries(dtype, tmp_path):
     x = torch.randn(4, 8, 5, 5).to(dtype)
     predict, programs = poptorch.inferenceModel(model), {}
     actual = predict(x).float()
-    Session(predict._executable.step.module, on_program=programs.__setitem__)
+    Session(predict._executable.program.step.module, on_program=programs.__setitem__)
     calls = [line for line in programs["fuse"].splitlines() if "= Gpu" in line]
     assert len(calls) == 2 and not any("float32" in line.partition("=")[2] for line in calls)
     torch.testing.assert_close(actual, model.float()(x.float()), atol=0.02, rtol=0.02)
