@@ -69,6 +69,7 @@ typedef struct trm_session_info {
   int launch_count;     /* Length of the launch list. */
   size_t working_bytes; /* Planned memory for one replica's intermediate values. */
   bool is_random;       /* Whether a run can draw from the random state. */
+  const char *guards;   /* A line for each symbol, and for each guard with the op that needs it. */
 } trm_session_info;
 
 TRM_API void trm_session_describe(const trm_session *session, trm_session_info *out_info);
@@ -94,6 +95,11 @@ typedef struct trm_binding {
   bool (*transfer)(void *context, int replica, void *tensor, size_t bytes);
   void *context;
 } trm_binding;
+
+/* For a module that was given sizes (see tremula/sizes.h): takes the numbers of the next runs, if
+ * they pass the session's guards. The types of its streams then change. Otherwise nothing does. */
+TRM_API trm_status trm_session_resize(trm_session *session, const int64_t *given, int count,
+                                      bool *out_fits);
 
 /* Runs the main graph once, with one binding per stream. */
 TRM_API trm_status trm_session_run(trm_session *session, const trm_binding *bindings, int count);

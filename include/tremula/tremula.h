@@ -7,6 +7,7 @@
 #include <tremula/graph.h>
 #include <tremula/onnx.h>
 #include <tremula/session.h>
+#include <tremula/sizes.h>
 #include <tremula/step.h>
 #include <tremula/weights.h>
 

@@ -18,7 +18,7 @@ typedef struct trm_backend {
   const trm_pass *passes; /* They follow the shared ones. */
   /* Optional. Says why the back end cannot work here, or gives NULL. */
   const char *(*obstacle)(void);
-  bool uses_threads;
+  bool uses_threads, takes_symbols;
   /* Optional. Corrects what is known of an op from its operands alone. */
   void (*describe)(const trm_op *op, trm_work *work);
 } trm_backend;

@@ -16,10 +16,13 @@ static struct trm_error no_memory = {TRM_OUT_OF_MEMORY, "out of memory"};
 static _Thread_local trm_frame *frame;
 static _Thread_local trm_context *innermost;
 
+trm_frame *trm_current_frame(void) { return frame; }
+
 void trm_frame_push(trm_frame *entered) {
   entered->outer = frame;
   entered->context = innermost;
   entered->scratch = (trm_arena){0};
+  entered->symbols = frame ? frame->symbols : NULL;
   entered->status = NULL;
   entered->release = NULL;
   frame = entered;
@@ -47,6 +50,11 @@ void trm_context_push(trm_context *context) {
 }
 
 void trm_context_pop(trm_context *context) { innermost = context->outer; }
+
+void trm_describe_context(char *out, size_t capacity) {
+  *out = 0;
+  if (innermost) innermost->describe(innermost->subject, out, capacity);
+}
 
 void trm_describe_string(const void *subject, char *out, size_t capacity) {
   snprintf(out, capacity, "%s", (const char *)subject);

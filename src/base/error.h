@@ -17,6 +17,8 @@ typedef struct trm_context {
 
 void trm_context_push(trm_context *context);
 void trm_context_pop(trm_context *context);
+/* The innermost description, or nothing. */
+void trm_describe_context(char *out, size_t capacity);
 /* A `describe` for a subject that is a string. */
 void trm_describe_string(const void *subject, char *out, size_t capacity);
 
@@ -42,11 +44,14 @@ typedef struct trm_frame {
   struct trm_frame *outer;
   trm_context *context;
   trm_arena scratch;
+  struct trm_symbols *symbols; /* See base/size.h. A frame starts with those of the outer one. */
   trm_status status;
   void (*release)(void *);
   void *resource;
 } trm_frame;
 
+/* NULL outside any TRM_ENTER. */
+trm_frame *trm_current_frame(void);
 void trm_frame_push(trm_frame *frame);
 trm_status trm_frame_pop(void);
 

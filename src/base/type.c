@@ -41,14 +41,25 @@ bool trm_is_float(trm_dtype dtype) { return facts(dtype)->kind == 'f'; }
 bool trm_is_narrow(trm_dtype dtype) { return trm_is_float(dtype) && facts(dtype)->size < 4; }
 bool trm_is_unsigned(trm_dtype dtype) { return facts(dtype)->kind == 'u'; }
 
-int64_t trm_type_elements(const trm_type *type) {
-  int64_t count = 1;
-  for (int i = 0; i < type->rank; i++) count *= type->dims[i];
-  return count;
+int64_t trm_type_elements(const trm_type *type) { return trm_size_product(type->dims, type->rank); }
+
+trm_size trm_size_in_bytes(const trm_type *type) {
+  return trm_size_mul(trm_type_elements(type), (int64_t)trm_dtype_size(type->dtype));
 }
 
 size_t trm_type_bytes(const trm_type *type) {
-  return (size_t)trm_type_elements(type) * trm_dtype_size(type->dtype);
+  trm_size bytes = trm_size_in_bytes(type);
+  return (size_t)(trm_is_symbolic(bytes) ? trm_size_fix(bytes) : bytes);
+}
+
+static trm_size as_dimension(trm_size size) {
+  if (!trm_is_symbolic(size)) return size;
+  size = trm_size_settled(size);
+  if (trm_hint(size) >= TRM_LEAST_SYMBOL)
+    trm_size_le(TRM_LEAST_SYMBOL, size);
+  else if (trm_size_eq(size, trm_hint(size)))
+    return trm_hint(size);
+  return size;
 }
 
 trm_type trm_type_of(trm_dtype dtype, int rank, const int64_t *dims) {
@@ -56,19 +67,33 @@ trm_type trm_type_of(trm_dtype dtype, int rank, const int64_t *dims) {
   TRM_REQUIRE(rank >= 0 && rank <= TRM_MAX_RANK, "rank %d is outside the limit of 0 to %d", rank,
               TRM_MAX_RANK);
   trm_type type = {.dtype = dtype, .rank = rank};
-  for (int i = 0; i < rank; i++) type.dims[i] = dims[i];
+  for (int i = 0; i < rank; i++) type.dims[i] = as_dimension(dims[i]);
   int64_t count = 1;
   for (int i = 0; i < rank; i++) {
-    TRM_REQUIRE(dims[i] >= 0, "%s has a negative size", trm_show(&type).text);
-    TRM_REQUIRE(dims[i] <= TRM_MAX_ELEMENTS / count, "%s is over the limit of 2^44 elements",
+    int64_t size = trm_hint(type.dims[i]);
+    TRM_REQUIRE(size >= 0, "%s has a negative size", trm_show(&type).text);
+    TRM_REQUIRE(size <= TRM_MAX_ELEMENTS / count, "%s is over the limit of 2^44 elements",
                 trm_show(&type).text);
-    count *= TRM_MAX(dims[i], 1);
+    count *= TRM_MAX(size, 1);
   }
   return type;
 }
 
 bool trm_same_shape(const trm_type *a, const trm_type *b) {
-  return a->rank == b->rank && !memcmp(a->dims, b->dims, (size_t)a->rank * sizeof *a->dims);
+  for (int i = 0; i < a->rank && i < b->rank; i++)
+    if (a->dims[i] != b->dims[i] && trm_size_settled(a->dims[i]) != trm_size_settled(b->dims[i]))
+      return false;
+  return a->rank == b->rank;
+}
+
+bool trm_shapes_agree(const trm_type *a, const trm_type *b) {
+  for (int i = 0; i < a->rank && i < b->rank; i++)
+    if (!trm_size_eq(a->dims[i], b->dims[i])) return false;
+  return a->rank == b->rank;
+}
+
+bool trm_types_agree(const trm_type *a, const trm_type *b) {
+  return a->dtype == b->dtype && trm_shapes_agree(a, b);
 }
 
 bool trm_same_type(const trm_type *a, const trm_type *b) {
@@ -77,11 +102,17 @@ bool trm_same_type(const trm_type *a, const trm_type *b) {
 
 trm_shown trm_show(const trm_type *type) {
   trm_shown shown;
-  char *at = shown.text, *end = at + sizeof shown.text;
-  at += snprintf(at, (size_t)(end - at), "%s[", trm_dtype_name(type->dtype));
-  for (int i = 0; i < type->rank; i++)
-    at += snprintf(at, (size_t)(end - at), "%s%" PRId64, i ? "," : "", type->dims[i]);
-  snprintf(at, (size_t)(end - at), "]");
+  size_t room = sizeof shown.text - 1; /* Long names of symbols are cut off. */
+  size_t used = (size_t)snprintf(shown.text, room, "%s[", trm_dtype_name(type->dtype));
+  for (int i = 0; i < type->rank; i++) {
+    char *at = shown.text + used;
+    if (trm_is_symbolic(type->dims[i]))
+      snprintf(at, room - used, "%s%s", i ? "," : "", trm_show_size(type->dims[i]));
+    else
+      snprintf(at, room - used, "%s%" PRId64, i ? "," : "", type->dims[i]);
+    used += strlen(at);
+  }
+  memcpy(shown.text + used, "]", sizeof "]");
   return shown;
 }
 

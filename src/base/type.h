@@ -2,7 +2,7 @@
 #ifndef TRM_BASE_TYPE_H
 #define TRM_BASE_TYPE_H
 
-#include <tremula/base.h>
+#include "base/size.h"
 
 /* No tensor has more elements than this, so sizes and offsets cannot overflow. */
 #define TRM_MAX_ELEMENTS ((int64_t)1 << 44)
@@ -13,10 +13,20 @@ bool trm_is_narrow(trm_dtype dtype);
 /* Bool counts as unsigned. */
 bool trm_is_unsigned(trm_dtype dtype);
 
-/* Checks rank, sizes and dtype, and zeroes the unused dims. */
+/* Checks rank, sizes and dtype, and zeroes the unused dims. A symbolic size that it leaves is never
+ * 0 or 1, so `==` tells those. */
 trm_type trm_type_of(trm_dtype dtype, int rank, const int64_t *dims);
+/* Whether they are alike for all values of the symbols. */
 bool trm_same_shape(const trm_type *a, const trm_type *b);
 bool trm_same_type(const trm_type *a, const trm_type *b);
+/* For operands that must be alike: whether they are for these values, with guards. */
+bool trm_shapes_agree(const trm_type *a, const trm_type *b);
+bool trm_types_agree(const trm_type *a, const trm_type *b);
+static inline bool trm_is_symbolic_type(const trm_type *type) {
+  return trm_holds_symbols(type->dims, (size_t)type->rank * sizeof *type->dims);
+}
+/* Unlike trm_type_bytes, which gives a number, it adds no guard. */
+trm_size trm_size_in_bytes(const trm_type *type);
 
 /* For messages: `trm_show(&type).text` is "float32[2,3]". */
 typedef struct trm_shown {

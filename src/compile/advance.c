@@ -44,7 +44,7 @@ static bool gather(const survey *s, const trm_op *op, cone *c) {
 }
 
 static int64_t bytes_saved(const survey *s, const cone *c) {
-  int64_t saved = -(int64_t)trm_type_bytes(&c->ops[0]->outputs.at[0]->type);
+  int64_t saved = -trm_hint(trm_size_in_bytes(&c->ops[0]->outputs.at[0]->type));
   for (int i = 0; i < c->read_count; i++) {
     const trm_tensor *x = c->reads[i];
     int reads = 0, first = i;
@@ -52,7 +52,7 @@ static int64_t bytes_saved(const survey *s, const cone *c) {
       if (c->reads[j] == x) reads++, first = j;
     if (first != i || !x->producer) continue;
     saved += ((reads == s->late_uses[x->id]) - s->is_slope[x->producer->id]) *
-             (int64_t)trm_type_bytes(&x->type);
+             trm_hint(trm_size_in_bytes(&x->type));
   }
   return saved;
 }

@@ -32,6 +32,13 @@ static interval any_of(trm_dtype dtype) {
   return (interval){trm_lowest(dtype).i, trm_highest(dtype).i};
 }
 
+static interval of_size(trm_size size) {
+  trm_size_bounds bounds = trm_bounds_of(size);
+  return (interval){bounds.low, bounds.high};
+}
+
+static int64_t at_most(trm_size size) { return trm_bounds_of(size).high; }
+
 static interval only(bound value) { return (interval){value, value}; }
 
 static interval hull(interval a, interval b) {
@@ -133,24 +140,26 @@ static interval combined(int64_t fn, interval start, interval terms, int64_t cou
 static interval of_result(prover *p, const trm_op *op, interval unknown) {
   const trm_op_def *def = op->def;
   int64_t count = trm_elements(op->outputs.at[0]);
-  if (def == &trm_iota_def) return (interval){0, count - 1};
+  if (def == &trm_iota_def) return (interval){0, at_most(count) - 1};
+  if (def == &trm_sizes_def && count == 1) return of_size(*(const trm_size *)op->params);
   if (def == &trm_map_def) return of_map(p, op, unknown);
   if (!op->inputs.count) return unknown;
   const trm_tensor *x = op->inputs.at[0], *last = op->inputs.at[op->inputs.count - 1];
   const trm_axis_params *along = op->params;
-  if (def == &trm_sort_def) return (interval){0, x->type.dims[along->axis] - 1};
+  if (def == &trm_sort_def) return (interval){0, at_most(x->type.dims[along->axis]) - 1};
   interval values = values_of(p, x);
   if (def == &trm_gather_def) return hull(values, only(0));
   if (def == &trm_reduce_def && trm_elements(x))
     return combined(((const trm_reduce_params *)op->params)->fn, values, values,
-                    trm_elements(x) / count - 1, unknown);
+                    at_most(trm_size_div(trm_elements(x), count)) - 1, unknown);
   if (def == &trm_scan_def)
-    return combined(along->fn, values, values, x->type.dims[along->axis] - 1, unknown);
+    return combined(along->fn, values, values, at_most(x->type.dims[along->axis]) - 1, unknown);
   if (def == &trm_scatter_def)
-    return combined(along->fn, values, values_of(p, last), last->type.dims[along->axis], unknown);
+    return combined(along->fn, values, values_of(p, last), at_most(last->type.dims[along->axis]),
+                    unknown);
   if (def == &trm_place_def)
     return combined(((const trm_place_params *)op->params)->fn, values, values_of(p, last),
-                    trm_elements(last), unknown);
+                    at_most(trm_elements(last)), unknown);
   if (def != &trm_view_def && def != &trm_materialise_def && def != &trm_pad_def &&
       def != &trm_concat_def)
     return unknown;
@@ -181,16 +190,19 @@ static bool examine(prover *p, const trm_op *check, bool surely_runs) {
   const trm_tensor *x = found->producer->inputs.at[0];
   const trm_range *range = found->producer->params;
   if (trm_is_float(x->type.dtype)) return true;
-  interval values = values_of(p, x), named = {range->low.i, range->high.i};
-  if (range->is_banned) return values.low <= named.high && named.low <= values.high;
-  if (!range->spares) narrow(p, x, named);
-  return !lies_in(values, named);
+  /* With symbolic limits, the range lies between these two. */
+  interval low = of_size(range->low.i), high = of_size(range->high.i);
+  interval values = values_of(p, x), widest = {low.low, high.high},
+           narrowest = {low.high, high.low};
+  if (range->is_banned) return values.low <= widest.high && widest.low <= values.high;
+  if (!range->spares) narrow(p, x, widest);
+  return !lies_in(values, narrowest);
 }
 
 /* The carried values of a counted loop that go up or down by a constant, as its number does. */
 static void infer_counters(prover *p, const trm_op *loop) {
   const trm_graph *body = loop->bodies[0];
-  interval iterations = {0, TRM_MAX(trm_attr_int(loop, "count", 0) - 1, 0)};
+  interval iterations = {0, TRM_MAX(at_most(trm_attr_symbolic(loop, "count", 0)) - 1, 0)};
   for (int i = 0; i < body->inputs.count; i++) {
     const trm_tensor *x = body->inputs.at[i], *next = body->outputs.at[i];
     if (!is_map(next, TRM_ADD) || next->producer->inputs.at[0] != x) continue;
@@ -203,7 +215,7 @@ static void prove_in(prover *p, trm_graph *graph, bool surely_runs) {
   int kept = 0, known_outside = p->learned.count;
   for (int i = 0; i < graph->ops.count; i++) {
     trm_op *op = graph->ops.at[i];
-    bool is_counted = op->def == TRM_REPEAT_DEF && trm_attr_int(op, "count", 0) > 0;
+    bool is_counted = op->def == TRM_REPEAT_DEF && trm_attr_symbolic(op, "count", 0) > 0;
     if (is_counted) infer_counters(p, op);
     for (int j = 0; j < TRM_COUNT(op->bodies) && op->bodies[j]; j++)
       prove_in(p, op->bodies[j], surely_runs && is_counted);

@@ -7,7 +7,9 @@ static bool is_static_op(const trm_op *op, const bool *is_static) {
   if (op->def->flags & (TRM_OP_EFFECT | TRM_OP_OPAQUE) || op->bodies[0]) return false;
   for (int i = 0; i < op->inputs.count; i++)
     if (!is_static[op->inputs.at[i]->id]) return false;
-  return true;
+  for (int i = 0; i < op->outputs.count; i++)
+    if (trm_is_symbolic_type(&op->outputs.at[i]->type)) return false;
+  return !trm_holds_symbols(op->params, op->params_bytes);
 }
 
 static void mark(const trm_graph *graph, bool *is_static) {

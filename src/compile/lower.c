@@ -35,7 +35,7 @@ static void number_stream(lowering *l, const trm_op *op) {
     *known = trm_copy(trm_scratch(), &added, sizeof added);
   }
   const trm_type *first = &l->program->streams.at[**known].type;
-  TRM_REQUIRE(trm_same_type(first, type), "stream '%s' carries both %s and %s", params->name,
+  TRM_REQUIRE(trm_types_agree(first, type), "stream '%s' carries both %s and %s", params->name,
               trm_show(first).text, trm_show(type).text);
   params->stream = **known;
 }
@@ -198,6 +198,7 @@ void trm_lower(trm_program *program, trm_module *source) {
   program->owner = trm_arena_child(program->arena);
   const trm_module *functional = functional_module(program, source);
   const trm_graph *main = functional->graphs.at[TRM_MAIN_GRAPH];
+  trm_freeze_symbols();
   trm_arena *scratch = trm_scratch();
   lowering l = {program,
                 {.expands = true},

@@ -82,3 +82,16 @@ size_t trm_assign_offsets(trm_span **spans, int count) {
   }
   return h.top;
 }
+
+void trm_lay_out_plan(trm_plan *plan) {
+  trm_span **spans = TRM_NEW(trm_scratch(), trm_span *, plan->working.count);
+  for (int i = 0; i < plan->working.count; i++) {
+    spans[i] = &plan->working.at[i].span;
+    spans[i]->bytes = trm_type_bytes(plan->working.at[i].type) + plan->guard_bytes;
+  }
+  plan->working_bytes = trm_assign_offsets(spans, plan->working.count);
+  for (const trm_placement *each = plan->placements.at;
+       each < plan->placements.at + plan->placements.count; each++)
+    each->ref->offset = (uintptr_t)each->offset +
+                        (each->buffer < 0 ? 0 : plan->working.at[each->buffer].span.offset);
+}

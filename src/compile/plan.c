@@ -11,7 +11,10 @@
 enum { LEND_BYTES = 16 * 1024 };
 
 typedef struct {
-  trm_span span;
+  trm_span span; /* Its `bytes` are set only if it is prepared. */
+  const trm_type *type;
+  trm_size bytes;
+  int index;    /* Among the working buffers. */
   trm_ref home; /* Its base is TRM_BASE_WORK until something better is known. */
   int busy;     /* The last use of the values that it has held so far. */
   int written;
@@ -26,7 +29,7 @@ typedef struct {
 
 typedef struct {
   buffer *in;
-  size_t offset;
+  trm_size offset;
 } place;
 
 typedef struct {
@@ -47,11 +50,16 @@ typedef struct {
   bool runs_once; /* Of the ops being planned. */
 } planner;
 
-static size_t bytes_of(const trm_tensor *x) { return trm_type_bytes(&x->type); }
+static trm_size bytes_of(const trm_tensor *x) { return trm_size_in_bytes(&x->type); }
 
-static buffer *new_buffer(planner *p, size_t bytes, int position) {
+static buffer *new_buffer(planner *p, const trm_tensor *like, int position) {
   buffer *fresh = TRM_NEW(trm_scratch(), buffer, 1);
-  *fresh = (buffer){{bytes, 0, position, position}, {TRM_BASE_WORK, 0}, position, position};
+  *fresh = (buffer){.span = {.start = position, .end = position},
+                    .type = &like->type,
+                    .bytes = bytes_of(like),
+                    .home.base = TRM_BASE_WORK,
+                    .busy = position,
+                    .written = position};
   TRM_PUSH(trm_scratch(), p->buffers, fresh);
   return fresh;
 }
@@ -69,7 +77,7 @@ static void put(planner *p, const trm_tensor *x, place at) {
 
 static place place_of(planner *p, const trm_tensor *x) {
   if (!p->places[x->id].in) {
-    buffer *constant = p->places[x->id].in = new_buffer(p, bytes_of(x), 0);
+    buffer *constant = p->places[x->id].in = new_buffer(p, x, 0);
     constant->home = (trm_ref){TRM_BASE_ZERO, (uintptr_t)x->data};
     constant->is_fixed = true;
   }
@@ -97,7 +105,7 @@ static void refer(planner *p, trm_launch *user, int index, place at) {
 
 static void copy(planner *p, place from, buffer *to, int position) {
   trm_launch *added = launch(p, TRM_LAUNCH_COPY, NULL, 2);
-  added->amount = (int64_t)to->span.bytes;
+  added->amount = to->bytes;
   added->position = position;
   added->writes_variable = to->is_variable;
   refer(p, added, 0, from);
@@ -115,7 +123,7 @@ static void move_all(planner *p, trm_tensors values, buffer **targets, int posit
   }
   for (int i = 0; i < values.count; i++) {
     if (from[i].in == targets[i] || from[i].in->written != position) continue;
-    buffer *aside = new_buffer(p, targets[i]->span.bytes, position);
+    buffer *aside = new_buffer(p, values.at[i], position);
     copy(p, from[i], aside, position);
     from[i] = (place){aside, 0};
   }
@@ -130,7 +138,7 @@ static bool is_alias(const trm_op *op) {
 /* Asks for `x`, and for the values that it is an update of, to be made in `target`. */
 static void wish(planner *p, const trm_graph *graph, const trm_tensor *x, buffer *target) {
   while (x->graph == graph && x->producer && !x->producer->prepares && !p->wishes[x->id] &&
-         bytes_of(x) == target->span.bytes) {
+         bytes_of(x) == target->bytes) {
     const trm_op *op = x->producer;
     p->wishes[x->id] = target;
     int operand = 0;
@@ -143,11 +151,11 @@ static void wish(planner *p, const trm_graph *graph, const trm_tensor *x, buffer
 
 static bool can_write(planner *p, const trm_op *op, int output, const buffer *target) {
   int position = p->live.position[op->id];
-  if (target->is_fixed || target->span.bytes != bytes_of(op->outputs.at[output])) return false;
+  if (target->is_fixed || target->bytes != bytes_of(op->outputs.at[output])) return false;
   if (target->busy > position || target->written == position) return false;
   for (int i = 0; i < op->inputs.count; i++) {
     if (place_of(p, op->inputs.at[i]).in != target) continue;
-    if (!p->reuses || bytes_of(op->inputs.at[i]) != target->span.bytes || !op->def->may_overwrite ||
+    if (!p->reuses || bytes_of(op->inputs.at[i]) != target->bytes || !op->def->may_overwrite ||
         !op->def->may_overwrite(op, output, i))
       return false;
   }
@@ -161,15 +169,15 @@ static buffer *choose(planner *p, const trm_op *op, int output) {
     buffer *held = place_of(p, op->inputs.at[i]).in;
     if (!held->reservations && can_write(p, op, output, held)) return held;
   }
-  return new_buffer(p, bytes_of(y), p->live.position[op->id]);
+  return new_buffer(p, y, p->live.position[op->id]);
 }
 
 static void plan_plain(planner *p, const trm_op *op) {
   int position = p->live.position[op->id];
   if (is_alias(op)) {
     place at = place_of(p, op->inputs.at[0]);
-    at.offset += (size_t)((const trm_view *)op->params)->offset *
-                 trm_dtype_size(op->outputs.at[0]->type.dtype);
+    at.offset = trm_size_mad(((const trm_view *)op->params)->offset,
+                             (int64_t)trm_dtype_size(op->outputs.at[0]->type.dtype), at.offset);
     put(p, op->outputs.at[0], at);
     return;
   }
@@ -206,14 +214,14 @@ static buffer **choose_targets(planner *p, const trm_op *op, int free_at) {
   int position = p->live.position[op->id];
   buffer **targets = TRM_NEW(trm_scratch(), buffer *, op->outputs.count);
   for (int i = 0; i < op->outputs.count; i++) {
-    size_t bytes = bytes_of(op->outputs.at[i]);
+    trm_size bytes = bytes_of(op->outputs.at[i]);
     buffer *target = p->wishes[op->outputs.at[i]->id];
     if ((!target || target->busy > free_at) && op->def == TRM_REPEAT_DEF && p->reuses) {
       target = place_of(p, op->inputs.at[i]).in;
-      if (target->reservations || target->is_fixed || target->span.bytes != bytes) target = NULL;
+      if (target->reservations || target->is_fixed || target->bytes != bytes) target = NULL;
     }
     if (!target || target->busy > free_at || target->claimed == position)
-      target = new_buffer(p, bytes, position);
+      target = new_buffer(p, op->outputs.at[i], position);
     target->claimed = position;
     target->reservations++;
     targets[i] = target;
@@ -253,7 +261,7 @@ static void plan_repeat(planner *p, const trm_op *op) {
   bool is_counted = trm_attr_find(op, "count") != NULL;
   if (is_counted) {
     trm_launch *start = launch(p, TRM_LAUNCH_START_COUNT, op, 0);
-    start->amount = trm_attr_int(op, "count", 0);
+    start->amount = trm_attr_symbolic(op, "count", 0);
     start->slot = p->plan->counter_count++;
   }
   int test = here(p);
@@ -281,7 +289,7 @@ static void plan_ops(planner *p, const trm_graph *graph, int first, int end) {
 }
 
 static buffer *variable_buffer(planner *p, const trm_tensor *x, int base) {
-  buffer *own = new_buffer(p, bytes_of(x), 0);
+  buffer *own = new_buffer(p, x, 0);
   own->home.base = base;
   own->reservations = 1;
   return own;
@@ -324,6 +332,7 @@ static void plan_preparation(planner *p, const trm_graph *main, int first, int e
       continue;
     each->home.base = added.base;
     each->is_fixed = true;
+    each->span.bytes = (size_t)each->bytes;
     TRM_PUSH(trm_scratch(), kept, &each->span);
   }
   added.bytes = trm_assign_offsets(kept.at, kept.count);
@@ -377,7 +386,7 @@ static void lend_outputs(planner *p, const trm_graph *main, int first_launch) {
     trm_launch *lend = &p->plan->launches.at[first_launch++];
     buffer *held = place_of(p, op->inputs.at[0]).in;
     if (stores[trm_stream_of(op)] > 1 || held->home.base != TRM_BASE_WORK || held->slot ||
-        held->span.bytes != bytes_of(op->inputs.at[0]) || held->written > p->live.position[op->id])
+        held->bytes != bytes_of(op->inputs.at[0]) || held->written > p->live.position[op->id])
       continue;
     lend->slot = held->slot = p->plan->base_count++;
     refer(p, lend, 0, (place){held, 0});
@@ -390,39 +399,43 @@ static void detach_constants(planner *p) {
     buffer *each = p->buffers.at[i];
     const void *data = (const void *)each->home.offset;
     if (each->home.base != TRM_BASE_ZERO || !each->is_read_again || !trm_is_mapped(data)) continue;
-    void *own = trm_alloc_pages(p->program->arena, each->span.bytes);
-    trm_copy_releasing(own, data, each->span.bytes);
+    void *own = trm_alloc_pages(p->program->arena, (size_t)each->bytes);
+    trm_copy_releasing(own, data, (size_t)each->bytes);
     each->home.offset = (uintptr_t)own;
   }
 }
 
 static void resolve(planner *p) {
-  TRM_VEC(trm_span *) spans = {0};
+  trm_plan *plan = p->plan;
+  trm_arena *arena = p->program->arena;
   for (int i = 0; i < p->buffers.count; i++) {
     buffer *each = p->buffers.at[i];
     if (each->home.base != TRM_BASE_WORK) continue;
-    if (p->program->checks_memory) each->span.bytes += TRM_GUARD_BYTES;
-    TRM_PUSH(trm_scratch(), spans, &each->span);
-  }
-  p->plan->working_bytes = trm_assign_offsets(spans.at, spans.count);
-  for (int i = 0; i < p->buffers.count; i++) {
-    const buffer *each = p->buffers.at[i];
-    if (each->home.base == TRM_BASE_WORK)
-      TRM_PUSH(p->program->arena, p->plan->working, (trm_planned){each->span, each->first});
+    each->index = plan->working.count;
+    TRM_PUSH(arena, plan->working, (trm_planned){each->span, each->first, each->type});
   }
   for (int i = 0; i < p->refs.count; i++) {
     unresolved each = p->refs.at[i];
     const buffer *in = each.at.in;
-    *each.ref = in->slot && !each.skips_slot
-                    ? (trm_ref){in->slot, each.at.offset}
-                    : (trm_ref){in->home.base, in->home.offset + in->span.offset + each.at.offset};
+    bool has_slot = in->slot && !each.skips_slot;
+    each.ref->base = has_slot ? in->slot : in->home.base;
+    if (each.ref->base == TRM_BASE_WORK) {
+      TRM_PUSH(arena, plan->placements, (trm_placement){each.ref, in->index, each.at.offset});
+      continue;
+    }
+    size_t start = has_slot ? 0 : in->home.offset + in->span.offset;
+    trm_size offset = trm_size_add(each.at.offset, (int64_t)start);
+    each.ref->offset = (uintptr_t)offset;
+    if (trm_is_symbolic(offset))
+      TRM_PUSH(arena, plan->placements, (trm_placement){each.ref, -1, offset});
   }
 }
 
 void trm_make_plan(const trm_program *program, trm_plan *plan) {
   const trm_graph *main = trm_program_main(program);
   int tensors = program->module->tensors.count;
-  *plan = (trm_plan){.base_count = TRM_BASE_VARIABLES + main->inputs.count};
+  *plan = (trm_plan){.base_count = TRM_BASE_VARIABLES + main->inputs.count,
+                     .guard_bytes = program->checks_memory ? TRM_GUARD_BYTES : 0};
   planner p = {program,
                plan,
                trm_find_liveness(program->module),

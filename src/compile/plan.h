@@ -53,6 +53,7 @@ enum { TRM_GUARD_BYTES = 64 };
 typedef struct trm_planned {
   trm_span span;
   const trm_tensor *first; /* The first value in it, or NULL. */
+  const trm_type *type;    /* That fills it. */
 } trm_planned;
 
 /* Launches that need not run every time: once if they read no variable, and otherwise again after
@@ -66,6 +67,13 @@ typedef struct trm_preparation {
   size_t recipe_length;
 } trm_preparation;
 
+/* A ref whose offset can change with the sizes. */
+typedef struct trm_placement {
+  trm_ref *ref;
+  int buffer; /* Among the plan's `working`, or -1 if the ref has a base of its own. */
+  trm_size offset;
+} trm_placement;
+
 typedef struct trm_plan {
   TRM_VEC(trm_launch) launches;
   TRM_VEC(trm_preparation) preparations;
@@ -75,11 +83,15 @@ typedef struct trm_plan {
   int base_count, counter_count, most_refs;
   TRM_VEC(trm_shadow) shadows;
   TRM_VEC(trm_planned) working;
+  TRM_VEC(trm_placement) placements;
+  size_t guard_bytes;
   size_t working_bytes, prepared_bytes;
 } trm_plan;
 
-/* In the program's arena. */
+/* In the program's arena. Its refs are right once trm_lay_out_plan has run. */
 void trm_make_plan(const trm_program *program, trm_plan *plan);
+/* Places the working buffers, for the sizes that they have now. */
+void trm_lay_out_plan(trm_plan *plan);
 
 /* Gives each an offset, so that two which are needed at once never overlap. Returns the total. */
 size_t trm_assign_offsets(trm_span **spans, int count);

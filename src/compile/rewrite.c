@@ -122,12 +122,13 @@ trm_tensor *trm_axis_view(trm_tensor *x, trm_view *out_view) {
     out_view->run[axis] = (struct trm_run){size, 0};
     if (size == 1) continue;
     struct trm_run *last = view.rank ? &view.run[view.rank - 1] : NULL;
-    if (!last || !size || last->size % size) {
+    trm_size rest;
+    if (!last || !trm_size_divides(size, last->size, &rest)) {
       *out_view = trm_view_dense(&x->type);
       return x;
     }
     out_view->run[axis].stride = last->stride;
-    *last = (struct trm_run){last->size / size, last->stride * size};
+    *last = (struct trm_run){rest, trm_size_mul(last->stride, size)};
     view.rank -= last->size == 1;
   }
   return base;

@@ -48,6 +48,9 @@ static trm_tensor *merged(trm_rewriter *r, trm_tensor *x) {
   if (!op && (!x->data || trm_elements(x) > TRM_FOLD_ELEMENTS)) return x;
   if (op && x->data && (op->def != &trm_view_def || trm_elements(x) == 1))
     x = trm_tensor_new(r->b.graph, TRM_TENSOR_CONSTANT, NULL, &x->type, x->data);
+  if (op && x->sizes && op->def != &trm_sizes_def &&
+      (op->def != &trm_view_def || trm_elements(x) == 1))
+    x = trm_size_tensor(&r->b, &x->type, x->sizes);
   describe(r, x);
   trm_tensor **first = (trm_tensor **)trm_table_slot(&s->seen, s->key.at, (size_t)s->key.count);
   if (!*first || !is_visible(r, *first)) *first = x;
@@ -100,7 +103,7 @@ static trm_tensors simplify_region_op(trm_rewriter *r, const trm_op *op, trm_ten
   trm_scalar condition;
   if (op->def == TRM_IF_DEF && trm_is_uniform(inputs.at[0], &condition))
     return trm_rewrite_inline(r, op->bodies[!condition.i], TRM_NO_TENSORS);
-  if (op->def == TRM_REPEAT_DEF && trm_attr_int(op, "count", -1) == 1)
+  if (op->def == TRM_REPEAT_DEF && trm_attr_symbolic(op, "count", -1) == 1)
     return trm_rewrite_inline(r, op->bodies[0], inputs);
   TRM_PUSH(trm_scratch(), s->enclosing, r->b.graph);
   trm_tensors results = trm_rewrite_copy(r, op, inputs);

@@ -22,6 +22,9 @@ double trm_attr_float(const trm_op *op, const char *name, double fallback);
 const char *trm_attr_string(const trm_op *op, const char *name, const char *fallback);
 trm_ints trm_attr_ints(const trm_op *op, const char *name);
 trm_floats trm_attr_floats(const trm_op *op, const char *name);
+/* Those fix any symbolic integer. These two leave it. */
+trm_ints trm_attr_sizes(const trm_op *op, const char *name);
+trm_size trm_attr_symbolic(const trm_op *op, const char *name, trm_size fallback);
 /* The position of a string among `choices`, which spaces separate; 0 if it is absent. */
 int trm_attr_choice(const trm_op *op, const char *name, const char *choices);
 
@@ -29,6 +32,8 @@ int trm_attr_choice(const trm_op *op, const char *name, const char *choices);
  * in the error. A NULL tensor gives an absent list. */
 trm_ints trm_known_ints(const trm_tensor *x, const char *role);
 trm_floats trm_known_floats(const trm_tensor *x, const char *role);
+/* Those two fix any symbolic element. This one leaves it. */
+trm_ints trm_known_sizes(const trm_tensor *x, const char *role);
 
 /* Counts a negative axis from the end, and checks the range. */
 int trm_axis(int64_t axis, int rank);

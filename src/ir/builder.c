@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "ir/sizes.h"
+
 static trm_arena *lasting_arena(trm_module *module) {
   return module->lasting ? module->lasting : &module->arena;
 }
@@ -36,7 +38,7 @@ trm_tensor *trm_number(trm_builder *b, trm_dtype dtype, double value) {
 }
 
 trm_tensor *trm_int_vector(trm_builder *b, int count, const int64_t *values) {
-  return trm_constant(b, &(trm_type){TRM_INT64, 1, {count}}, values);
+  return trm_size_tensor(b, &(trm_type){TRM_INT64, 1, {count}}, values);
 }
 
 static trm_op *new_op(trm_builder *b, const trm_op_def *def, trm_tensors inputs) {
@@ -63,6 +65,8 @@ static void fold(trm_op *op) {
   trm_tensor *result = op->outputs.at[0];
   if (op->def->flags & (TRM_OP_EFFECT | TRM_OP_OPAQUE) || !op->def->evaluate) return;
   if (trm_elements(result) > TRM_FOLD_ELEMENTS) return;
+  trm_fold_sizes(op);
+  if (result->data || trm_holds_symbols(op->params, op->params_bytes)) return;
   for (int i = 0; i < op->inputs.count; i++) {
     const trm_tensor *x = op->inputs.at[i];
     if (!x->data || x->kind == TRM_TENSOR_VARIABLE) return;
@@ -144,11 +148,23 @@ static trm_tensor *without_first_value(trm_tensor *x) {
   return unknown;
 }
 
+/* `x` with its sizes in their present form, or else fixed, if the op takes no symbols. */
+static trm_tensor *as_operand(trm_builder *b, const trm_op_def *def, trm_tensor *x) {
+  if (!x || !trm_is_symbolic_type(&x->type)) return x;
+  trm_type wanted = x->type;
+  for (int i = 0; !trm_takes_symbols(def) && i < wanted.rank; i++)
+    wanted.dims[i] = trm_size_fix(wanted.dims[i]);
+  x->type = trm_type_of(x->type.dtype, x->type.rank, x->type.dims);
+  if (trm_same_shape(&wanted, &x->type)) return x;
+  return trm_emit(b, "Reshape", TRM_LIST(x, trm_int_vector(b, wanted.rank, wanted.dims)),
+                  TRM_ATTRS(TRM_INT("allowzero", 1)));
+}
+
 trm_tensors trm_expand(trm_builder *b, const trm_op *op, trm_tensors inputs) {
   TRM_ASSERT(op->def->expand);
   trm_op call = *op;
   call.inputs = trm_tensors_new(inputs.count);
-  for (int i = 0; i < inputs.count; i++) call.inputs.at[i] = inputs.at[i];
+  for (int i = 0; i < inputs.count; i++) call.inputs.at[i] = as_operand(b, op->def, inputs.at[i]);
   trm_dtype narrow = op->def->flags & TRM_OP_WIDENS ? widen_inputs(b, call.inputs) : 0;
   trm_tensors out = trm_tensors_new(TRM_MAX(op->outputs.count, TRM_SPARE_OUTPUTS));
   op->def->expand(b, &call, out.at);
@@ -193,8 +209,9 @@ trm_tensor *trm_infer(trm_op *op) {
   bool may_fail = run_known_checks(dry.graph, op->graph->id == TRM_MAIN_GRAPH);
   for (int i = 0; i < out.count; i++) {
     results[i].type = out.at[i]->type;
-    if (!may_fail && trm_elements(out.at[i]) <= TRM_FOLD_ELEMENTS)
-      results[i].data = out.at[i]->data;
+    if (may_fail || trm_elements(out.at[i]) > TRM_FOLD_ELEMENTS) continue;
+    results[i].data = out.at[i]->data;
+    results[i].sizes = out.at[i]->sizes;
   }
   return results;
 }
@@ -203,7 +220,7 @@ static void check_in_place(const trm_op *op, const trm_tensor *results) {
   TRM_REQUIRE(trm_input(op, 0) && op->outputs.count && !op->def->infer, "cannot work in place");
   if (op->def->flags & TRM_OP_VIEW) return;
   const trm_type *target = &op->inputs.at[0]->type;
-  TRM_REQUIRE(trm_same_type(&results[0].type, target), "cannot write %s in place over %s",
+  TRM_REQUIRE(trm_types_agree(&results[0].type, target), "cannot write %s in place over %s",
               trm_show(&results[0].type).text, trm_show(target).text);
 }
 
@@ -234,6 +251,8 @@ trm_op *trm_add_op(trm_builder *b, const trm_op_def *def, trm_tensors inputs, tr
   for (int i = 0; i < output_count; i++) {
     trm_tensor *y = trm_op_add_output(op, &results[i].type);
     if (results[i].data) y->data = trm_copy(arena, results[i].data, trm_type_bytes(&y->type));
+    if (results[i].sizes)
+      y->sizes = trm_copy(arena, results[i].sizes, (size_t)trm_elements(y) * sizeof(trm_size));
   }
   trm_arena_rewind(trm_scratch(), mark);
   return append(op);

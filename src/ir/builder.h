@@ -60,7 +60,7 @@ trm_tensor *trm_constant(trm_builder *b, const trm_type *type, const void *data)
 /* Rank 0. */
 trm_tensor *trm_scalar_constant(trm_builder *b, trm_dtype dtype, trm_scalar value);
 trm_tensor *trm_number(trm_builder *b, trm_dtype dtype, double value);
-/* An int64 vector. */
+/* An int64 vector. The values may be sizes. */
 trm_tensor *trm_int_vector(trm_builder *b, int count, const int64_t *values);
 
 #endif

@@ -70,6 +70,13 @@ trm_tensor *trm_op_add_output(trm_op *op, const trm_type *type) {
   return tensor;
 }
 
+void trm_note_needed(const trm_tensor *x) {
+  /* An op is first expanded in a module of its own, on the operands of the real one. */
+  while (!x->graph->module->needed && x->producer && x->producer->inputs.count == 1)
+    x = x->producer->inputs.at[0];
+  if (x->graph->module->needed) *x->graph->module->needed = x;
+}
+
 trm_graph *trm_graph_at(const trm_module *module, trm_graph_id id) {
   TRM_REQUIRE(id >= 0 && id < module->graphs.count, "the module has no graph %d", id);
   return module->graphs.at[id];

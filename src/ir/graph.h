@@ -34,6 +34,8 @@ struct trm_tensor {
   trm_graph *graph;
   trm_op *producer;
   const void *data; /* As in trm_tensor_info. Need not be aligned. */
+  /* In place of `data`, for a few integers of which some are symbolic. See ir/sizes.h. */
+  const trm_size *sizes;
   bool erased;
 };
 
@@ -73,7 +75,9 @@ struct trm_graph {
 
 struct trm_module {
   trm_arena *lasting; /* If set, sources and large constants go there, and outlive the module. */
-  const bool *is_volatile; /* Of a Program, by variable: whether it can change unannounced. */
+  const bool *is_volatile;   /* Of a Program, by variable: whether it can change unannounced. */
+  trm_symbols *symbols;      /* Of its sizes, or NULL. */
+  const trm_tensor **needed; /* If set, trm_note_needed writes there. */
   trm_arena arena;
   atomic_int owners;
   TRM_VEC(trm_graph *) graphs;
@@ -97,6 +101,10 @@ trm_graph *trm_graph_at(const trm_module *module, trm_graph_id id);
 trm_tensor *trm_tensor_at(const trm_module *module, trm_tensor_id id);
 trm_op *trm_op_at(const trm_module *module, trm_op_id id);
 
+/* Before an op fails for want of the value of `x`: tells an importer that is listening which tensor
+ * of its graph that is, or is a view or a cast of. It can then compute that first. */
+void trm_note_needed(const trm_tensor *x);
+
 /* The graph's ops in the order they run, in scratch memory. Raises on a cycle. */
 trm_ops trm_graph_order(const trm_graph *graph);
 
@@ -107,7 +115,8 @@ void trm_describe_source(const void *source, char *out, size_t capacity);
 void trm_verify_graphs(const trm_module *module);
 void trm_verify_program(const trm_module *module);
 
-static inline int64_t trm_elements(const trm_tensor *x) { return trm_type_elements(&x->type); }
+/* May be symbolic, and is then over any limit that it is compared with. */
+static inline trm_size trm_elements(const trm_tensor *x) { return trm_type_elements(&x->type); }
 
 /* NULL if the input is omitted. */
 static inline trm_tensor *trm_input(const trm_op *op, int index) {

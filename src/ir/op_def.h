@@ -9,6 +9,7 @@
 #include "ir/attribute.h"
 
 typedef struct trm_builder trm_builder;
+struct trm_formulas;
 
 enum {
   TRM_VARIADIC = 1 << 20,
@@ -50,6 +51,9 @@ enum trm_op_flag {
   TRM_OP_CHECKS = 1 << 14,
   /* A primitive whose result is its first input with a part changed; it is cheap in place. */
   TRM_OP_UPDATES = 1 << 20,
+  /* `expand` and `gradient` take symbolic sizes, as those of all elementwise ops do. Any other
+   * op's operands get their sizes fixed, by guards. */
+  TRM_OP_SYMBOLIC = 1 << 15,
 };
 
 /* The operands of a gradient rule, as tensors of the graph being built. */
@@ -92,6 +96,12 @@ struct trm_op_def {
   int variant;
   /* Primitives: the reference result. It does not allocate; an effect may raise. */
   void (*evaluate)(const trm_op *op, const trm_buffers *io);
+  /* Primitives: the result, where the operands are given as sizes, or false. See ir/sizes.h. */
+  bool (*fold_sizes)(const trm_op *op, const trm_size *const *in, trm_size *out);
+  /* Primitives: renews what they derive from their sizes, after those have changed. */
+  void (*resize)(const trm_op *op);
+  /* Primitives that have sizes outside their parameters: binds those. */
+  void (*bind_sizes)(const trm_op *op, struct trm_formulas *formulas);
   /* Primitives: appends the parameters. */
   void (*print)(trm_text *text, const trm_op *op);
   /* Ops with subgraphs: checks the op and gives the type of each output. */
@@ -101,6 +111,10 @@ struct trm_op_def {
   /* Primitives that their parameters do not define: appends bytes that do, or returns false. */
   bool (*identify)(trm_text *bytes, const trm_op *op);
 };
+
+static inline bool trm_takes_symbols(const trm_op_def *def) {
+  return !def->expand || def->flags & (TRM_OP_SYMBOLIC | TRM_OP_ELEMENTWISE);
+}
 
 /* Each src/ops/NAME.c is a family, and defines `const trm_op_def trm_NAME_ops[]`, ending in {0}.
  * The build gathers them. NULL if there is no such op. */

@@ -53,7 +53,8 @@ static void print_attr(trm_text *text, const trm_attr *attr) {
     else if (attr->kind == TRM_ATTR_STRINGS)
       trm_append(text, "\"%s\"", attr->strings[i]);
     else
-      trm_append(text, "%s%" PRId64, attr->kind == TRM_ATTR_GRAPH ? "@" : "", attr->ints[i]);
+      trm_append(text, "%s%s", attr->kind == TRM_ATTR_GRAPH ? "@" : "",
+                 trm_show_size(attr->ints[i]));
   }
   trm_append(text, "%s", attr->count == 1 ? "" : "]");
 }

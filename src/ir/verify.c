@@ -15,7 +15,7 @@ static void verify_op(const trm_op *op) {
     trm_op copy = *op;
     const trm_tensor *results = trm_infer(&copy);
     for (int i = 0; i < op->outputs.count; i++)
-      TRM_REQUIRE(trm_same_type(&results[i].type, &op->outputs.at[i]->type),
+      TRM_REQUIRE(trm_types_agree(&results[i].type, &op->outputs.at[i]->type),
                   "output %d is %s, but its operands give %s", i,
                   trm_show(&op->outputs.at[i]->type).text, trm_show(&results[i].type).text);
     trm_arena_rewind(trm_scratch(), mark);
@@ -55,10 +55,10 @@ static void verify_region(const trm_graph *graph, bool *visible) {
       verify_region(body, visible);
       TRM_ASSERT(body->outputs.count == op->outputs.count);
       for (int k = 0; k < op->outputs.count; k++)
-        TRM_ASSERT(trm_same_type(&body->outputs.at[k]->type, &op->outputs.at[k]->type));
+        TRM_ASSERT(trm_types_agree(&body->outputs.at[k]->type, &op->outputs.at[k]->type));
     }
     for (int j = 0; op->def->flags & TRM_OP_ELEMENTWISE && j < op->inputs.count; j++)
-      TRM_ASSERT(trm_same_shape(&op->inputs.at[j]->type, &op->outputs.at[0]->type));
+      TRM_ASSERT(trm_shapes_agree(&op->inputs.at[j]->type, &op->outputs.at[0]->type));
     set_visible(op->outputs, visible, true);
   }
   verify_visible(graph->outputs, visible, graph->module);

@@ -185,7 +185,7 @@ static void differentiate_gelu(trm_builder *b, const trm_op *op, const trm_gradi
 
 static void expand_gated(trm_builder *b, const trm_op *op, trm_tensor **out) {
   trm_tensor *gate = op->inputs.at[0], *value = op->inputs.at[1];
-  TRM_REQUIRE(trm_same_type(&gate->type, &value->type), "the gate %s and the value %s must match",
+  TRM_REQUIRE(trm_types_agree(&gate->type, &value->type), "the gate %s and the value %s must match",
               trm_show(&gate->type).text, trm_show(&value->type).text);
   trm_attrs attrs = {op->attrs, op->attr_count};
   out[0] =

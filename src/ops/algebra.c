@@ -72,8 +72,8 @@ static void expand_det(trm_builder *b, const trm_op *op, trm_tensor **out) {
 }
 
 const trm_op_def trm_algebra_ops[] = {
-    {"MatMul", 2, 2, NULL, 0, expand_matmul},
-    {"Gemm", 2, 3, "alpha beta transA transB", TRM_OP_WIDENS, expand_gemm},
+    {"MatMul", 2, 2, NULL, TRM_OP_SYMBOLIC, expand_matmul},
+    {"Gemm", 2, 3, "alpha beta transA transB", TRM_OP_WIDENS | TRM_OP_SYMBOLIC, expand_gemm},
     {"GroupedMatMul", 3, 4, "transB", TRM_OP_WIDENS, expand_grouped_matmul},
     {"Det", 1, 1, NULL, TRM_OP_WIDENS, expand_det},
     {0},

@@ -10,12 +10,15 @@ static trm_tensor *multiply_heads(trm_builder *b, trm_tensor *x, trm_tensor *y) 
   if (x->type.rank < 3 || y->type.rank < 3) return trm_matmul(b, x, y);
   int axis = x->type.rank - 3;
   int64_t heads = x->type.dims[axis], shared = y->type.dims[y->type.rank - 3];
+  if (trm_size_eq(heads, shared)) return trm_matmul(b, x, y);
+  heads = trm_size_fix(heads);
+  shared = trm_size_fix(shared);
   if (heads <= shared || !shared) return trm_matmul(b, x, y);
   TRM_REQUIRE(heads % shared == 0, "%" PRId64 " query heads cannot share %" PRId64 " heads", heads,
               shared);
   trm_type shape = x->type;
   shape.dims[axis] = shared;
-  shape.dims[axis + 1] *= heads / shared;
+  shape.dims[axis + 1] = trm_size_mul(shape.dims[axis + 1], heads / shared);
   trm_tensor *product = trm_matmul(b, trm_reshape_as(b, x, &shape), y);
   shape = product->type;
   shape.dims[shape.rank - 3] = heads;
@@ -26,7 +29,7 @@ static trm_tensor *multiply_heads(trm_builder *b, trm_tensor *x, trm_tensor *y) 
 static trm_tensor *scores_of(trm_builder *b, const trm_op *op, trm_tensor *q, trm_tensor *k) {
   trm_require_float(q, "the query");
   trm_tensor *scores = multiply_heads(b, q, trm_swap_axes(b, k, -1, -2));
-  double width = (double)q->type.dims[q->type.rank - 1];
+  double width = (double)trm_size_fix(q->type.dims[q->type.rank - 1]);
   return trm_scaled(b, scores, trm_attr_float(op, "scale", 1 / sqrt(TRM_MAX(width, 1))));
 }
 
@@ -63,6 +66,7 @@ static void expand_dot_product_attention(trm_builder *b, const trm_op *op, trm_t
 static trm_tensor *split_heads(trm_builder *b, const trm_op *op, trm_tensor *x, const char *name) {
   trm_require_rank(x, "each operand", 3, 4);
   if (x->type.rank == 4) return x;
+  x = trm_fix_axes(b, x, 1U << 2);
   const int64_t *dims = x->type.dims;
   int64_t heads = trm_attr_size(op, name, 0);
   TRM_REQUIRE(dims[2] % heads == 0, "cannot split %s into %" PRId64 " heads",
@@ -74,7 +78,8 @@ static trm_tensor *split_heads(trm_builder *b, const trm_op *op, trm_tensor *x, 
 static trm_tensor *join_heads(trm_builder *b, trm_tensor *x, int rank) {
   if (rank == 4) return x;
   const int64_t *dims = x->type.dims;
-  return trm_reshape(b, trm_swap_axes(b, x, 1, 2), TRM_DIMS(dims[0], dims[2], dims[1] * dims[3]));
+  return trm_reshape(b, trm_swap_axes(b, x, 1, 2),
+                     TRM_DIMS(dims[0], dims[2], trm_size_mul(dims[1], dims[3])));
 }
 
 static int64_t window_size(const trm_op *op, const char *name) {
@@ -87,18 +92,20 @@ static trm_tensor *apply_all_masks(trm_builder *b, const trm_op *op, trm_tensor 
   trm_tensor *mask = trm_input(op, 3), *past = trm_input(op, 4), *lengths = trm_input(op, 6);
   int64_t keys = scores->type.dims[3];
   if (mask && mask->type.rank) {
-    int64_t missing = TRM_MAX(keys - mask->type.dims[mask->type.rank - 1], 0);
+    trm_size length = mask->type.dims[mask->type.rank - 1];
+    trm_size missing = trm_size_eq(keys, length) ? 0 : trm_size_max(0, trm_size_sub(keys, length));
     mask = trm_pad_axis(b, mask, -1, 0, missing, trm_is_float(mask->type.dtype) ? -INFINITY : 0);
   }
   scores = apply_mask(b, scores, mask);
-  trm_tensor *start = past ? trm_number(b, TRM_INT32, (double)past->type.dims[2]) : NULL;
+  trm_tensor *start = past ? trm_size_scalar(b, TRM_INT32, past->type.dims[2]) : NULL;
   if (lengths) {
     TRM_REQUIRE(!past, "'nonpad_kv_seqlen' cannot be used together with a past");
     trm_require_integer(lengths, "'nonpad_kv_seqlen'");
-    trm_check_range(b, lengths, trm_int_range(0, keys), "length", "for %" PRId64 " keys", keys);
+    trm_check_range(b, lengths, trm_int_range(0, keys), "length", "for %s keys",
+                    trm_show_size(keys));
     lengths = trm_laid_along(b, trm_cast(b, lengths, TRM_INT32), 0, 4);
     scores = apply_mask(b, scores, trm_binary(b, TRM_LT, trm_iota(b, TRM_INT32, keys), lengths));
-    start = trm_with(b, TRM_SUB, lengths, (double)scores->type.dims[2]);
+    start = trm_with_size(b, TRM_SUB, lengths, scores->type.dims[2]);
   }
   int64_t left = window_size(op, "left_window_size"), right = window_size(op, "right_window_size");
   if (trm_attr_int(op, "is_causal", 0)) right = 0;
@@ -142,7 +149,7 @@ static trm_tensor *angles_of(trm_builder *b, trm_tensor *cache, trm_tensor *posi
     trm_check_positions(b, positions, "position", cache, 0);
     cache = trm_take(b, cache, positions, 0);
   }
-  TRM_REQUIRE(cache->type.rank == 3 && cache->type.dims[2] == half,
+  TRM_REQUIRE(cache->type.rank == 3 && trm_size_eq(cache->type.dims[2], half),
               "the cache must give [batch,positions,%" PRId64 "], but gives %s", half,
               trm_show(&cache->type).text);
   return trm_unsqueeze(b, cache, 1U << 1);
@@ -150,7 +157,8 @@ static trm_tensor *angles_of(trm_builder *b, trm_tensor *cache, trm_tensor *posi
 
 static void expand_rotary_embedding(trm_builder *b, const trm_op *op, trm_tensor **out) {
   trm_tensor *x = split_heads(b, op, op->inputs.at[0], "num_heads");
-  int64_t width = x->type.dims[3], turned = trm_attr_int(op, "rotary_embedding_dim", 0);
+  int64_t width = trm_size_fix(x->type.dims[3]),
+          turned = trm_attr_int(op, "rotary_embedding_dim", 0);
   if (!turned) turned = width;
   TRM_REQUIRE(turned > 0 && turned <= width && turned % 2 == 0,
               "cannot rotate %" PRId64 " of a head's %" PRId64 " elements in pairs", turned, width);
@@ -177,10 +185,10 @@ const trm_op_def trm_attention_ops[] = {
     {"Attention", 3, 7,
      "is_causal kv_num_heads left_window_size q_num_heads qk_matmul_output_mode right_window_size "
      "scale softcap softmax_precision",
-     TRM_OP_WIDENS | TRM_OP_RECOMPUTES, expand_attention},
-    {"ScaledDotProductAttention", 3, 5, "is_causal scale", TRM_OP_WIDENS | TRM_OP_RECOMPUTES,
-     expand_dot_product_attention},
-    {"RotaryEmbedding", 3, 4, "interleaved num_heads rotary_embedding_dim", TRM_OP_WIDENS,
-     expand_rotary_embedding},
+     TRM_OP_WIDENS | TRM_OP_RECOMPUTES | TRM_OP_SYMBOLIC, expand_attention},
+    {"ScaledDotProductAttention", 3, 5, "is_causal scale",
+     TRM_OP_WIDENS | TRM_OP_RECOMPUTES | TRM_OP_SYMBOLIC, expand_dot_product_attention},
+    {"RotaryEmbedding", 3, 4, "interleaved num_heads rotary_embedding_dim",
+     TRM_OP_WIDENS | TRM_OP_SYMBOLIC, expand_rotary_embedding},
     {0},
 };

@@ -29,6 +29,10 @@ static inline int64_t trm_known_int(trm_builder *b, trm_tensor *x, const char *r
   return x ? trm_known_ints(trm_single(b, x, role), role).at[0] : fallback;
 }
 
+static inline trm_size trm_known_size(trm_builder *b, trm_tensor *x, const char *role) {
+  return trm_known_sizes(trm_single(b, x, role), role).at[0];
+}
+
 static inline int64_t trm_required_int(const trm_op *op, const char *name) {
   trm_attr_require(op, name);
   return trm_attr_int(op, name, 0);

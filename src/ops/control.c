@@ -16,7 +16,7 @@ static const trm_graph *body_of(const trm_op *op, int position, const char *name
 static void check_arguments(const trm_op *op, const trm_graph *body, int first) {
   for (int i = 0; i < body->inputs.count; i++) {
     const trm_tensor *parameter = body->inputs.at[i], *argument = op->inputs.at[first + i];
-    TRM_REQUIRE(trm_same_type(&parameter->type, &argument->type),
+    TRM_REQUIRE(trm_types_agree(&parameter->type, &argument->type),
                 "input %d ('%s') of graph '%s' is %s, but is given %s", i, parameter->name,
                 body->name, trm_show(&parameter->type).text, trm_show(&argument->type).text);
   }
@@ -51,7 +51,7 @@ static void infer_if(const trm_op *op, trm_type *out) {
   check_arguments(op, no, 1 + yes->inputs.count);
   for (int i = 0; i < op->outputs.count; i++) {
     out[i] = yes->outputs.at[i]->type;
-    TRM_REQUIRE(trm_same_type(&out[i], &no->outputs.at[i]->type),
+    TRM_REQUIRE(trm_types_agree(&out[i], &no->outputs.at[i]->type),
                 "output %d is %s in one branch and %s in the other", i, trm_show(&out[i]).text,
                 trm_show(&no->outputs.at[i]->type).text);
   }
@@ -63,11 +63,11 @@ static void infer_repeat(const trm_op *op, trm_type *out) {
               "the body's %d outputs feed its inputs, but it has only %d", op->outputs.count,
               op->inputs.count);
   for (int i = 0; i < op->outputs.count; i++)
-    TRM_REQUIRE(trm_same_type(&out[i], &op->inputs.at[i]->type),
+    TRM_REQUIRE(trm_types_agree(&out[i], &op->inputs.at[i]->type),
                 "the body's output %d is %s, but feeds an input that is %s", i,
                 trm_show(&out[i]).text, trm_show(&op->inputs.at[i]->type).text);
   if (trm_attr_find(op, "count")) {
-    TRM_REQUIRE(trm_attr_int(op, "count", 0) >= 0, "the count cannot be negative");
+    TRM_REQUIRE(trm_size_le(0, trm_attr_symbolic(op, "count", 0)), "the count cannot be negative");
   } else {
     TRM_REQUIRE(op->outputs.count, "needs a count, or a condition as its first input and output");
     require_condition(op->inputs.at[0]);

@@ -60,14 +60,15 @@ static trm_tensor *spread(trm_builder *b, const trm_op *op, trm_tensor *paramete
   int axis = type->rank == 1 ? 0 : trm_axis(trm_attr_int(op, "axis", 1), type->rank);
   if (!block) return trm_broadcast(b, trm_along(b, parameter, axis, type->rank), type);
   trm_type blocks = *type;
-  block = TRM_MIN(block, TRM_MAX(type->dims[axis], 1));
-  blocks.dims[axis] = (type->dims[axis] + block - 1) / block;
-  TRM_REQUIRE(block > 0 && trm_same_shape(&blocks, &parameter->type),
+  int64_t length = trm_size_fix(type->dims[axis]);
+  block = TRM_MIN(block, TRM_MAX(length, 1));
+  blocks.dims[axis] = (length + block - 1) / block;
+  TRM_REQUIRE(block > 0 && trm_shapes_agree(&blocks, &parameter->type),
               "%s does not fit %s in blocks of %" PRId64 " along axis %d",
               trm_show(&parameter->type).text, trm_show(type).text, block, axis);
   trm_lines lines = trm_lines_along(&blocks, axis);
   trm_view repeated = {
-      0, 3, {{lines.outer * lines.length, lines.inner}, {block, 0}, {lines.inner, 1}}};
+      0, 3, {{trm_size_mul(lines.outer, lines.length), lines.inner}, {block, 0}, {lines.inner, 1}}};
   blocks.dims[axis] *= block;
   return trm_slice(b, trm_strided(b, parameter, &repeated, &blocks), axis, 0, type->dims[axis], 1);
 }
@@ -117,13 +118,15 @@ static void expand_dynamic_quantize(trm_builder *b, const trm_op *op, trm_tensor
 
 const trm_op_def trm_conversion_ops[] = {
     {"Cast", 1, 1, "to saturate round_mode checked", TRM_OP_ELEMENTWISE, expand_cast},
-    {"CastLike", 2, 2, "saturate round_mode", 0, expand_cast_like},
+    {"CastLike", 2, 2, "saturate round_mode", TRM_OP_SYMBOLIC, expand_cast_like},
     {"BitCast", 1, 1, "to", TRM_OP_ELEMENTWISE | TRM_OP_UNCHECKED | TRM_OP_STOPS_GRADIENT,
      expand_bitcast},
     {"Pow2ScaleThenCast", 2, 2, "to", TRM_OP_ELEMENTWISE, expand_scaled_cast},
     {"CastThenPow2Scale", 2, 2, "to", TRM_OP_ELEMENTWISE, expand_scaled_cast},
-    {"QuantizeLinear", 2, 3, "axis block_size output_dtype precision saturate", 0, expand_quantize},
-    {"DequantizeLinear", 2, 3, "axis block_size output_dtype", 0, expand_dequantize},
-    {"DynamicQuantizeLinear", 1, 1, NULL, TRM_OP_STOPS_GRADIENT, expand_dynamic_quantize},
+    {"QuantizeLinear", 2, 3, "axis block_size output_dtype precision saturate", TRM_OP_SYMBOLIC,
+     expand_quantize},
+    {"DequantizeLinear", 2, 3, "axis block_size output_dtype", TRM_OP_SYMBOLIC, expand_dequantize},
+    {"DynamicQuantizeLinear", 1, 1, NULL, TRM_OP_STOPS_GRADIENT | TRM_OP_SYMBOLIC,
+     expand_dynamic_quantize},
     {0},
 };

@@ -5,8 +5,9 @@
 
 static trm_tensor *add_bias(trm_builder *b, trm_tensor *y, trm_tensor *bias) {
   if (!bias) return y;
-  TRM_REQUIRE(trm_elements(bias) == y->type.dims[1], "bias %s does not fit %" PRId64 " channels",
-              trm_show(&bias->type).text, y->type.dims[1]);
+  TRM_REQUIRE(trm_size_eq(trm_elements(bias), y->type.dims[1]),
+              "bias %s does not fit %" PRId64 " channels", trm_show(&bias->type).text,
+              y->type.dims[1]);
   return trm_add(b, y, trm_laid_along(b, bias, 1, y->type.rank));
 }
 
@@ -20,13 +21,14 @@ static trm_tensor *spread(trm_builder *b, trm_tensor *x, int axis, int64_t step)
   TRM_REQUIRE(step > 0, "input dilations must be positive");
   if (step == 1) return x;
   trm_type shape = x->type;
-  shape.dims[axis] *= step;
+  shape.dims[axis] = trm_size_mul(shape.dims[axis], step);
   x = trm_pad_axis(b, trm_unsqueeze(b, x, 2U << axis), axis + 1, 0, step - 1, 0);
   return trm_pad_axis(b, trm_reshape_as(b, x, &shape), axis, 0, 1 - step, 0);
 }
 
 static void expand_conv(trm_builder *b, const trm_op *op, trm_tensor **out) {
-  trm_tensor *x = op->inputs.at[0], *w = op->inputs.at[1];
+  trm_tensor *x = trm_fix_axes(b, op->inputs.at[0], 1U << 1),
+             *w = trm_fix_axes(b, op->inputs.at[1], ~0U);
   require_same_rank(x, w);
   int rank = x->type.rank - 2;
   int64_t steps[TRM_MAX_SPATIAL], margins[2 * TRM_MAX_SPATIAL];
@@ -40,7 +42,8 @@ static void expand_conv(trm_builder *b, const trm_op *op, trm_tensor **out) {
 }
 
 static void expand_conv_transpose(trm_builder *b, const trm_op *op, trm_tensor **out) {
-  trm_tensor *x = op->inputs.at[0], *w = op->inputs.at[1];
+  trm_tensor *x = trm_fix_axes(b, op->inputs.at[0], 1U << 1),
+             *w = trm_fix_axes(b, op->inputs.at[1], ~0U);
   require_same_rank(x, w);
   TRM_REQUIRE(w->type.dims[0] == x->type.dims[1], "weights %s do not fit the channels of %s",
               trm_show(&w->type).text, trm_show(&x->type).text);
@@ -56,16 +59,16 @@ static void expand_conv_transpose(trm_builder *b, const trm_op *op, trm_tensor *
               trm_show(&x->type).text, p->groups);
   y.dims[1] = w->type.dims[1] * p->groups;
   for (int i = 0; i < window.rank; i++) {
-    int64_t length = x->type.dims[i + 2];
-    TRM_REQUIRE(length < INT32_MAX, "%s is too large", trm_show(&x->type).text);
-    int64_t reach = (length - 1) * p->strides[i] + trm_window_span(&window, i);
-    y.dims[i + 2] = reach + extra[i] - p->before[i] - p->after[i];
+    trm_size length = window.count[i] = x->type.dims[i + 2];
+    TRM_REQUIRE(trm_hint(length) < INT32_MAX, "%s is too large", trm_show(&x->type).text);
+    trm_size reach = trm_windows_reach(&window, i);
+    y.dims[i + 2] = trm_size_add(reach, extra[i] - p->before[i] - p->after[i]);
     if (given || mode >= TRM_PAD_SAME_UPPER) {
-      y.dims[i + 2] = given ? wanted[skipped + i] : length * p->strides[i];
-      int64_t total = TRM_MAX(reach + extra[i] - y.dims[i + 2], 0);
-      p->before[i] = (total + (mode != TRM_PAD_SAME_UPPER)) / 2;
+      y.dims[i + 2] = given ? wanted[skipped + i] : trm_size_mul(length, p->strides[i]);
+      trm_size total = trm_size_max(0, trm_size_sub(trm_size_add(reach, extra[i]), y.dims[i + 2]));
+      p->before[i] = trm_size_div(trm_size_add(total, mode != TRM_PAD_SAME_UPPER), 2);
     }
-    p->after[i] = reach - p->before[i] - y.dims[i + 2];
+    p->after[i] = trm_size_sub(reach, trm_size_add(p->before[i], y.dims[i + 2]));
   }
   y = trm_type_of(y.dtype, y.rank, y.dims);
   out[0] = add_bias(b, trm_conv_input_gradient(b, x, w, &y, p), trm_input(op, 2));
@@ -109,8 +112,9 @@ static void expand_col2im(trm_builder *b, const trm_op *op, trm_tensor **out) {
 #define WINDOW "auto_pad dilations group kernel_shape pads strides"
 
 const trm_op_def trm_convolution_ops[] = {
-    {"Conv", 2, 3, WINDOW " input_dilations output_pads", TRM_OP_WIDENS, expand_conv},
-    {"ConvTranspose", 2, 3, WINDOW " output_padding output_shape", TRM_OP_WIDENS,
+    {"Conv", 2, 3, WINDOW " input_dilations output_pads", TRM_OP_WIDENS | TRM_OP_SYMBOLIC,
+     expand_conv},
+    {"ConvTranspose", 2, 3, WINDOW " output_padding output_shape", TRM_OP_WIDENS | TRM_OP_SYMBOLIC,
      expand_conv_transpose},
     {"Col2Im", 3, 3, "dilations pads strides", 0, expand_col2im},
     {0},

@@ -69,10 +69,10 @@ static term parse(const trm_op *op, term *operands, int64_t *sizes) {
     for (int j = 0; j < t->rank; j++) {
       int64_t size = t->dims[j] = type->dims[j], *known = &sizes[t->label[j]];
       if (*known == -1 || *known == 1) *known = size;
-      TRM_REQUIRE(size == 1 || size == *known,
+      TRM_REQUIRE(size == 1 || trm_size_eq(size, *known),
                   "axis %d of input %d has size %" PRId64 ", but its label has size %" PRId64
                   " elsewhere",
-                  j, i, size, *known);
+                  j, i, trm_hint(size), trm_hint(*known));
       spread += !uses[t->label[j]]++ && t->label[j] < LETTERS;
     }
   }
@@ -100,8 +100,8 @@ static trm_tensor *arrange(trm_builder *b, const term *t, const term *order,
   trm_view view = {0};
   for (int i = 0; i < order->rank; i++) {
     int64_t stride = 0, unit = 1;
-    for (int j = t->rank - 1; j >= 0; unit *= t->dims[j--])
-      if (t->label[j] == order->label[i] && t->dims[j] != 1) stride += unit;
+    for (int j = t->rank - 1; j >= 0; unit = trm_size_mul(unit, t->dims[j--]))
+      if (t->label[j] == order->label[i] && t->dims[j] != 1) stride = trm_size_add(stride, unit);
     trm_view_add(&view, order->dims[i], stride);
   }
   return trm_strided(b, t->x, &view, shape);
@@ -114,7 +114,7 @@ static int64_t add_group(term *order, const term *t, label_set set) {
     if (!(set >> t->label[i] & 1) || t->dims[i] == 1) continue;
     set &= ~((label_set)1 << t->label[i]);
     add_axis(order, t->label[i], t->dims[i]);
-    count *= t->dims[i];
+    count = trm_size_mul(count, t->dims[i]);
   }
   return count;
 }
@@ -165,6 +165,6 @@ static void expand_einsum(trm_builder *b, const trm_op *op, trm_tensor **out) {
 }
 
 const trm_op_def trm_einsum_ops[] = {
-    {"Einsum", 1, TRM_VARIADIC, "equation", TRM_OP_WIDENS, expand_einsum},
+    {"Einsum", 1, TRM_VARIADIC, "equation", TRM_OP_WIDENS | TRM_OP_SYMBOLIC, expand_einsum},
     {0},
 };

@@ -62,11 +62,11 @@ static int64_t known_size(const trm_tensor *x, const char *role) {
 /* Of [..., length, 1 or 2], cut or padded to `n`. */
 static complexes spectrum(trm_builder *b, trm_tensor *x, int64_t n, double sign) {
   trm_require_float(x, "the input");
-  int64_t parts = x->type.dims[x->type.rank - 1];
+  int64_t parts = trm_size_fix(x->type.dims[x->type.rank - 1]);
   TRM_REQUIRE(parts == 1 || parts == 2,
               "the last axis must hold a real part, or both parts of a complex number");
   TRM_REQUIRE(n > 0 && n <= MAX_LENGTH, "cannot transform a signal of length %" PRId64, n);
-  x = trm_pad_axis(b, x, -2, 0, n - x->type.dims[x->type.rank - 2], 0);
+  x = trm_pad_axis(b, x, -2, 0, trm_size_sub(n, x->type.dims[x->type.rank - 2]), 0);
   trm_type shape = x->type;
   shape.dims[shape.rank - 1] = 1;
   complexes y = transform(
@@ -97,6 +97,7 @@ static void expand_dft(trm_builder *b, const trm_op *op, trm_tensor **out) {
   trm_ints axes = trm_known_ints(trm_input(op, 2), "axis");
   int axis = trm_axis(axes.count ? axes.at[0] : -2, x->type.rank);
   TRM_REQUIRE(axis < x->type.rank - 1, "the last axis holds the parts of numbers, not a signal");
+  x = trm_fix_axes(b, x, 1U << axis);
   bool is_inverse = trm_attr_int(op, "inverse", 0), is_one_sided = trm_attr_int(op, "onesided", 0);
   int64_t n = is_inverse && is_one_sided ? 2 * (x->type.dims[axis] - 1) : x->type.dims[axis];
   if (trm_input(op, 1)) n = known_size(op->inputs.at[1], "dft_length");
@@ -116,8 +117,8 @@ static void expand_stft(trm_builder *b, const trm_op *op, trm_tensor **out) {
   trm_tensor *x = op->inputs.at[0], *window = trm_input(op, 2);
   if (x->type.rank == 2) x = trm_unsqueeze(b, x, 1U << 2);
   trm_require_rank(x, "the signal", 3, 3);
-  int64_t n = window ? trm_elements(window) : x->type.dims[1];
-  if (trm_input(op, 3)) n = known_size(op->inputs.at[3], "frame_length");
+  int64_t n = trm_input(op, 3) ? known_size(op->inputs.at[3], "frame_length")
+                               : trm_size_fix(window ? trm_elements(window) : x->type.dims[1]);
   if (window) trm_require_shape(window, "the window", TRM_DIMS(n));
   x = trm_times(b, trm_windows(b, x, 1, n, known_size(op->inputs.at[1], "frame_step"), 1), window);
   out[0] = forward(b, trm_swap_axes(b, x, 2, 3), n, trm_attr_int(op, "onesided", 1));
@@ -181,8 +182,8 @@ static void expand_mel_weights(trm_builder *b, const trm_op *op, trm_tensor **ou
   }
 
 const trm_op_def trm_fourier_ops[] = {
-    {"DFT", 1, 3, "inverse onesided", TRM_OP_WIDENS, expand_dft},
-    {"STFT", 2, 4, "onesided", TRM_OP_WIDENS, expand_stft},
+    {"DFT", 1, 3, "inverse onesided", TRM_OP_WIDENS | TRM_OP_SYMBOLIC, expand_dft},
+    {"STFT", 2, 4, "onesided", TRM_OP_WIDENS | TRM_OP_SYMBOLIC, expand_stft},
     WINDOW("HannWindow", "", HANN),
     WINDOW("HammingWindow", " alpha beta", HAMMING),
     WINDOW("BlackmanWindow", "", BLACKMAN),

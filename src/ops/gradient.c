@@ -11,7 +11,7 @@ static void expand_results(trm_builder *b, const trm_op *op, trm_tensor **out) {
  *
  * Checkpoint(x...) is never recomputed. */
 const trm_op_def trm_gradient_ops[] = {
-    {"WithGradient", 1, TRM_VARIADIC, "graph", TRM_OP_UNCHECKED, expand_results},
-    {"Checkpoint", 1, TRM_VARIADIC, NULL, TRM_OP_UNCHECKED, expand_results},
+    {"WithGradient", 1, TRM_VARIADIC, "graph", TRM_OP_UNCHECKED | TRM_OP_SYMBOLIC, expand_results},
+    {"Checkpoint", 1, TRM_VARIADIC, NULL, TRM_OP_UNCHECKED | TRM_OP_SYMBOLIC, expand_results},
     {0},
 };

@@ -15,17 +15,18 @@ static int axis_of(const trm_op *op, int64_t fallback) {
 
 /* The slice that known, valid and evenly spaced indices pick, or NULL. */
 static trm_tensor *as_slice(trm_builder *b, trm_tensor *x, const trm_tensor *indices, int axis) {
-  int64_t count = trm_elements(indices), start = 0, step = 0;
-  if (!trm_is_known(indices)) return NULL;
-  for (int64_t i = 0; i < count; i++) {
-    int64_t index = trm_load(indices->type.dtype, indices->data, i).i;
-    if (index < 0) index += x->type.dims[axis];
-    if (index < 0 || index >= x->type.dims[axis]) return NULL;
+  trm_size length = x->type.dims[axis], start = 0, step = 0;
+  if (!trm_is_known(indices) && !indices->sizes) return NULL;
+  trm_ints all = trm_known_sizes(indices, "indices");
+  for (int i = 0; i < all.count; i++) {
+    trm_size index = all.at[i];
+    if (trm_size_lt(index, trm_size_neg(length)) || trm_size_le(length, index)) return NULL;
+    if (trm_size_lt(index, 0)) index = trm_size_add(index, length);
     if (i == 0) start = index;
-    if (i == 1) step = index - start;
-    if (index != start + i * step) return NULL;
+    if (i == 1) step = trm_size_sub(index, start);
+    if (trm_is_symbolic(step) || index != trm_size_add(start, i * step)) return NULL;
   }
-  return trm_slice(b, x, axis, start, count, step);
+  return trm_slice(b, x, axis, start, all.count, step);
 }
 
 /* The shape of `x`, with the axes [first, end) replaced by these. */
@@ -38,10 +39,8 @@ static trm_type spliced(const trm_type *x, int first, int end, int count, const 
   return trm_type_of(x->dtype, rank, dims);
 }
 
-static int64_t product(const trm_type *type, int first, int end) {
-  int64_t count = 1;
-  for (int i = first; i < end; i++) count *= type->dims[i];
-  return count;
+static trm_size product(const trm_type *type, int first, int end) {
+  return trm_size_product(type->dims + first, end - first);
 }
 
 /* With `zero_OOR`, an index past the end gives zeros, and so does a negative one. */
@@ -49,7 +48,7 @@ static trm_tensor *gather_indices(trm_builder *b, const trm_op *op, int axis) {
   trm_tensor *x = op->inputs.at[0], *indices = trm_signed_indices(b, op->inputs.at[1]);
   if (trm_attr_int(op, "zero_OOR", 0))
     return trm_select(b, trm_with(b, TRM_LT, indices, 0),
-                      trm_like(b, indices, (double)x->type.dims[axis]), indices);
+                      trm_size_scalar(b, indices->type.dtype, x->type.dims[axis]), indices);
   trm_check_indices(b, op->inputs.at[1], x, axis);
   return indices;
 }
@@ -92,7 +91,7 @@ static trm_view corner_view(const trm_tensor *x, const trm_type *shape, int axis
   *type = x->type;
   for (int i = 0; fits && i < shape->rank; i++) {
     if (i != axis) view.run[i].size = type->dims[i] = shape->dims[i];
-    fits = type->dims[i] <= x->type.dims[i];
+    fits = trm_size_le(type->dims[i], x->type.dims[i]);
   }
   TRM_REQUIRE(fits, "indices %s do not fit %s along axis %d", trm_show(shape).text,
               trm_show(&x->type).text, axis);
@@ -117,22 +116,24 @@ static void expand_gather_elements(trm_builder *b, const trm_op *op, trm_tensor 
 static trm_tensor *flat_indices(trm_builder *b, trm_tensor *indices, const trm_tensor *x,
                                 int first) {
   int last = indices->type.rank - 1;
-  TRM_REQUIRE(first >= 0 && first <= last && indices->type.dims[last] <= x->type.rank - first,
-              "indices %s do not address %s from axis %d", trm_show(&indices->type).text,
-              trm_show(&x->type).text, first);
-  int count = (int)indices->type.dims[last];
+  TRM_REQUIRE(
+      first >= 0 && first <= last && trm_size_fix(indices->type.dims[last]) <= x->type.rank - first,
+      "indices %s do not address %s from axis %d", trm_show(&indices->type).text,
+      trm_show(&x->type).text, first);
+  int count = (int)trm_hint(indices->type.dims[last]);
   trm_type shape = indices->type;
   shape.dims[last] = 1;
   shape.dtype = TRM_INT64;
   trm_tensor *flat = trm_full(b, &shape, 0);
   for (int i = 0; i < count; i++) {
-    double length = (double)x->type.dims[first + i];
+    trm_size length = x->type.dims[first + i];
     trm_tensor *given = trm_slice(b, indices, last, i, 1, 1), *part = trm_signed_indices(b, given);
     trm_check_indices(b, given, x, first + i);
     if (count == 1) return part;
     part = trm_cast(b, part, TRM_INT64);
-    part = trm_select(b, trm_with(b, TRM_LT, part, 0), trm_with(b, TRM_ADD, part, length), part);
-    flat = trm_add(b, trm_with(b, TRM_MUL, flat, length), part);
+    part =
+        trm_select(b, trm_with(b, TRM_LT, part, 0), trm_with_size(b, TRM_ADD, part, length), part);
+    flat = trm_add(b, trm_with_size(b, TRM_MUL, flat, length), part);
   }
   return flat;
 }
@@ -142,9 +143,9 @@ static void expand_gather_nd(trm_builder *b, const trm_op *op, trm_tensor **out)
   const trm_type *type = &x->type, *tuples = &op->inputs.at[1]->type;
   int first = trm_axis(trm_attr_int(op, "batch_dims", 0), type->rank), last = tuples->rank - 1;
   trm_tensor *indices = flat_indices(b, op->inputs.at[1], x, first);
-  int end = first + (int)tuples->dims[last];
+  int end = first + (int)trm_hint(tuples->dims[last]);
   for (int i = 0; i < first; i++)
-    TRM_REQUIRE(type->dims[i] == tuples->dims[i], "%s and %s differ in batch axis %d",
+    TRM_REQUIRE(trm_size_eq(type->dims[i], tuples->dims[i]), "%s and %s differ in batch axis %d",
                 trm_show(type).text, trm_show(tuples).text, i);
   int64_t batch = product(type, 0, first);
   trm_tensor *table =
@@ -194,9 +195,9 @@ static void expand_scatter_nd(trm_builder *b, const trm_op *op, trm_tensor **out
   trm_tensor *x = op->inputs.at[0], *updates = op->inputs.at[2];
   const trm_type *type = &x->type, *tuples = &op->inputs.at[1]->type;
   trm_tensor *indices = flat_indices(b, op->inputs.at[1], x, 0);
-  int last = tuples->rank - 1, end = (int)tuples->dims[last];
+  int last = tuples->rank - 1, end = (int)trm_hint(tuples->dims[last]);
   trm_type expected = spliced(type, 0, end, last, tuples->dims);
-  TRM_REQUIRE(trm_same_type(&expected, &updates->type), "the updates must be %s, but are %s",
+  TRM_REQUIRE(trm_types_agree(&expected, &updates->type), "the updates must be %s, but are %s",
               trm_show(&expected).text, trm_show(&updates->type).text);
   int64_t count = trm_elements(indices), width = product(type, end, type->rank);
   trm_tensor *table = trm_reshape(b, x, TRM_DIMS(product(type, 0, end), width));
@@ -251,14 +252,14 @@ static void expand_scatter_reduce(trm_builder *b, const trm_op *op, trm_tensor *
 
 static void expand_one_hot(trm_builder *b, const trm_op *op, trm_tensor **out) {
   trm_tensor *indices = op->inputs.at[0], *values = op->inputs.at[2];
-  int64_t depth = trm_known_int(b, op->inputs.at[1], "depth", 0);
-  TRM_REQUIRE(depth >= 0, "'depth' cannot be %" PRId64, depth);
+  trm_size depth = trm_known_size(b, op->inputs.at[1], "depth");
+  TRM_REQUIRE(trm_size_le(0, depth), "'depth' cannot be %" PRId64, trm_hint(depth));
   TRM_REQUIRE(trm_elements(values) == 2, "'values' must be the pair [off, on], but is %s",
               trm_show(&values->type).text);
   int axis = trm_axis(trm_attr_int(op, "axis", -1), indices->type.rank + 1);
   indices = trm_unsqueeze(b, trm_cast(b, indices, TRM_INT64), 1U << axis);
   indices = trm_select(b, trm_with(b, TRM_LT, indices, 0),
-                       trm_with(b, TRM_ADD, indices, (double)depth), indices);
+                       trm_with_size(b, TRM_ADD, indices, depth), indices);
   trm_tensor *classes = trm_along(b, trm_iota(b, TRM_INT64, depth), axis, indices->type.rank);
   values = trm_reshape(b, values, TRM_DIMS(2));
   out[0] = trm_select(b, trm_binary(b, TRM_EQ, indices, classes), trm_slice(b, values, 0, 1, 1, 1),
@@ -266,13 +267,13 @@ static void expand_one_hot(trm_builder *b, const trm_op *op, trm_tensor **out) {
 }
 
 const trm_op_def trm_index_ops[] = {
-    {"Gather", 2, 2, "axis zero_OOR", TRM_OP_UNCHECKED, expand_gather},
+    {"Gather", 2, 2, "axis zero_OOR", TRM_OP_UNCHECKED | TRM_OP_SYMBOLIC, expand_gather},
     {"GroupedGather", 2, 2, "axis group_size zero_OOR", TRM_OP_UNCHECKED, expand_grouped_gather},
-    {"GatherElements", 2, 2, "axis", TRM_OP_UNCHECKED, expand_gather_elements},
-    {"GatherND", 2, 2, "batch_dims", TRM_OP_UNCHECKED, expand_gather_nd},
-    {"ScatterElements", 3, 3, "axis reduction", 0, expand_scatter_elements},
-    {"ScatterND", 3, 3, "reduction", 0, expand_scatter_nd},
+    {"GatherElements", 2, 2, "axis", TRM_OP_UNCHECKED | TRM_OP_SYMBOLIC, expand_gather_elements},
+    {"GatherND", 2, 2, "batch_dims", TRM_OP_UNCHECKED | TRM_OP_SYMBOLIC, expand_gather_nd},
+    {"ScatterElements", 3, 3, "axis reduction", TRM_OP_SYMBOLIC, expand_scatter_elements},
+    {"ScatterND", 3, 3, "reduction", TRM_OP_SYMBOLIC, expand_scatter_nd},
     {"ScatterReduce", 2, 3, "axis axis_size reduction group_size", 0, expand_scatter_reduce},
-    {"OneHot", 3, 3, "axis", TRM_OP_UNCHECKED, expand_one_hot},
+    {"OneHot", 3, 3, "axis", TRM_OP_UNCHECKED | TRM_OP_SYMBOLIC, expand_one_hot},
     {0},
 };

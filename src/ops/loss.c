@@ -23,7 +23,8 @@ static bool holds_probabilities(const trm_op *op) {
 
 static trm_tensor *divisor_of(trm_builder *b, const trm_op *op, const samples *s) {
   if (trm_loss_reduction(op) != TRM_LOSS_MEAN) return NULL;
-  if (!s->weights && !s->is_counted) return trm_like(b, s->x, (double)trm_elements(s->labels));
+  if (!s->weights && !s->is_counted)
+    return trm_size_scalar(b, s->x->type.dtype, trm_elements(s->labels));
   trm_tensor *weights = s->weights ? s->weights : trm_like(b, s->x, 1);
   trm_tensor *total = trm_total(b, trm_only_where(b, s->is_counted, weights, 0));
   /* With every label ignored, Graphcore's mean is zero and ONNX's is NaN. */
@@ -38,6 +39,7 @@ static samples samples_of(trm_builder *b, const trm_op *op, trm_tensor **inputs)
   samples s = {trm_widen(b, inputs[0])};
   int rank = s.x->type.rank;
   s.axis = is_graphcore || rank == 1 ? rank - 1 : 1;
+  s.x = trm_fix_axes(b, s.x, 1U << s.axis);
   trm_type shape = {0};
   for (int i = 0; i < rank; i++)
     if (i != s.axis) shape.dims[shape.rank++] = s.x->type.dims[i];
@@ -150,7 +152,7 @@ static const trm_op_def nll_gradient_def = {"NllGradient",
                                             3,
                                             3,
                                             "reduction ignoreIndex inputIsLogProbability",
-                                            0,
+                                            TRM_OP_SYMBOLIC,
                                             expand_nll_gradient,
                                             .variant = GRAPHCORE};
 
@@ -219,8 +221,11 @@ static void expand_identity_loss(trm_builder *b, const trm_op *op, trm_tensor **
   out[0] = trm_reduce_loss(b, op, op->inputs.at[0]);
 }
 
-#define CLASSIFICATION(name, most, attributes, kind) \
-  { name, 2, most, attributes, 0, expand_classification, differentiate_classification, kind }
+#define CLASSIFICATION(name, most, attributes, kind)                   \
+  {                                                                    \
+    name, 2, most, attributes, TRM_OP_SYMBOLIC, expand_classification, \
+        differentiate_classification, kind                             \
+  }
 
 const trm_op_def trm_loss_ops[] = {
     CLASSIFICATION("NegativeLogLikelihoodLoss", 3, "reduction ignore_index", LIKELIHOOD),
@@ -229,7 +234,7 @@ const trm_op_def trm_loss_ops[] = {
     CLASSIFICATION("Nll", 2, "reduction ignoreIndex inputIsLogProbability", GRAPHCORE),
     {"NllWithSoftmaxGradient", 3, 3, "reduction ignoreIndex", 0, expand_with_softmax_gradient,
      .variant = GRAPHCORE},
-    {"L1", 1, 1, "lambda reduction", TRM_OP_WIDENS, expand_l1},
-    {"IdentityLoss", 1, 1, "reduction", TRM_OP_WIDENS, expand_identity_loss},
+    {"L1", 1, 1, "lambda reduction", TRM_OP_WIDENS | TRM_OP_SYMBOLIC, expand_l1},
+    {"IdentityLoss", 1, 1, "reduction", TRM_OP_WIDENS | TRM_OP_SYMBOLIC, expand_identity_loss},
     {0},
 };

@@ -9,7 +9,7 @@ enum { BATCH, LAYER, RMS, GROUP, INSTANCE };
 typedef struct {
   trm_tensor *x, *scale, *bias; /* The last two may be NULL. */
   unsigned axes;
-  double count;
+  trm_size count;
   trm_tensor *mean; /* NULL for RMS. */
   trm_tensor *centred, *variance, *inverse_deviation;
 } norm;
@@ -18,7 +18,7 @@ typedef struct {
 static trm_tensor *per_channel(trm_builder *b, trm_tensor **inputs, int count, int i,
                                const trm_type *shape) {
   if (i >= count || !inputs[i]) return NULL;
-  TRM_REQUIRE(trm_elements(inputs[i]) == trm_type_elements(shape),
+  TRM_REQUIRE(trm_size_eq(trm_elements(inputs[i]), trm_type_elements(shape)),
               "input %d is %s, but needs an element for each channel of %s", i,
               trm_show(&inputs[i]->type).text, trm_show(&inputs[0]->type).text);
   return trm_cast(b, trm_reshape_as(b, inputs[i], shape), shape->dtype);
@@ -32,6 +32,7 @@ static trm_type channels_of(const trm_tensor *x, unsigned axes) {
 }
 
 static trm_tensor *in_groups(trm_builder *b, const trm_op *op, trm_tensor *x) {
+  x = trm_fix_axes(b, x, 1U << 1);
   int64_t groups = trm_attr_size(op, "num_groups", 0), members = x->type.dims[1] / groups;
   TRM_REQUIRE(members * groups == x->type.dims[1],
               "cannot split the channels of %s into %" PRId64 " groups", trm_show(&x->type).text,
@@ -45,7 +46,7 @@ static trm_tensor *in_groups(trm_builder *b, const trm_op *op, trm_tensor *x) {
 static trm_tensor *layer_operand(trm_builder *b, trm_tensor *operand, const trm_tensor *x) {
   if (!operand) return NULL;
   trm_type both = trm_broadcast_type(&x->type, &operand->type);
-  TRM_REQUIRE(trm_same_shape(&both, &x->type), "cannot broadcast %s to %s",
+  TRM_REQUIRE(trm_shapes_agree(&both, &x->type), "cannot broadcast %s to %s",
               trm_show(&operand->type).text, trm_show(&x->type).text);
   unsigned leading = trm_axes_from(0, x->type.rank - operand->type.rank);
   return trm_cast_like(b, trm_unsqueeze(b, operand, leading), x);
@@ -85,8 +86,7 @@ static trm_tensor *running(trm_builder *b, trm_tensor **inputs, int i, const nor
 
 static norm norm_of(trm_builder *b, const trm_op *op, trm_tensor **inputs) {
   norm n = operands_of(b, op, inputs);
-  trm_type reduced = channels_of(n.x, n.axes);
-  n.count = (double)trm_type_elements(&reduced);
+  n.count = trm_count_along(&n.x->type, n.axes);
   bool is_given = uses_running_statistics(op);
   if (op->def->variant != RMS)
     n.mean = is_given ? running(b, inputs, 3, &n) : trm_mean(b, n.x, n.axes);
@@ -115,13 +115,14 @@ static trm_tensor *rescale(trm_builder *b, const norm *n, trm_tensor *x) {
 
 static double momentum_of(const trm_op *op) { return trm_attr_float(op, "momentum", 0.9F); }
 
-static double correction(const trm_op *op, const norm *n) {
-  return trm_attr_int(op, "unbiased", 0) && n->count > 1 ? n->count / (n->count - 1) : 1;
-}
-
-/* The weight of the batch's variance in the new running variance. */
-static double variance_share(const trm_op *op, const norm *n) {
-  return (1 - momentum_of(op)) * correction(op, n);
+/* `x` times `factor`, and times what makes a variance unbiased, if the op asks for that. */
+static trm_tensor *corrected(trm_builder *b, const trm_op *op, const norm *n, trm_tensor *x,
+                             double factor) {
+  if (!x || !trm_attr_int(op, "unbiased", 0) || n->count <= 1)
+    return x ? trm_scaled(b, x, factor) : NULL;
+  trm_tensor *count = trm_size_scalar(b, TRM_FLOAT64, n->count);
+  trm_tensor *correction = trm_div(b, count, trm_with(b, TRM_SUB, count, 1));
+  return trm_mul(b, x, trm_cast_like(b, trm_scaled(b, correction, factor), x));
 }
 
 /* Whether the last output is the batch's variance, as in ONNX, or its inverse deviation. */
@@ -135,14 +136,14 @@ static void give_batch_statistics(trm_builder *b, const trm_op *op, const norm *
                                   trm_tensor **out) {
   trm_tensor **inputs = op->inputs.at;
   trm_tensor *news[] = {trm_scaled(b, n->mean, 1 - momentum_of(op)),
-                        trm_scaled(b, n->variance, variance_share(op, n))};
+                        corrected(b, op, n, n->variance, 1 - momentum_of(op))};
   for (int i = 0; i < 2; i++) {
     trm_tensor *old = trm_scaled(b, running(b, inputs, 3 + i, n), momentum_of(op));
     out[1 + i] = shaped_like(b, trm_add(b, old, news[i]), inputs[3 + i]);
   }
   out[3] = shaped_like(b, n->mean, inputs[3]);
   trm_tensor *saved =
-      saves_variance(op) ? trm_scaled(b, n->variance, correction(op, n)) : n->inverse_deviation;
+      saves_variance(op) ? corrected(b, op, n, n->variance, 1) : n->inverse_deviation;
   out[4] = shaped_like(b, saved, inputs[4]);
 }
 
@@ -208,15 +209,17 @@ static void differentiate_norm(trm_builder *b, const trm_op *op, const trm_gradi
   if (is_batch) {
     d_mean = trm_plus(b, d_mean, statistic_gradient(b, op, g, &n, 1, 1 - momentum_of(op)));
     d_variance =
-        trm_plus(b, d_variance, statistic_gradient(b, op, g, &n, 2, variance_share(op, &n)));
+        trm_plus(b, d_variance,
+                 corrected(b, op, &n, statistic_gradient(b, op, g, &n, 2, 1), 1 - momentum_of(op)));
     if (saves_variance(op))
-      d_variance = trm_plus(b, d_variance, statistic_gradient(b, op, g, &n, 4, correction(op, &n)));
+      d_variance =
+          trm_plus(b, d_variance, corrected(b, op, &n, statistic_gradient(b, op, g, &n, 4, 1), 1));
     for (int i = 1; i <= 2; i++)
       trm_set_gradient(b, g, 2 + i, statistic_gradient(b, op, g, &n, i, momentum_of(op)));
   }
   if (!g->wanted[0]) return;
-  dx = trm_add(b, dx, trm_mul(b, n.centred, trm_scaled(b, d_variance, 2 / n.count)));
-  trm_set_gradient(b, g, 0, d_mean ? trm_add(b, dx, trm_scaled(b, d_mean, 1 / n.count)) : dx);
+  dx = trm_add(b, dx, trm_mul(b, n.centred, trm_share_of(b, d_variance, 2, n.count)));
+  trm_set_gradient(b, g, 0, d_mean ? trm_add(b, dx, trm_share_of(b, d_mean, 1, n.count)) : dx);
 }
 
 static void expand_lrn(trm_builder *b, const trm_op *op, trm_tensor **out) {
@@ -255,7 +258,7 @@ static void expand_mean_variance(trm_builder *b, const trm_op *op, trm_tensor **
 }
 
 #define NORM(name, least, most, attributes, kind) \
-  { name, least, most, attributes, 0, expand_norm, differentiate_norm, kind }
+  { name, least, most, attributes, TRM_OP_SYMBOLIC, expand_norm, differentiate_norm, kind }
 
 const trm_op_def trm_normalisation_ops[] = {
     NORM("BatchNormalization", 5, 5, "epsilon momentum saves_variance training_mode unbiased",
@@ -264,8 +267,9 @@ const trm_op_def trm_normalisation_ops[] = {
     NORM("RMSNormalization", 1, 2, "axis epsilon stash_type", RMS),
     NORM("GroupNormalization", 1, 3, "epsilon num_groups stash_type strided", GROUP),
     NORM("InstanceNormalization", 1, 3, "epsilon", INSTANCE),
-    {"LRN", 1, 1, "alpha beta bias size", TRM_OP_WIDENS, expand_lrn},
-    {"LpNormalization", 1, 1, "axis p", TRM_OP_WIDENS, expand_lp_norm},
-    {"MeanVarianceNormalization", 1, 1, "axes epsilon", TRM_OP_WIDENS, expand_mean_variance},
+    {"LRN", 1, 1, "alpha beta bias size", TRM_OP_WIDENS | TRM_OP_SYMBOLIC, expand_lrn},
+    {"LpNormalization", 1, 1, "axis p", TRM_OP_WIDENS | TRM_OP_SYMBOLIC, expand_lp_norm},
+    {"MeanVarianceNormalization", 1, 1, "axes epsilon", TRM_OP_WIDENS | TRM_OP_SYMBOLIC,
+     expand_mean_variance},
     {0},
 };

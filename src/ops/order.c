@@ -15,9 +15,10 @@ static void expand_top_k(trm_builder *b, const trm_op *op, trm_tensor **out) {
   trm_tensor *x = op->inputs.at[0];
   int axis = axis_of(op);
   bool largest = trm_attr_int(op, "largest", 1);
-  int64_t k = trm_known_int(b, op->inputs.at[1], "K", 0);
-  TRM_REQUIRE(k >= 0 && k <= x->type.dims[axis], "cannot take %" PRId64 " from axis %d of %s", k,
-              axis, trm_show(&x->type).text);
+  trm_size k = trm_known_size(b, op->inputs.at[1], "K");
+  TRM_REQUIRE(trm_size_le(0, k) && trm_size_le(k, x->type.dims[axis]),
+              "cannot take %" PRId64 " from axis %d of %s", trm_hint(k), axis,
+              trm_show(&x->type).text);
   out[1] = k == 1 && largest ? trm_arg_reduce(b, TRM_MAXIMUM, x, axis, false)
                              : trm_slice(b, trm_argsort(b, x, axis, largest), axis, 0, k, 1);
   out[0] = trm_gather(b, x, out[1], axis);
@@ -41,13 +42,13 @@ static trm_tensor *search(trm_builder *b, trm_tensor *x, trm_tensor *boundaries,
 
 /* Boundaries of a rank above one have a row for each row of the input. */
 static void expand_bucketize(trm_builder *b, const trm_op *op, trm_tensor **out) {
-  trm_tensor *x = op->inputs.at[0], *boundaries = op->inputs.at[1];
+  trm_tensor *x = op->inputs.at[0], *boundaries = trm_fix_axes(b, op->inputs.at[1], ~0U);
   const trm_type *type = &x->type;
   int last = boundaries->type.rank - 1;
   bool fits = last == 0 || (last > 0 && type->rank == last + 1);
   int64_t rows = 1;
-  for (int i = 0; fits && i < last; rows *= type->dims[i++])
-    fits = type->dims[i] == boundaries->type.dims[i];
+  for (int i = 0; fits && i < last; rows *= boundaries->type.dims[i++])
+    fits = trm_size_eq(type->dims[i], boundaries->type.dims[i]);
   TRM_REQUIRE(fits, "boundaries %s do not fit %s", trm_show(&boundaries->type).text,
               trm_show(type).text);
   if (type->dtype != boundaries->type.dtype) {
@@ -76,9 +77,9 @@ static void expand_histogram(trm_builder *b, const trm_op *op, trm_tensor **out)
 }
 
 const trm_op_def trm_order_ops[] = {
-    {"Sort", 1, 1, "axis descending", TRM_OP_UNCHECKED, expand_sort},
-    {"TopK", 2, 2, "axis largest sorted", TRM_OP_UNCHECKED, expand_top_k},
-    {"Bucketize", 2, 2, "right", TRM_OP_STOPS_GRADIENT, expand_bucketize},
+    {"Sort", 1, 1, "axis descending", TRM_OP_UNCHECKED | TRM_OP_SYMBOLIC, expand_sort},
+    {"TopK", 2, 2, "axis largest sorted", TRM_OP_UNCHECKED | TRM_OP_SYMBOLIC, expand_top_k},
+    {"Bucketize", 2, 2, "right", TRM_OP_STOPS_GRADIENT | TRM_OP_SYMBOLIC, expand_bucketize},
     {"Histogram", 1, 1, "levels absolute_of_input", TRM_OP_STOPS_GRADIENT, expand_histogram},
     {0},
 };

@@ -23,7 +23,8 @@ static trm_type plane_of(const trm_tensor *x, trm_dtype dtype) {
   trm_type plane = x->type;
   plane.dtype = dtype;
   plane.dims[0] = plane.dims[1] = 1;
-  TRM_REQUIRE(trm_type_elements(&plane) < INT32_MAX, "%s is too large", trm_show(&x->type).text);
+  TRM_REQUIRE(trm_size_lt(trm_type_elements(&plane), INT32_MAX), "%s is too large",
+              trm_show(&x->type).text);
   return plane;
 }
 
@@ -57,16 +58,17 @@ static trm_tensor *as_indices(trm_builder *b, const trm_op *op, trm_tensor *x,
     trm_tensor *rest = indices;
     indices = trm_like(b, rest, 0);
     for (int i = x->type.rank - 1; i >= 2; i--) {
-      double size = (double)x->type.dims[i];
-      indices = trm_add(b, trm_scaled(b, indices, size), trm_with(b, TRM_REM, rest, size));
-      rest = trm_with(b, TRM_DIV, rest, size);
+      trm_size size = x->type.dims[i];
+      indices = trm_add(b, trm_with_size(b, TRM_MUL, indices, size),
+                        trm_with_size(b, TRM_REM, rest, size));
+      rest = trm_with_size(b, TRM_DIV, rest, size);
     }
   }
   if (trm_attr_int(op, "indices_per_plane", 0)) return indices;
   trm_type planes = x->type;
   for (int i = 2; i < planes.rank; i++) planes.dims[i] = 1;
-  trm_tensor *starts = trm_scaled(b, trm_iota(b, TRM_INT64, trm_type_elements(&planes)),
-                                  (double)trm_lines_along(&x->type, 1).inner);
+  trm_tensor *starts = trm_with_size(b, TRM_MUL, trm_iota(b, TRM_INT64, trm_type_elements(&planes)),
+                                     trm_lines_along(&x->type, 1).inner);
   return trm_add(b, indices, trm_reshape_as(b, starts, &planes));
 }
 
@@ -84,7 +86,8 @@ static trm_tensor *covering(trm_builder *b, trm_tensor *y, const trm_type *x, co
   for (int i = 0; i < w->rank; i++) {
     int64_t stride = w->params.strides[i];
     back.size[i] = (trm_window_span(w, i) - 1) / stride + 1;
-    back.count[i] = TRM_MAX(x->dims[i + 2] + w->params.before[i] - 1, 0) / stride + 1;
+    back.count[i] = trm_size_ceil_div(
+        trm_size_max(1, trm_size_add(x->dims[i + 2], w->params.before[i])), stride);
     back.params.strides[i] = back.params.dilations[i] = 1;
     back.params.before[i] = back.size[i] - 1;
   }
@@ -105,16 +108,20 @@ static blocking blocking_of(const trm_type *x, const trm_window *w, const trm_te
   blocking k = {covered->type, *x};
   for (int i = 0; i < w->rank; i++) {
     k.shape.dims[2 * i + 3] = w->params.strides[i];
-    k.padded.dims[i + 2] = k.shape.dims[2 * i + 2] * w->params.strides[i];
+    k.padded.dims[i + 2] = trm_size_mul(k.shape.dims[2 * i + 2], w->params.strides[i]);
     k.before[i + 2] = w->params.before[i];
-    k.after[i + 2] = k.padded.dims[i + 2] - k.before[i + 2] - x->dims[i + 2];
+    k.after[i + 2] =
+        trm_size_sub(k.padded.dims[i + 2], trm_size_add(k.before[i + 2], x->dims[i + 2]));
   }
   return k;
 }
 
 static trm_tensor *pixel_sums(trm_builder *b, trm_tensor *terms, blocking k) {
   trm_tensor *sums = collapse(b, TRM_ADD, trm_broadcast(b, terms, &k.shape), 2 * k.padded.rank - 2);
-  for (int i = 2; i < k.padded.rank; i++) k.before[i] *= -1, k.after[i] *= -1;
+  for (int i = 2; i < k.padded.rank; i++) {
+    k.before[i] = trm_size_neg(k.before[i]);
+    k.after[i] = trm_size_neg(k.after[i]);
+  }
   return trm_pad(b, trm_reshape_as(b, sums, &k.padded), k.before, k.after, NULL);
 }
 
@@ -143,11 +150,13 @@ static trm_tensor *averaged(trm_builder *b, const trm_op *op, const trm_tensor *
   double taps = 1;
   for (int i = 0; i < w.rank; i++) {
     if (counts_padding) {
-      plane.dims[i + 2] += w.params.before[i] + w.params.after[i];
+      plane.dims[i + 2] =
+          trm_size_add(plane.dims[i + 2], trm_size_add(w.params.before[i], w.params.after[i]));
       w.params.before[i] = 0;
     }
-    int64_t reach = (w.count[i] - 1) * w.params.strides[i] + trm_window_span(&w, i);
-    is_uniform &= w.params.before[i] <= 0 && reach - w.params.before[i] <= plane.dims[i + 2];
+    is_uniform =
+        is_uniform && trm_size_le(w.params.before[i], 0) &&
+        trm_size_le(trm_windows_reach(&w, i), trm_size_add(w.params.before[i], plane.dims[i + 2]));
     taps *= (double)w.size[i];
   }
   if (is_uniform || trm_attr_find(op, "divisor"))
@@ -241,16 +250,25 @@ static void expand_global_lp(trm_builder *b, const trm_op *op, trm_tensor **out)
 /* As trm_windows, for `count` windows that share out `axis` as PyTorch does. */
 static trm_tensor *adaptive_windows(trm_builder *b, trm_tensor *x, int axis, int64_t count,
                                     trm_tensor *fill) {
-  int64_t length = x->type.dims[axis];
-  TRM_REQUIRE(count > 0 && length > 0 && length < INT32_MAX,
+  trm_size length = x->type.dims[axis];
+  TRM_REQUIRE(count > 0 && length && trm_hint(length) < INT32_MAX,
               "cannot pool axis %d of %s to size %" PRId64, axis, trm_show(&x->type).text, count);
-  if (length % count == 0) return trm_windows(b, x, axis, length / count, length / count, 1);
-  int64_t widest = TRM_MIN(length / count + 2, length);
-  trm_tensor *edges = trm_scaled(b, trm_counting_along(b, TRM_INT64, count, 0, 2), (double)length);
+  trm_size even;
+  if (trm_size_divides(count, length, &even)) {
+    trm_view view = trm_view_dense(&x->type);
+    trm_type shape = trm_unsqueeze(b, x, 1U << x->type.rank)->type;
+    trm_view_add(&view, shape.dims[x->type.rank] = even, view.run[axis].stride);
+    view.run[axis] =
+        (struct trm_run){shape.dims[axis] = count, trm_size_mul(view.run[axis].stride, even)};
+    return trm_strided(b, x, &view, &shape);
+  }
+  trm_size widest = trm_size_min(trm_size_add(trm_size_div(length, count), 2), length);
+  trm_tensor *edges =
+      trm_with_size(b, TRM_MUL, trm_counting_along(b, TRM_INT64, count, 0, 2), length);
   trm_tensor *at =
       trm_add(b, trm_with(b, TRM_DIV, edges, (double)count), trm_iota(b, TRM_INT64, widest));
   trm_tensor *is_inside = trm_binary(b, TRM_LT, trm_scaled(b, at, (double)count),
-                                     trm_with(b, TRM_ADD, edges, (double)length));
+                                     trm_with_size(b, TRM_ADD, edges, length));
   is_inside = trm_unsqueeze(b, is_inside, trm_axes_from(2, x->type.rank - axis + 1));
   return trm_move_axis(b, trm_select(b, is_inside, trm_take(b, x, at, axis), fill), axis + 1, -1);
 }
@@ -304,7 +322,7 @@ static void differentiate_adaptive_max(trm_builder *b, const trm_op *op, const t
   const trm_type *x = &g->x[0]->type;
   if (!g->dy[0]) return;
   g->dx[0] = unpool(b, g->dy[0], adaptive_winners(b, op, g->x[0], trm_exact_result(b, op, g)), x,
-                    x->dims[0] * x->dims[1], TRM_ADD);
+                    trm_size_mul(x->dims[0], x->dims[1]), TRM_ADD);
 }
 
 static void expand_max_unpool(trm_builder *b, const trm_op *op, trm_tensor **out) {
@@ -331,16 +349,18 @@ static void expand_max_unpool(trm_builder *b, const trm_op *op, trm_tensor **out
 #define WINDOW "auto_pad ceil_mode dilations kernel_shape pads strides"
 
 const trm_op_def trm_pooling_ops[] = {
-    {"MaxPool", 1, 1, WINDOW " storage_order indices_per_plane", TRM_OP_WIDENS | TRM_OP_UNCHECKED,
-     expand_max_pool, differentiate_max_pool},
-    {"AveragePool", 1, 1, WINDOW " count_include_pad divisor", TRM_OP_WIDENS, expand_average_pool,
-     differentiate_average_pool},
-    {"LpPool", 1, 1, WINDOW " p", TRM_OP_WIDENS, expand_lp_pool},
-    {"GlobalAveragePool", 1, 1, NULL, TRM_OP_WIDENS, expand_global_average},
-    {"GlobalMaxPool", 1, 1, NULL, TRM_OP_UNCHECKED, expand_global_max, differentiate_global_max},
-    {"GlobalLpPool", 1, 1, "p", TRM_OP_WIDENS, expand_global_lp},
-    {"AdaptiveAveragePool", 1, 1, "output_shape", TRM_OP_WIDENS, expand_adaptive_average},
-    {"AdaptiveMaxPool", 1, 1, "output_shape indices_per_plane", TRM_OP_UNCHECKED,
+    {"MaxPool", 1, 1, WINDOW " storage_order indices_per_plane",
+     TRM_OP_WIDENS | TRM_OP_UNCHECKED | TRM_OP_SYMBOLIC, expand_max_pool, differentiate_max_pool},
+    {"AveragePool", 1, 1, WINDOW " count_include_pad divisor", TRM_OP_WIDENS | TRM_OP_SYMBOLIC,
+     expand_average_pool, differentiate_average_pool},
+    {"LpPool", 1, 1, WINDOW " p", TRM_OP_WIDENS | TRM_OP_SYMBOLIC, expand_lp_pool},
+    {"GlobalAveragePool", 1, 1, NULL, TRM_OP_WIDENS | TRM_OP_SYMBOLIC, expand_global_average},
+    {"GlobalMaxPool", 1, 1, NULL, TRM_OP_UNCHECKED | TRM_OP_SYMBOLIC, expand_global_max,
+     differentiate_global_max},
+    {"GlobalLpPool", 1, 1, "p", TRM_OP_WIDENS | TRM_OP_SYMBOLIC, expand_global_lp},
+    {"AdaptiveAveragePool", 1, 1, "output_shape", TRM_OP_WIDENS | TRM_OP_SYMBOLIC,
+     expand_adaptive_average},
+    {"AdaptiveMaxPool", 1, 1, "output_shape indices_per_plane", TRM_OP_UNCHECKED | TRM_OP_SYMBOLIC,
      expand_adaptive_max, differentiate_adaptive_max},
     {"MaxUnpool", 2, 3, "kernel_shape pads strides indices_per_plane", TRM_OP_UNCHECKED,
      expand_max_unpool},

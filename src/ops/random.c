@@ -54,7 +54,8 @@ static trm_type result_of(const trm_op *op, trm_dtype fallback) {
     const trm_type *like = &op->inputs.at[0]->type;
     return trm_type_of(trm_attr_dtype(op, "dtype", like->dtype), like->rank, like->dims);
   }
-  trm_ints shape = trm_required_ints(op, "shape");
+  trm_attr_require(op, "shape");
+  trm_ints shape = trm_attr_sizes(op, "shape");
   return trm_type_of(trm_attr_dtype(op, "dtype", fallback), shape.count, shape.at);
 }
 
@@ -175,18 +176,19 @@ static void expand_split_seed(trm_builder *b, const trm_op *op, trm_tensor **out
 enum { DRAWS = TRM_OP_RANDOM | TRM_OP_STOPS_GRADIENT };
 
 const trm_op_def trm_random_ops[] = {
-    {"RandomUniform", 0, 1, "dtype high low seed shape", DRAWS, expand_uniform},
-    {"RandomUniformLike", 1, 2, "dtype high low seed", DRAWS, expand_uniform,
+    {"RandomUniform", 0, 1, "dtype high low seed shape", DRAWS | TRM_OP_SYMBOLIC, expand_uniform},
+    {"RandomUniformLike", 1, 2, "dtype high low seed", DRAWS | TRM_OP_SYMBOLIC, expand_uniform,
      .variant = LIKE_INPUT},
-    {"RandomNormal", 0, 1, "dtype mean scale seed shape", DRAWS, expand_normal},
-    {"RandomNormalLike", 1, 2, "dtype mean scale seed", DRAWS, expand_normal,
+    {"RandomNormal", 0, 1, "dtype mean scale seed shape", DRAWS | TRM_OP_SYMBOLIC, expand_normal},
+    {"RandomNormalLike", 1, 2, "dtype mean scale seed", DRAWS | TRM_OP_SYMBOLIC, expand_normal,
      .variant = LIKE_INPUT},
-    {"RandomInt", 0, 1, "dtype high low shape", DRAWS, expand_integers},
+    {"RandomInt", 0, 1, "dtype high low shape", DRAWS | TRM_OP_SYMBOLIC, expand_integers},
     {"RandomPermutation", 0, 1, "size", DRAWS, expand_permutation},
-    {"Bernoulli", 1, 2, "dtype seed", DRAWS, expand_bernoulli, .variant = LIKE_INPUT},
+    {"Bernoulli", 1, 2, "dtype seed", DRAWS | TRM_OP_SYMBOLIC, expand_bernoulli,
+     .variant = LIKE_INPUT},
     {"Multinomial", 1, 2, "dtype sample_size seed", DRAWS, expand_multinomial},
     {"SplitSeed", 0, 1, NULL, DRAWS, expand_split_seed},
-    {"Dropout", 1, 4, "seed", TRM_OP_RANDOM, expand_dropout},
+    {"Dropout", 1, 4, "seed", TRM_OP_RANDOM | TRM_OP_SYMBOLIC, expand_dropout},
     {"ShapedDropout", 1, 2, "shape ratio", TRM_OP_RANDOM, expand_shaped_dropout},
     {0},
 };

@@ -142,6 +142,7 @@ static void read_operands(trm_builder *b, const trm_op *op, int64_t directions, 
   const network *net = &networks[op->def->variant];
   for (int i = 0; i < INPUTS; i++) {
     in[i] = trm_input(op, i);
+    if (in[i] && (i == IN_W || i == IN_R)) in[i] = trm_fix_axes(b, in[i], ~0U);
     bool is_batched = i == IN_X || i == IN_STATES || i == IN_STATES + 1;
     if (in[i] && is_batched && trm_attr_int(op, "layout", 0)) in[i] = trm_swap_axes(b, in[i], 0, 1);
   }
@@ -161,7 +162,8 @@ static void read_operands(trm_builder *b, const trm_op *op, int64_t directions, 
   trm_type state = {in[IN_X]->type.dtype, 3, {directions, dims[1], size}};
   for (int i = IN_STATES; i < IN_STATES + net->cell.states; i++) {
     if (in[i]) trm_require_shape(in[i], "an initial state", state.rank, state.dims);
-    in[i] = in[i] ? trm_cast_like(b, in[i], in[IN_X]) : trm_full(b, &state, 0);
+    in[i] = in[i] ? trm_cast_like(b, trm_reshape_as(b, in[i], &state), in[IN_X])
+                  : trm_full(b, &state, 0);
   }
   const trm_attr *names = trm_attr_find(op, "activations");
   int needed = (int)directions * net->activations;
@@ -251,9 +253,11 @@ static void expand_graphcore_lstm(trm_builder *b, const trm_op *op, trm_tensor *
 }
 
 const trm_op_def trm_recurrent_ops[] = {
-    {"RNN", 3, 6, COMMON, TRM_OP_WIDENS, expand_network, .variant = RNN},
-    {"GRU", 3, 6, COMMON " linear_before_reset", TRM_OP_WIDENS, expand_network, .variant = GRU},
-    {"LSTM", 3, 8, COMMON " input_forget", TRM_OP_WIDENS, expand_network, .variant = LSTM},
+    {"RNN", 3, 6, COMMON, TRM_OP_WIDENS | TRM_OP_SYMBOLIC, expand_network, .variant = RNN},
+    {"GRU", 3, 6, COMMON " linear_before_reset", TRM_OP_WIDENS | TRM_OP_SYMBOLIC, expand_network,
+     .variant = GRU},
+    {"LSTM", 3, 8, COMMON " input_forget", TRM_OP_WIDENS | TRM_OP_SYMBOLIC, expand_network,
+     .variant = LSTM},
     {"PopartLSTM", 2, 5, "outputFullSequence", TRM_OP_WIDENS, expand_graphcore_lstm},
     {0},
 };

@@ -108,16 +108,17 @@ static void expand_median(trm_builder *b, const trm_op *op, trm_tensor **out) {
   int64_t length = 1;
   for (int i = kept.rank; i--;) {
     if (!(axes >> i & 1)) continue;
-    length *= kept.dims[i];
+    length = trm_size_mul(length, kept.dims[i]);
     kept.dims[i] = 1;
     x = trm_move_axis(b, x, i, kept.rank - __builtin_popcount(axes >> i));
   }
   TRM_REQUIRE(length, "%s has no median", trm_show(&op->inputs.at[0]->type).text);
   x = trm_reshape(b, x, TRM_DIMS(trm_type_elements(&kept), length));
-  trm_tensor *order = trm_argsort(b, x, 1, false), *last = trm_slice(b, order, 1, length - 1, 1, 1);
+  trm_size end = trm_size_sub(length, 1);
+  trm_tensor *order = trm_argsort(b, x, 1, false), *last = trm_slice(b, order, 1, end, 1, 1);
   trm_tensor *largest = trm_gather(b, x, last, 1);
   trm_tensor *at = trm_select(b, trm_binary(b, TRM_NE, largest, largest), last,
-                              trm_slice(b, order, 1, (length - 1) / 2, 1, 1));
+                              trm_slice(b, order, 1, trm_size_div(end, 2), 1, 1));
   out[0] = keep_or_drop(b, op, trm_reshape_as(b, trm_gather(b, x, at, 1), &kept), axes);
   out[1] = keep_or_drop(b, op, trm_reshape_as(b, at, &kept), axes);
 }
@@ -162,15 +163,21 @@ static void expand_log_cum_sum_exp(trm_builder *b, const trm_op *op, trm_tensor 
   out[0] = x;
 }
 
-#define REDUCE(name, flags, expand, which, ...) \
-  { name, 1, 2, "keepdims noop_with_empty_axes", flags, expand, .variant = (which), __VA_ARGS__ }
-#define EXTREME(name, fn)                                                                    \
-  {                                                                                          \
-    name, 1, 2, "keepdims noop_with_empty_axes whole_ties", TRM_OP_UNCHECKED, expand_reduce, \
-        differentiate_extreme, fn                                                            \
+#define REDUCE(name, flags, expand, which, ...)                                     \
+  {                                                                                 \
+    name, 1, 2, "keepdims noop_with_empty_axes", TRM_OP_SYMBOLIC | (flags), expand, \
+        .variant = (which), __VA_ARGS__                                             \
   }
-#define ARG(name, fn) \
-  { name, 1, 1, "axis keepdims select_last_index", 0, expand_arg_reduce, .variant = (fn) }
+#define EXTREME(name, fn)                                                                       \
+  {                                                                                             \
+    name, 1, 2, "keepdims noop_with_empty_axes whole_ties", TRM_OP_UNCHECKED | TRM_OP_SYMBOLIC, \
+        expand_reduce, differentiate_extreme, fn                                                \
+  }
+#define ARG(name, fn)                                                                  \
+  {                                                                                    \
+    name, 1, 1, "axis keepdims select_last_index", TRM_OP_SYMBOLIC, expand_arg_reduce, \
+        .variant = (fn)                                                                \
+  }
 
 const trm_op_def trm_reduction_ops[] = {
     REDUCE("ReduceSum", 0, expand_reduce, TRM_ADD),
@@ -186,10 +193,14 @@ const trm_op_def trm_reduction_ops[] = {
     REDUCE("ReduceMedian", TRM_OP_UNCHECKED, expand_median, 0),
     ARG("ArgMax", TRM_MAXIMUM),
     ARG("ArgMin", TRM_MINIMUM),
-    {"CumSum", 2, 2, "exclusive reverse", 0, expand_running_total, .variant = TRM_ADD},
-    {"CumProd", 2, 2, "exclusive reverse", 0, expand_running_total, .variant = TRM_MUL},
-    {"CumMax", 1, 1, "axis", TRM_OP_UNCHECKED, expand_running_extreme, .variant = TRM_MAXIMUM},
-    {"CumMin", 1, 1, "axis", TRM_OP_UNCHECKED, expand_running_extreme, .variant = TRM_MINIMUM},
+    {"CumSum", 2, 2, "exclusive reverse", TRM_OP_SYMBOLIC, expand_running_total,
+     .variant = TRM_ADD},
+    {"CumProd", 2, 2, "exclusive reverse", TRM_OP_SYMBOLIC, expand_running_total,
+     .variant = TRM_MUL},
+    {"CumMax", 1, 1, "axis", TRM_OP_UNCHECKED | TRM_OP_SYMBOLIC, expand_running_extreme,
+     .variant = TRM_MAXIMUM},
+    {"CumMin", 1, 1, "axis", TRM_OP_UNCHECKED | TRM_OP_SYMBOLIC, expand_running_extreme,
+     .variant = TRM_MINIMUM},
     {"LogCumSumExp", 1, 1, "axis", TRM_OP_WIDENS, expand_log_cum_sum_exp},
     {0},
 };

@@ -24,12 +24,13 @@ static trm_tensor *combine(trm_builder *b, trm_fn fn, trm_tensor *values, const 
 static trm_tensor *pool(trm_builder *b, trm_fn fn, trm_tensor *x, trm_tensor *images,
                         const taps t[2]) {
   const int64_t *dims = x->type.dims, *across = t[1].places->type.dims;
-  trm_tensor *rows = trm_add(b, trm_scaled(b, trm_cast(b, images, TRM_INT32), (double)dims[2]),
+  trm_tensor *rows = trm_add(b, trm_with_size(b, TRM_MUL, trm_cast(b, images, TRM_INT32), dims[2]),
                              trm_cast(b, t[0].places, TRM_INT32));
-  x = trm_reshape(b, trm_move_axis(b, x, 1, 3), TRM_DIMS(dims[0] * dims[2], dims[3], dims[1]));
+  x = trm_reshape(b, trm_move_axis(b, x, 1, 3),
+                  TRM_DIMS(trm_size_mul(dims[0], dims[2]), dims[3], dims[1]));
   x = combine(b, fn, trm_take(b, x, rows, 0), &t[0], 3U << 3, 2);
   trm_tensor *columns = trm_reshape(b, trm_cast(b, t[1].places, TRM_INT32),
-                                    TRM_DIMS(across[0], 1, across[1] * across[2], 1));
+                                    TRM_DIMS(across[0], 1, trm_size_mul(across[1], across[2]), 1));
   x = trm_reshape(b, trm_gather(b, x, columns, 2),
                   TRM_DIMS(across[0], x->type.dims[1], across[1], across[2], dims[1]));
   return trm_move_axis(b, combine(b, fn, x, &t[1], 1U << 1 | 1U << 4, 3), 3, 1);
@@ -45,8 +46,8 @@ static void check_operands(const trm_op *op, int64_t columns) {
   const trm_tensor *x = op->inputs.at[0], *regions = op->inputs.at[1];
   trm_require_float(x, "the input");
   trm_require_rank(x, "the input", 4, 4);
-  TRM_REQUIRE(x->type.dims[0] * x->type.dims[2] < INT32_MAX, "%s is too large",
-              trm_show(&x->type).text);
+  TRM_REQUIRE(trm_size_lt(trm_size_mul(x->type.dims[0], x->type.dims[2]), INT32_MAX),
+              "%s is too large", trm_show(&x->type).text);
   trm_require_float(regions, "'rois'");
   trm_require_shape(regions, "'rois'", TRM_DIMS(regions->type.dims[0], columns));
 }
@@ -68,7 +69,8 @@ static taps aligned_taps(trm_builder *b, const trm_op *op, int axis, bool averag
   trm_tensor *share = trm_inverse(b, trm_with(b, TRM_MAXIMUM, count, 1)),
              *spacing = trm_mul(b, bin, share);
   /* Samples that adapt to the region are over half a pixel apart, so this many cross the image. */
-  trm_tensor *which = trm_counting_along(b, x->dtype, samples > 0 ? samples : 2 * size + 6, 2, 3);
+  trm_tensor *which =
+      trm_counting_along(b, x->dtype, samples > 0 ? samples : trm_size_mad(size, 2, 6), 2, 3);
   if (samples <= 0) {
     trm_tensor *outside = trm_div(b, trm_sub(b, trm_like(b, start, -2), start),
                                   trm_with(b, TRM_MAXIMUM, spacing, 0.5));
@@ -77,10 +79,12 @@ static taps aligned_taps(trm_builder *b, const trm_op *op, int axis, bool averag
     which = trm_add(b, which, trm_with(b, TRM_MAXIMUM, outside, 0));
   }
   trm_tensor *at = trm_add(b, start, trm_mul(b, trm_with(b, TRM_ADD, which, 0.5), spacing));
-  trm_tensor *is_near = trm_binary(b, TRM_EQ, at, trm_clamped(b, at, -1, (double)size));
-  at = trm_clamped(b, at, 0, (double)size - 1);
+  trm_size last = trm_size_sub(size, 1);
+  trm_tensor *is_near = trm_binary(
+      b, TRM_EQ, at, trm_with_size(b, TRM_MINIMUM, trm_with(b, TRM_MAXIMUM, at, -1), size));
+  at = trm_with_size(b, TRM_MINIMUM, trm_with(b, TRM_MAXIMUM, at, 0), last);
   trm_tensor *low = trm_unary(b, TRM_FLOOR, at), *past = trm_sub(b, at, low);
-  trm_tensor *high = trm_with(b, TRM_MINIMUM, trm_with(b, TRM_ADD, low, 1), (double)size - 1);
+  trm_tensor *high = trm_with_size(b, TRM_MINIMUM, trm_with(b, TRM_ADD, low, 1), last);
   trm_tensor *is_used = trm_broadcast(b, trm_binary(b, TRM_LT, which, count), &at->type);
   trm_tensor *weights =
       trm_concat(b,
@@ -135,7 +139,8 @@ static void expand_max_roi_pool(trm_builder *b, const trm_op *op, trm_tensor **o
 const trm_op_def trm_regions_ops[] = {
     {"RoiAlign", 3, 3,
      "coordinate_transformation_mode mode output_height output_width sampling_ratio spatial_scale",
-     TRM_OP_WIDENS, expand_roi_align},
-    {"MaxRoiPool", 2, 2, "pooled_shape spatial_scale", TRM_OP_WIDENS, expand_max_roi_pool},
+     TRM_OP_WIDENS | TRM_OP_SYMBOLIC, expand_roi_align},
+    {"MaxRoiPool", 2, 2, "pooled_shape spatial_scale", TRM_OP_WIDENS | TRM_OP_SYMBOLIC,
+     expand_max_roi_pool},
     {0},
 };

@@ -1,4 +1,4 @@
-/* Resize, one axis at a time, with positions and weights worked out while compiling. */
+/* Resize, one axis at a time, by tables of positions and weights. */
 #include <math.h>
 
 #include "ops/neural/common.h"
@@ -18,21 +18,33 @@ enum { PREFER_FLOOR, PREFER_CEIL, FLOOR, CEIL, PYTORCH };
 enum { FEW_TAPS = 4 };
 
 typedef struct {
-  int axis, transformation;
-  int64_t from, to; /* Sizes. */
-  double scale, start, end;
-  bool is_single; /* Divides in float32, as PyTorch does, so that a scale's own rounding cancels. */
+  int64_t axis, mode, transformation, rounding;
+  trm_size from, to;
+  double scale; /* Zero if it follows from the sizes. */
+  double start, end, cubic_coefficient;
+  /* It divides in float32, as PyTorch does, so that a scale's own rounding cancels. */
+  int64_t is_single;
+  int64_t is_antialiased, excludes_outside;
 } stretch;
+
+static double scale_of(const stretch *s) {
+  double from = (double)s->from, to = (double)s->to;
+  /* With antialiasing, PyTorch takes only the scale from aligned corners, and half pixels still. */
+  if (s->transformation == PYTORCH_CORNERS && to != from)
+    return to > 1 ? (to - 1) / (from - 1) : INFINITY;
+  return s->scale != 0 ? s->scale : to / fmax(from, 1);
+}
 
 /* Where in the input the output's element `i` lies. */
 static double source_of(const stretch *s, int64_t i) {
-  double at = (double)i, last = (double)s->from - 1, centred = (at + 0.5) / s->scale;
+  double at = (double)i, last = (double)s->from - 1, scale = scale_of(s),
+         centred = (at + 0.5) / scale;
   centred = (s->is_single ? (float)centred : centred) - 0.5;
   switch (s->transformation) {
-  case SYMMETRIC: return centred + ((double)s->from - (double)s->to / s->scale) / 2;
+  case SYMMETRIC: return centred + ((double)s->from - (double)s->to / scale) / 2;
   case PYTORCH_HALF_PIXEL: return s->to > 1 ? centred : 0;
   case ALIGN_CORNERS: return s->to > 1 ? at * last / (double)(s->to - 1) : 0;
-  case ASYMMETRIC: return at / s->scale;
+  case ASYMMETRIC: return at / scale;
   case CROP:
     if (s->to == 1) return (s->start + s->end) * last / 2;
     return at * (s->end - s->start) * last / (double)(s->to - 1) + s->start * last;
@@ -40,141 +52,227 @@ static double source_of(const stretch *s, int64_t i) {
   }
 }
 
-static double nearest_to(const stretch *s, int rounding, int64_t i) {
+static double nearest_to(const stretch *s, int64_t i) {
   double at = source_of(s, i);
-  switch (rounding) {
+  switch (s->rounding) {
   case PREFER_FLOOR: return ceil(at - 0.5);
   case PREFER_CEIL: return floor(at + 0.5);
   case FLOOR: return floor(at);
   case CEIL: return ceil(at);
-  default: return floorf((float)i * (float)(1 / s->scale));
+  default: return floorf((float)i * (float)(1 / scale_of(s)));
   }
 }
 
 static double inside(const stretch *s, double at) { return fmin(fmax(at, 0), (double)s->from - 1); }
 
-static trm_tensor *take_listed(trm_builder *b, trm_tensor *x, const stretch *s, const double *at,
-                               int64_t count) {
-  return trm_take(b, x, trm_table_of(b, &(trm_type){TRM_INT32, 1, {count}}, at), s->axis);
+static double sharpness_of(const stretch *s) {
+  return s->is_antialiased ? fmin(scale_of(s), 1) : 1;
 }
 
-static trm_tensor *resize_nearest(trm_builder *b, const trm_op *op, trm_tensor *x,
-                                  const stretch *s) {
-  int rounding = trm_attr_choice(op, "nearest_mode",
-                                 "round_prefer_floor round_prefer_ceil floor ceil pytorch");
-  double *at = TRM_NEW(trm_scratch(), double, s->to);
-  for (int64_t i = 0; i < s->to; i++) at[i] = inside(s, nearest_to(s, rounding, i));
-  /* Evenly spaced elements, each repeated as often, are a view. */
-  int64_t repeats = 1;
-  while (repeats < s->to && at[repeats] == at[0]) repeats++;
-  int64_t first = (int64_t)at[0], step = repeats < s->to ? (int64_t)at[repeats] - first : 1;
-  bool is_regular = s->to % repeats == 0 && x->type.rank < TRM_MAX_RANK;
-  for (int64_t i = 0; i < s->to; i++) is_regular &= (int64_t)at[i] == first + i / repeats * step;
-  if (!is_regular) return take_listed(b, x, s, at, s->to);
-  trm_type result = x->type;
-  result.dims[s->axis] = s->to;
-  x = trm_unsqueeze(b, trm_slice(b, x, s->axis, first, s->to / repeats, step), 2U << s->axis);
-  trm_type repeated = x->type;
-  repeated.dims[s->axis + 1] = repeats;
-  return trm_reshape_as(b, trm_broadcast(b, x, &repeated), &result);
+static int64_t count_taps(const stretch *s) {
+  return s->mode == NEAREST ? 1 : 2 * (int64_t)ceil((s->mode == LINEAR ? 1 : 2) / sharpness_of(s));
 }
 
-static double kernel(int mode, double a, double distance) {
-  double d = fabs(distance);
-  if (mode == LINEAR) return fmax(1 - d, 0);
+static double place_of_tap(const stretch *s, int64_t i, int64_t tap) {
+  int64_t before = count_taps(s) / 2 - 1;
+  return s->mode == NEAREST ? nearest_to(s, i) : floor(source_of(s, i)) + (double)(tap - before);
+}
+
+static double raw_weight(const stretch *s, int64_t i, int64_t tap) {
+  double place = place_of_tap(s, i, tap), a = s->cubic_coefficient;
+  double d = fabs(place - source_of(s, i)) * sharpness_of(s);
+  if (s->excludes_outside && inside(s, place) != place) return 0;
+  if (s->mode == LINEAR) return fmax(1 - d, 0);
   if (d <= 1) return ((a + 2) * d - (a + 3)) * d * d + 1;
   return d < 2 ? a * (((d - 5) * d + 8) * d - 4) : 0;
 }
 
-static trm_tensor *resize_smoothly(trm_builder *b, const trm_op *op, trm_tensor *x,
-                                   const stretch *s, int mode) {
-  double a = trm_attr_float(op, "cubic_coeff_a", -0.75);
-  double sharpness = trm_attr_int(op, "antialias", 0) ? fmin(s->scale, 1) : 1;
-  bool excludes = trm_attr_int(op, "exclude_outside", 0);
-  int64_t reach = (int64_t)ceil((mode == LINEAR ? 1 : 2) / sharpness), taps = 2 * reach;
-  double *at = TRM_NEW(trm_scratch(), double, taps * s->to);
-  double *weights = TRM_NEW(trm_scratch(), double, taps * s->to);
+/* A table has a row for each tap, and a column for each element of the result. */
+enum { PLACES, WEIGHTS, IS_INSIDE };
+
+typedef struct {
+  stretch stretch;
+  int64_t contents;
+} table_params;
+
+static void fill_table(const table_params *params, const trm_type *type, void *out) {
+  const stretch *s = &params->stretch;
+  int64_t rows = type->dims[0];
   for (int64_t i = 0; i < s->to; i++) {
-    double source = source_of(s, i), sum = 0;
-    for (int64_t k = 0, j = i; k < taps; k++, j += s->to) {
-      double place = floor(source) + (double)(k + 1 - reach);
-      at[j] = inside(s, place);
-      sum += weights[j] =
-          excludes && at[j] != place ? 0 : kernel(mode, a, (place - source) * sharpness);
+    double sum = 0;
+    for (int64_t tap = 0; params->contents == WEIGHTS && tap < rows; tap++)
+      sum += raw_weight(s, i, tap);
+    for (int64_t tap = 0; tap < rows; tap++) {
+      double entry = params->contents == PLACES    ? inside(s, place_of_tap(s, i, tap))
+                     : params->contents == WEIGHTS ? raw_weight(s, i, tap) / (sum != 0 ? sum : 1)
+                                                   : source_of(s, i) == inside(s, source_of(s, i));
+      trm_store(type->dtype, out, tap * s->to + i,
+                trm_convert((trm_scalar){.f = entry}, TRM_FLOAT64, type->dtype));
     }
-    for (int64_t k = 0; k < taps && sum != 0; k++) weights[k * s->to + i] /= sum;
   }
-  trm_tensor *y = NULL;
-  int64_t count = taps <= FEW_TAPS ? s->to : taps * s->to;
-  for (int64_t j = 0; j < taps * s->to; j += count) {
-    trm_tensor *w = trm_table_of(b, &(trm_type){x->type.dtype, 1, {count}}, weights + j);
-    y = trm_plus(b, y,
-                 trm_mul(b, take_listed(b, x, s, at + j, count),
-                         trm_laid_along(b, w, s->axis, x->type.rank)));
-  }
-  if (taps <= FEW_TAPS) return y;
+}
+
+static void evaluate_table(const trm_op *op, const trm_buffers *io) {
+  fill_table(op->params, &op->outputs.at[0]->type, io->out[0]);
+}
+
+static stretch at_hints(stretch s) {
+  s.from = trm_hint(s.from);
+  s.to = trm_hint(s.to);
+  return s;
+}
+
+/* A constant, unless a size is symbolic. */
+static trm_tensor *table_of(trm_builder *b, const stretch *s, int contents, trm_dtype dtype) {
+  static const trm_op_def def = {"ResizeTable", .flags = TRM_OP_STOPS_GRADIENT,
+                                 .evaluate = evaluate_table};
+  stretch hint = at_hints(*s);
+  table_params params = {*s, contents};
+  trm_type type =
+      trm_type_of(dtype, TRM_DIMS(contents == IS_INSIDE ? 1 : count_taps(&hint), s->to));
+  if (trm_is_symbolic(s->from) || trm_is_symbolic(s->to))
+    return trm_emit_primitive(b, &def, TRM_NO_TENSORS, &params, sizeof params, &type);
+  void *data = trm_alloc(trm_scratch(), trm_type_bytes(&type), 1);
+  fill_table(&params, &type, data);
+  return trm_constant(b, &type, data);
+}
+
+/* Whether each element comes `repeats` times at any length, if it does at this one. The scale must
+ * be that whole number, and positions must not depend on the ends, nor be rounded to float32. */
+static bool always_repeats(const stretch *s, int64_t repeats) {
+  bool is_exact = s->rounding != PYTORCH || !(repeats & (repeats - 1));
+  return scale_of(s) == (double)repeats && is_exact && s->transformation != ALIGN_CORNERS &&
+         s->transformation < CROP;
+}
+
+/* Evenly spaced elements, each repeated as often, are a view. NULL for any others. */
+static trm_tensor *as_view(trm_builder *b, trm_tensor *x, const stretch *s) {
+  stretch hint = at_hints(*s);
+  int64_t first = (int64_t)inside(&hint, nearest_to(&hint, 0)), repeats = 1, step = 0;
+  while (repeats < hint.to && !(step = (int64_t)inside(&hint, nearest_to(&hint, repeats)) - first))
+    repeats++;
+  if (!step) step = 1;
+  trm_size distinct;
+  if (!trm_size_divides(repeats, s->to, &distinct) || x->type.rank == TRM_MAX_RANK) return NULL;
+  if ((trm_is_symbolic(s->from) || trm_is_symbolic(s->to)) &&
+      (distinct != s->from || !always_repeats(&hint, repeats)))
+    return NULL;
+  for (int64_t i = 0; i < hint.to; i++)
+    if ((int64_t)inside(&hint, nearest_to(&hint, i)) != first + i / repeats * step) return NULL;
+  int axis = (int)s->axis;
   trm_type result = x->type;
-  result.dims[s->axis] = s->to;
-  trm_lines lines = trm_lines_along(&result, s->axis);
-  y = trm_reshape(b, y, TRM_DIMS(lines.outer, taps, s->to, lines.inner));
+  result.dims[axis] = s->to;
+  x = trm_unsqueeze(b, trm_slice(b, x, axis, first, distinct, step), 2U << axis);
+  trm_type repeated = x->type;
+  repeated.dims[axis + 1] = repeats;
+  return trm_reshape_as(b, trm_broadcast(b, x, &repeated), &result);
+}
+
+static trm_tensor *resize_nearest(trm_builder *b, trm_tensor *x, const stretch *s) {
+  trm_tensor *view = as_view(b, x, s);
+  return view ? view
+              : trm_take(b, x, trm_pick(b, table_of(b, s, PLACES, TRM_INT32), 0, 0), (int)s->axis);
+}
+
+static trm_tensor *weighted(trm_builder *b, trm_tensor *x, int axis, trm_tensor *places,
+                            trm_tensor *weights) {
+  return trm_mul(b, trm_take(b, x, trm_reshape(b, places, TRM_DIMS(-1)), axis),
+                 trm_laid_along(b, weights, axis, x->type.rank));
+}
+
+static trm_tensor *resize_smoothly(trm_builder *b, trm_tensor *x, const stretch *s) {
+  trm_tensor *places = table_of(b, s, PLACES, TRM_INT32), *y = NULL;
+  trm_tensor *weights = table_of(b, s, WEIGHTS, x->type.dtype);
+  int64_t taps = places->type.dims[0];
+  int axis = (int)s->axis;
+  for (int64_t tap = 0; taps <= FEW_TAPS && tap < taps; tap++)
+    y = trm_plus(b, y,
+                 weighted(b, x, axis, trm_pick(b, places, 0, tap), trm_pick(b, weights, 0, tap)));
+  if (y) return y;
+  trm_type result = x->type;
+  result.dims[axis] = s->to;
+  trm_lines lines = trm_lines_along(&result, axis);
+  y = trm_reshape(b, weighted(b, x, axis, places, weights),
+                  TRM_DIMS(lines.outer, taps, s->to, lines.inner));
   return trm_reshape_as(b, trm_reduce(b, TRM_ADD, y, 1U << 1), &result);
 }
 
 static trm_tensor *extrapolate(trm_builder *b, const trm_op *op, trm_tensor *y, const stretch *s) {
-  double *is_inside = TRM_NEW(trm_scratch(), double, s->to);
-  for (int64_t i = 0; i < s->to; i++) is_inside[i] = source_of(s, i) == inside(s, source_of(s, i));
-  trm_tensor *mask = trm_table_of(b, &(trm_type){TRM_BOOL, 1, {s->to}}, is_inside);
-  return trm_only_where(b, trm_laid_along(b, mask, s->axis, y->type.rank), y,
-                        trm_attr_float(op, "extrapolation_value", 0));
+  trm_tensor *mask =
+      trm_laid_along(b, table_of(b, s, IS_INSIDE, TRM_BOOL), (int)s->axis, y->type.rank);
+  return trm_only_where(b, mask, y, trm_attr_float(op, "extrapolation_value", 0));
 }
 
-static void fit_sizes(const trm_op *op, stretch *all, int count) {
+static void fix_sizes(stretch *s) {
+  s->from = trm_size_fix(s->from);
+  s->to = trm_size_fix(s->to);
+}
+
+static void keep_aspect_ratio(const trm_op *op, stretch *all, int count) {
   int policy = trm_attr_choice(op, "keep_aspect_ratio_policy", "stretch not_larger not_smaller");
-  double common = all[0].scale;
-  for (int i = 0; i < count; i++) common = (policy == 1 ? fmin : fmax)(common, all[i].scale);
-  for (int i = 0; policy && i < count; i++) {
+  if (!policy) return;
+  for (int i = 0; i < count; i++) fix_sizes(&all[i]);
+  double common = scale_of(all);
+  for (int i = 0; i < count; i++) common = (policy == 1 ? fmin : fmax)(common, scale_of(&all[i]));
+  for (int i = 0; i < count; i++) {
     all[i].scale = common;
     all[i].to = (int64_t)fmin(common * (double)all[i].from + 0.5, INT32_MAX);
   }
 }
 
+static trm_size scaled_length(trm_size from, double scale, trm_dtype dtype) {
+  if (scale == trunc(scale) && trm_is_symbolic(from) && (double)trm_hint(from) * scale < 0x1p24) {
+    trm_size exact = trm_size_mul(from, (int64_t)scale);
+    if (scale == 1 || trm_size_lt(exact, 1 << 24)) return exact;
+  }
+  return dtype == TRM_FLOAT64 ? (int64_t)((double)trm_size_fix(from) * scale)
+                              : trm_size_scaled(from, (float)scale);
+}
+
 /* Gives how many axes are resized. */
 static int read_stretches(const trm_op *op, stretch *all) {
   const trm_type *x = &op->inputs.at[0]->type;
-  int transformation = trm_attr_choice(op, "coordinate_transformation_mode",
-                                       "half_pixel half_pixel_symmetric pytorch_half_pixel "
-                                       "align_corners asymmetric tf_crop_and_resize "
-                                       "pytorch_antialias_corners");
+  stretch common = {
+      .mode = trm_attr_choice(op, "mode", "nearest linear cubic"),
+      .transformation = trm_attr_choice(op, "coordinate_transformation_mode",
+                                        "half_pixel half_pixel_symmetric pytorch_half_pixel "
+                                        "align_corners asymmetric tf_crop_and_resize "
+                                        "pytorch_antialias_corners"),
+      .end = 1,
+      .cubic_coefficient = trm_attr_float(op, "cubic_coeff_a", -0.75),
+      .is_antialiased = trm_attr_int(op, "antialias", 0),
+      .excludes_outside = trm_attr_int(op, "exclude_outside", 0)};
+  if (common.mode == NEAREST)
+    common.rounding = trm_attr_choice(op, "nearest_mode",
+                                      "round_prefer_floor round_prefer_ceil floor ceil pytorch");
   trm_ints axes = trm_attr_ints(op, "axes");
   trm_axis_mask(axes, x->rank);
   int count = axes.count ? axes.count : x->rank;
-  trm_floats roi = trm_known_floats(transformation == CROP ? trm_input(op, 1) : NULL, "roi");
+  trm_floats roi = trm_known_floats(common.transformation == CROP ? trm_input(op, 1) : NULL, "roi");
   trm_floats scales = trm_known_floats(trm_input(op, 2), "scales");
-  trm_floats sizes = trm_known_floats(trm_input(op, 3), "sizes");
+  trm_ints sizes = trm_known_sizes(trm_input(op, 3), "sizes");
   TRM_REQUIRE(!scales.count != !sizes.count && scales.count + sizes.count == count,
               "needs either %d scales or %d sizes, but has %d and %d", count, count, scales.count,
               sizes.count);
-  TRM_REQUIRE(transformation != CROP || roi.count == 2 * count, "'roi' needs %d values", 2 * count);
+  TRM_REQUIRE(common.transformation != CROP || roi.count == 2 * count, "'roi' needs %d values",
+              2 * count);
   for (int i = 0; i < count; i++) {
-    int axis = axes.count ? trm_axis(axes.at[i], x->rank) : i;
-    double from = (double)x->dims[axis], to = sizes.count ? sizes.at[i] : from * scales.at[i];
-    if (scales.count && op->inputs.at[2]->type.dtype != TRM_FLOAT64 && from < 0x1p24)
-      to = (float)to;
+    stretch *s = &all[i];
+    *s = common;
+    s->axis = axes.count ? trm_axis(axes.at[i], x->rank) : i;
+    s->from = x->dims[s->axis];
+    s->scale = sizes.count ? 0 : scales.at[i];
+    double from = (double)trm_hint(s->from);
+    double to = sizes.count ? (double)trm_hint(sizes.at[i]) : from * s->scale;
     TRM_REQUIRE(to >= 0 && to < INT32_MAX && from < INT32_MAX && (from > 0 || to == 0),
-                "cannot resize axis %d of %s to %g", axis, trm_show(x).text, to);
-    all[i] = (stretch){axis,
-                       transformation,
-                       x->dims[axis],
-                       (int64_t)to,
-                       sizes.count ? to / fmax(from, 1) : scales.at[i],
-                       roi.count ? roi.at[i] : 0,
-                       roi.count ? roi.at[count + i] : 1};
-    /* With antialiasing, PyTorch takes only the scale from aligned corners, and half pixels still.
-     */
-    if (transformation == PYTORCH_CORNERS && to != from)
-      all[i].scale = to > 1 ? (to - 1) / (from - 1) : INFINITY;
+                "cannot resize axis %d of %s to %g", (int)s->axis, trm_show(x).text, to);
+    s->to =
+        sizes.count ? sizes.at[i] : scaled_length(s->from, s->scale, op->inputs.at[2]->type.dtype);
+    s->to = trm_type_of(TRM_BOOL, 1, &s->to).dims[0];
+    if (roi.count) s->start = roi.at[i], s->end = roi.at[count + i];
+    if (s->is_antialiased) fix_sizes(s); /* They decide the number of taps. */
   }
-  if (sizes.count) fit_sizes(op, all, count);
+  if (sizes.count) keep_aspect_ratio(op, all, count);
   return count;
 }
 
@@ -188,11 +286,12 @@ static void expand_resize(trm_builder *b, const trm_op *op, trm_tensor **out) {
   for (int i = count - 1; i >= 0; i--) {
     stretch *s = &all[i];
     s->is_single = mode != NEAREST && x->type.dtype == TRM_FLOAT32;
-    if (s->to == s->from && s->scale == 1 && s->start == 0 && s->end == 1) continue;
+    if (s->to == s->from && (s->scale == 1 || s->scale == 0) && s->start == 0 && s->end == 1)
+      continue;
     if (!s->to)
-      x = trm_slice(b, x, s->axis, 0, 0, 1);
+      x = trm_slice(b, x, (int)s->axis, 0, 0, 1);
     else
-      x = mode == NEAREST ? resize_nearest(b, op, x, s) : resize_smoothly(b, op, x, s, mode);
+      x = mode == NEAREST ? resize_nearest(b, x, s) : resize_smoothly(b, x, s);
   }
   for (int i = 0; i < count; i++)
     if (all[i].transformation == CROP) x = extrapolate(b, op, x, &all[i]);
@@ -204,6 +303,6 @@ const trm_op_def trm_resize_ops[] = {
     {"Resize", 1, 4,
      "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside "
      "extrapolation_value keep_aspect_ratio_policy mode nearest_mode",
-     0, expand_resize},
+     TRM_OP_SYMBOLIC, expand_resize},
     {0},
 };

@@ -59,9 +59,12 @@ static void expand_hardmax(trm_builder *b, const trm_op *op, trm_tensor **out) {
 }
 
 const trm_op_def trm_softmax_ops[] = {
-    {"Softmax", 1, 1, "axis", TRM_OP_WIDENS, expand_softmax, differentiate_softmax, PLAIN},
-    {"SafeSoftmax", 1, 1, "axis", TRM_OP_WIDENS, expand_softmax, differentiate_softmax, SAFE},
-    {"LogSoftmax", 1, 1, "axis", TRM_OP_WIDENS, expand_log_softmax, differentiate_log_softmax},
-    {"Hardmax", 1, 1, "axis", TRM_OP_STOPS_GRADIENT, expand_hardmax},
+    {"Softmax", 1, 1, "axis", TRM_OP_WIDENS | TRM_OP_SYMBOLIC, expand_softmax,
+     differentiate_softmax, PLAIN},
+    {"SafeSoftmax", 1, 1, "axis", TRM_OP_WIDENS | TRM_OP_SYMBOLIC, expand_softmax,
+     differentiate_softmax, SAFE},
+    {"LogSoftmax", 1, 1, "axis", TRM_OP_WIDENS | TRM_OP_SYMBOLIC, expand_log_softmax,
+     differentiate_log_softmax},
+    {"Hardmax", 1, 1, "axis", TRM_OP_STOPS_GRADIENT | TRM_OP_SYMBOLIC, expand_hardmax},
     {0},
 };

@@ -14,11 +14,11 @@ static void expand_assign(trm_builder *b, const trm_op *op, trm_tensor **out) {
 
 /* Strides and the offset count elements of the first input in row-major order. */
 static trm_view strided_view(const trm_op *op, trm_type *out_type) {
-  trm_ints shape = trm_attr_ints(op, "shape"), strides = trm_attr_ints(op, "strides");
+  trm_ints shape = trm_attr_sizes(op, "shape"), strides = trm_attr_sizes(op, "strides");
   TRM_REQUIRE(shape.count == strides.count, "has %d sizes but %d strides", shape.count,
               strides.count);
   *out_type = trm_type_of(op->inputs.at[0]->type.dtype, shape.count, shape.at);
-  trm_view view = {.offset = trm_attr_int(op, "offset", 0)};
+  trm_view view = {.offset = trm_attr_symbolic(op, "offset", 0)};
   for (int i = 0; i < shape.count; i++) trm_view_add(&view, shape.at[i], strides.at[i]);
   return view;
 }
@@ -40,10 +40,11 @@ static void expand_put_strided(trm_builder *b, const trm_op *op, trm_tensor **ou
 }
 
 const trm_op_def trm_storage_ops[] = {
-    {"Identity", 1, 1, NULL, TRM_OP_VIEW, expand_identity},
-    {"Detach", 1, 1, NULL, TRM_OP_VIEW | TRM_OP_STOPS_GRADIENT, expand_identity},
-    {"Assign", 2, 2, NULL, 0, expand_assign},
-    {"AsStrided", 1, 1, "shape strides offset", TRM_OP_VIEW, expand_as_strided},
-    {"PutStrided", 2, 2, "shape strides offset", TRM_OP_UNCHECKED, expand_put_strided},
+    {"Identity", 1, 1, NULL, TRM_OP_VIEW | TRM_OP_SYMBOLIC, expand_identity},
+    {"Detach", 1, 1, NULL, TRM_OP_VIEW | TRM_OP_STOPS_GRADIENT | TRM_OP_SYMBOLIC, expand_identity},
+    {"Assign", 2, 2, NULL, TRM_OP_SYMBOLIC, expand_assign},
+    {"AsStrided", 1, 1, "shape strides offset", TRM_OP_VIEW | TRM_OP_SYMBOLIC, expand_as_strided},
+    {"PutStrided", 2, 2, "shape strides offset", TRM_OP_UNCHECKED | TRM_OP_SYMBOLIC,
+     expand_put_strided},
     {0},
 };

@@ -114,6 +114,7 @@ trm_status trm_session_run(trm_session *session, const trm_binding *bindings, in
   trm_session_take_turn(session);
   trm_bind_streams(session, bindings, count);
   trm_refuse_overlaps(session, bindings, count);
+  trm_take_working_memory(session);
   trm_start_polling(session);
   if (session->gpu) trm_use_gpu(session);
   trm_pin_forms(session);

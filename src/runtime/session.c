@@ -8,12 +8,14 @@
 
 #include "backend/cuda/cuda.h"
 #include "base/bits.h"
-#include "base/pages.h"
+#include "base/environment.h"
+
 #include "base/pool.h"
 #include "compile/range_checks.h"
 #include "runtime/gpu.h"
 #include "runtime/prepare.h"
 #include "runtime/profile.h"
+#include "runtime/resize.h"
 #include "runtime/variables.h"
 #include "transform/ambiguity.h"
 
@@ -26,10 +28,16 @@ static int gpu_named(const char *name) {
   return digits && digits < 6 && !name[5 + digits] ? (int)strtol(name + 5, NULL, 10) : -1;
 }
 
+static const char *device_name(const trm_session_options *options) {
+  return trm_environment("TREMULA_DEVICE", options->device ? options->device : "cpu");
+}
+
+bool trm_device_takes_symbols(const trm_session_options *options) {
+  return gpu_named(device_name(options)) < 0;
+}
+
 static const trm_backend *choose_backend(trm_program *program) {
-  const char *asked = program->options->device;
-  const char *forced = getenv("TREMULA_DEVICE");
-  const char *name = forced && *forced ? forced : asked ? asked : "cpu";
+  const char *name = device_name(program->options);
   if (!strcmp(name, "reference")) return &trm_reference_backend;
   if (gpu_named(name) >= 0) {
     trm_open_gpu(program, gpu_named(name));
@@ -38,7 +46,7 @@ static const trm_backend *choose_backend(trm_program *program) {
   if (strcmp(name, "cpu") != 0)
     trm_raise(TRM_UNSUPPORTED,
               "there is no device '%s'%s: the devices are cpu, cuda, cuda:N and reference", name,
-              name == forced ? ", which TREMULA_DEVICE names" : "");
+              name != program->options->device ? ", which TREMULA_DEVICE names" : "");
   const char *obstacle = trm_cpu_backend.obstacle();
   if (!obstacle) return &trm_cpu_backend;
   fprintf(stderr, "tremula: warning: %s, so the slow reference back end runs instead\n", obstacle);
@@ -65,8 +73,6 @@ static void make_replica(trm_session *session, int index) {
                            .arguments = TRM_NEW(arena, void *, plan->most_refs),
                            .counters = TRM_NEW(arena, int64_t, plan->counter_count),
                            .transfers = TRM_NEW(arena, int64_t, session->program.streams.count)};
-  if (!session->program.device)
-    replica->bases[TRM_BASE_WORK] = (uintptr_t)trm_alloc_pages(arena, plan->working_bytes);
 }
 
 static const bool *list_volatile(trm_session *session) {
@@ -91,6 +97,8 @@ static void compile(trm_session *session, trm_module *module) {
   program->threads = session->backend->uses_threads ? trm_thread_count() : 1;
   const char *check = getenv("TREMULA_CHECK_MEMORY");
   program->checks_memory = check && *check && strcmp(check, "0") != 0 && !program->device;
+  trm_use_symbols(module->symbols);
+  if (!session->backend->takes_symbols) trm_fix_symbols();
   trm_report_progress(program, 0);
   if (session->options.refuse_ambiguous_writes) trm_refuse_ambiguous_writes(module);
   trm_arena mark = *trm_scratch();
@@ -103,12 +111,15 @@ static void compile(trm_session *session, trm_module *module) {
   trm_report_progress(program, 20);
   trm_run_passes(program, session->backend->passes);
   trm_make_plan(program, &session->plan);
+  trm_bind_session_sizes(session);
   trm_arena_rewind(trm_scratch(), mark);
   malloc_trim(0); /* The passes' memory would otherwise stay with the process. */
 }
 
-static trm_status start(trm_session *session, trm_module *module) {
+static trm_status start(trm_session *session, trm_module *module, trm_workspace *workspace) {
   TRM_ENTER();
+  session->workspace = workspace ? trm_workspace_share(workspace, &session->arena)
+                                 : trm_workspace_new(&session->arena);
   const trm_session_options *options = &session->options;
   TRM_REQUIRE(options->replicas >= 0 && options->replicas <= MAX_REPLICAS,
               "%d replicas is outside the limit of 1 to %d", options->replicas, MAX_REPLICAS);
@@ -128,23 +139,30 @@ static trm_status start(trm_session *session, trm_module *module) {
   if (session->program.device) trm_place_on_gpu(session);
   trm_make_variables(session, module);
   trm_start_profile(session);
+  trm_session_take_turn(session);
+  trm_take_working_memory(session);
   trm_make_forms(session);
   trm_report_progress(&session->program, 100);
   return TRM_LEAVE();
 }
 
-trm_status trm_session_create(trm_module *module, const trm_session_options *options,
-                              trm_session **out_session) {
-  TRM_ENTER();
+trm_session *trm_compile_session(trm_module *module, const trm_session_options *options,
+                                 trm_workspace *workspace) {
   trm_arena arena = {0};
   trm_session *session = TRM_NEW(&arena, trm_session, 1);
   session->arena = arena;
   session->turn = (pthread_mutex_t)PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
   if (options) session->options = *options;
-  trm_status status = start(session, module);
+  trm_status status = start(session, module, workspace);
   if (status) trm_session_free(session);
   trm_propagate(status);
-  *out_session = session;
+  return session;
+}
+
+trm_status trm_session_create(trm_module *module, const trm_session_options *options,
+                              trm_session **out_session) {
+  TRM_ENTER();
+  *out_session = trm_compile_session(module, options, NULL);
   return TRM_LEAVE();
 }
 
@@ -158,14 +176,15 @@ void trm_session_free(trm_session *session) {
 }
 
 void trm_session_describe(const trm_session *session, trm_session_info *out_info) {
-  *out_info =
-      (trm_session_info){.device = session->backend->name,
-                         .replicas = session->replica_count,
-                         .threads = session->program.threads,
-                         .stream_count = session->program.streams.count,
-                         .launch_count = session->plan.launches.count - session->plan.prepare_count,
-                         .working_bytes = session->plan.working_bytes,
-                         .is_random = session->plan.is_random};
+  *out_info = (trm_session_info){
+      .device = session->backend->name,
+      .replicas = session->replica_count,
+      .threads = session->program.threads,
+      .stream_count = session->program.streams.count,
+      .launch_count = session->plan.launches.count - session->plan.prepare_count,
+      .working_bytes = session->plan.working_bytes,
+      .is_random = session->plan.is_random,
+      .guards = session->formulas ? trm_describe_formulas(session->formulas) : ""};
 }
 
 const trm_stream_info *trm_session_stream(const trm_session *session, int index) {
@@ -179,6 +198,8 @@ static void end_turn(void *resource) {
   trm_unpin_forms(session);
   if (session->is_running) trm_mark_written_variables(session);
   session->is_running = false;
+  if (session->has_workspace) trm_workspace_give_back(session->workspace);
+  session->has_workspace = false;
   pthread_mutex_unlock(&session->turn);
 }
 
@@ -186,6 +207,17 @@ void trm_session_take_turn(trm_session *session) {
   TRM_REQUIRE(!pthread_mutex_lock(&session->turn),
               "a session cannot be used from one of its own callbacks");
   trm_on_leave(end_turn, session);
+}
+
+void trm_take_working_memory(trm_session *session) {
+  TRM_REQUIRE(session->is_arranged, "the session's last change of sizes failed: give it others");
+  if (session->gpu) return;
+  size_t each = session->plan.working_bytes, all;
+  if (__builtin_mul_overflow(each, (size_t)session->replica_count, &all)) all = SIZE_MAX / 2;
+  char *memory = trm_workspace_take(session->workspace, all);
+  session->has_workspace = true;
+  for (int i = 0; i < session->replica_count; i++)
+    session->replicas[i].bases[TRM_BASE_WORK] = (uintptr_t)(memory + (size_t)i * each);
 }
 
 /* A callback of the session's own run already has the turn, so locking fails harmlessly. */

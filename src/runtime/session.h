@@ -5,8 +5,10 @@
 #include <pthread.h>
 
 #include "backend/backend.h"
+#include "base/formulas.h"
 #include "compile/plan.h"
 #include "runtime/store.h"
+#include "runtime/workspace.h"
 
 typedef struct trm_replica {
   trm_host host; /* First, so that effects lead back here. */
@@ -46,6 +48,10 @@ struct trm_session {
   trm_session_options options;
   trm_program program;
   trm_plan plan;
+  trm_formulas *formulas; /* NULL if the module was given no sizes. */
+  bool is_arranged;       /* For the sizes that it has now. */
+  trm_workspace *workspace;
+  bool has_workspace;
   TRM_VEC(trm_tensor_id) variables; /* Their ids in the source module, rising. */
   trm_replica *replicas;
   int replica_count;
@@ -70,6 +76,15 @@ static inline void *trm_address(const trm_replica *replica, trm_ref ref) {
 
 /* Waits for the session's turn, which lasts until the nearest TRM_ENTER ends. */
 void trm_session_take_turn(trm_session *session);
+
+/* Likewise for its working memory. The session must have its turn. */
+void trm_take_working_memory(trm_session *session);
+
+/* trm_session_create, with working memory that others share, unless that is NULL. */
+trm_session *trm_compile_session(trm_module *module, const trm_session_options *options,
+                                 trm_workspace *workspace);
+/* Whether the device that the options name can run a module with symbolic sizes. */
+bool trm_device_takes_symbols(const trm_session_options *options);
 
 void trm_run_preparation(trm_replica *replica, const trm_preparation *preparation);
 

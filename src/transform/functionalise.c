@@ -120,7 +120,7 @@ static trm_tensor *place_written(trm_builder *b, trm_tensor *base, trm_tensor *v
   trm_type flat = {value->type.dtype, 1, {trm_elements(value)}};
   trm_tensor *positions = trm_strided(b, trm_iota(b, TRM_INT64, count), view, &flat);
   positions = trm_select(b, trm_reshape_as(b, written(b, came), &flat), positions,
-                         trm_like(b, positions, (double)count));
+                         trm_size_scalar(b, TRM_INT64, count));
   trm_tensor *result = trm_scatter(b, trm_reshape(b, base, TRM_DIMS(count)), positions,
                                    trm_reshape_as(b, value, &flat), 0, TRM_SET);
   return trm_reshape_as(b, result, &base->type);
@@ -253,7 +253,7 @@ static void inline_repeat(inliner *in, const trm_op *op, trm_tensors arguments) 
     }
   }
   trm_attrs attrs =
-      TRM_ATTRS(TRM_GRAPH("body", body), TRM_INT("count", trm_attr_int(op, "count", 0)));
+      TRM_ATTRS(TRM_GRAPH("body", body), TRM_INT("count", trm_attr_symbolic(op, "count", 0)));
   if (!trm_attr_find(op, "count")) attrs.count--;
   trm_tensors results =
       trm_add_op(in->b, op->def, operands, attrs, body->outputs.count, false)->outputs;

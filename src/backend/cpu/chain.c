@@ -9,18 +9,27 @@ enum {
   MOST_PARTS = 4096,
   PART_BYTES = 256 * 1024,
   HUGE_PARTS = 64,
+  CACHE_LINE = 64,
 };
 
-/* Where a link finds an operand: in an operand of the chain, or else in its thread's scratch. */
+/* A place in a thread's scratch: for a part of a value, or for the scratch of a head. */
+typedef struct {
+  const trm_tensor *value;
+  const trm_head *head;
+  size_t offset, step; /* Kernels address a whole tensor, so scratch slides back with each part. */
+} block;
+
+/* Where a link finds an operand: in a block, or else in an operand of the chain. */
 typedef struct {
   int operand;
-  size_t offset, step; /* Kernels address a whole tensor, so scratch slides back with each part. */
+  const block *in;
 } port;
 
 typedef struct {
   int count, threads;
   int64_t parts;
   size_t scratch_bytes;
+  TRM_VEC(block *) blocks;
   const trm_op *links[MOST_LINKS];
   const port *ports[MOST_LINKS];
   TRM_VEC(const trm_source *) sources;
@@ -41,7 +50,7 @@ static void run_part(const void *context, int64_t part, int thread) {
     void *memory[2 * TRM_MAX_ARGUMENTS];
     for (int j = 0; j < link->inputs.count + link->outputs.count; j++) {
       port at = c->ports[i][j];
-      memory[j] = at.operand < 0 ? (void *)(scratch + at.offset - (size_t)part * at.step)
+      memory[j] = at.in ? (void *)(scratch + at.in->offset - (size_t)part * at.in->step)
                   : at.operand < op->inputs.count ? (void *)io->in[at.operand]
                                                   : io->out[at.operand - op->inputs.count];
     }
@@ -57,14 +66,34 @@ static void evaluate(const trm_op *op, const trm_buffers *io) {
 
 static void print(trm_text *text, const trm_op *op) {
   const chain *c = op->params;
-  trm_append(text, " of %d parts:", (int)c->parts);
+  trm_append(text, " of %s parts:", trm_show_size(c->parts));
   for (int i = 0; i < c->count; i++) {
     if (i) trm_append(text, ";");
     c->links[i]->def->print(text, c->links[i]);
   }
 }
 
-static const trm_op_def chain_def = {"Chain", .evaluate = evaluate, .print = print};
+static void bind_sizes(const trm_op *op, struct trm_formulas *formulas) {
+  const chain *c = op->params;
+  for (int i = 0; i < c->count; i++) c->links[i]->def->bind_sizes(c->links[i], formulas);
+}
+
+static void resize(const trm_op *op) {
+  chain *c = (chain *)op->params;
+  for (int i = 0; i < c->count; i++) trm_resize_kernel(c->links[i]);
+  c->scratch_bytes = 0;
+  for (int i = 0; i < c->blocks.count; i++) {
+    block *each = c->blocks.at[i];
+    each->offset = c->scratch_bytes;
+    each->step = each->value ? trm_type_bytes(&each->value->type) / (size_t)c->parts : 0;
+    size_t bytes = each->value ? each->step : each->head->scratch_bytes;
+    c->scratch_bytes += (bytes + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
+  }
+  op->outputs.at[op->outputs.count - 1]->type.dims[1] = (int64_t)c->scratch_bytes;
+}
+
+static const trm_op_def chain_def = {"Chain", .evaluate = evaluate, .print = print,
+                                     .resize = resize, .bind_sizes = bind_sizes};
 
 void trm_describe_work(const trm_op *op, trm_work *work) {
   if (trm_kernel_of(op)) trm_describe_kernel(op, work);
@@ -104,7 +133,7 @@ static int64_t bytes_passed(trm_op *const *links, int count, int64_t parts) {
   for (int i = 0; i < result_count(op); i++)
     if (!is_sliced[op->inputs.count + i]) return -1;
   for (int i = 0; i < op->inputs.count; i++) {
-    int64_t bytes = (int64_t)trm_type_bytes(&op->inputs.at[i]->type);
+    int64_t bytes = trm_hint(trm_size_in_bytes(&op->inputs.at[i]->type));
     if (!is_made_in(links, count, op->inputs.at[i])) continue;
     if (!is_sliced[i]) return -1;
     passed += bytes;
@@ -135,32 +164,52 @@ static int list_links(trm_op *const *ops, int available, trm_op **links) {
   return count;
 }
 
+typedef struct {
+  chain chain;
+  int64_t kept; /* Bytes that go from link to link in the cache. */
+} candidate;
+
+/* Takes the longest chain in so many parts, if it keeps more than the best so far. */
+static void consider(candidate *best, trm_op *const *links, int available, trm_size parts) {
+  int64_t kept = 0;
+  for (int count = 0; count < available; count++) {
+    int64_t passed = bytes_passed(links, count, parts);
+    if (passed < 0) return;
+    kept += passed;
+    if (kept <= best->kept) continue;
+    best->kept = kept;
+    best->chain.count = count + 1;
+    best->chain.parts = parts;
+  }
+}
+
 /* The chain from `links[0]` that keeps the most bytes in the cache, in parts that just fit there.
  * For a huge value, larger parts are still better than none. */
 static chain best_chain(trm_op *const *links, int available, int threads) {
-  chain best = {.threads = threads};
+  candidate best = {{.threads = threads}};
   const trm_tensor *first = links[0]->outputs.at[0];
-  int64_t fitting = (int64_t)trm_type_bytes(&first->type) / PART_BYTES, most = 0;
-  int64_t least = 2 * (int64_t)threads, finest = TRM_MIN(8 * fitting, MOST_PARTS);
+  int64_t least = 2 * (int64_t)threads;
   /* A much larger value is the one to choose the parts for, so its kernel starts the chain. */
-  if (fitting < least || trm_elements(links[1]->outputs.at[0]) >= 4 * trm_elements(first))
-    return best;
-  int64_t finer = TRM_MAX(finest - fitting, 0),
-          tries = fitting < HUGE_PARTS ? finer : finest - least;
-  for (int64_t i = 0; i <= tries; i++) {
-    int64_t parts = i <= finer ? finest - finer + i : finest - i, kept = 0;
-    if (trm_elements(first) % parts || (parts % threads && parts < 4 * least)) continue;
-    for (int count = 0; count < available; count++) {
-      int64_t passed = bytes_passed(links, count, parts);
-      if (passed < 0) break;
-      kept += passed;
-      if (kept <= most) continue;
-      most = kept;
-      best.count = count + 1;
-      best.parts = parts;
-    }
+  if (trm_hint(trm_elements(links[1]->outputs.at[0])) >= 4 * trm_hint(trm_elements(first)))
+    return best.chain;
+  /* Of symbolic sizes, only the matrices of a stack are known to be equal parts. */
+  if (trm_is_symbolic_type(&first->type)) {
+    const trm_head *head = trm_kernel_of(links[0])->head;
+    if (head && trm_hint(head->matrices) >= least)
+      consider(&best, links, available, head->matrices);
+    return best.chain;
   }
-  return best;
+  int64_t fitting = (int64_t)trm_type_bytes(&first->type) / PART_BYTES;
+  if (fitting < least) return best.chain;
+  /* From parts that just fit to ones an eighth of that, and then the larger ones. */
+  int64_t finest = TRM_MIN(8 * fitting, MOST_PARTS), finer = TRM_MAX(finest - fitting, 0);
+  int64_t tries = fitting < HUGE_PARTS ? finer : finest - least;
+  for (int64_t i = 0; i <= tries; i++) {
+    int64_t parts = i <= finer ? finest - finer + i : finest - i;
+    if (trm_elements(first) % parts == 0 && (parts % threads == 0 || parts >= 4 * least))
+      consider(&best, links, available, parts);
+  }
+  return best.chain;
 }
 
 static int uses_in(trm_op *const *links, int count, const trm_tensor *x) {
@@ -170,22 +219,21 @@ static int uses_in(trm_op *const *links, int count, const trm_tensor *x) {
   return uses;
 }
 
-static port take_scratch(chain *c, size_t bytes, size_t step) {
-  port at = {-1, c->scratch_bytes, step};
-  c->scratch_bytes += (bytes + 63) / 64 * 64;
-  return at;
+static port take_scratch(chain *c, trm_arena *arena, block wanted) {
+  TRM_PUSH(arena, c->blocks, trm_copy(arena, &wanted, sizeof wanted));
+  return (port){.in = c->blocks.at[c->blocks.count - 1]};
 }
 
 /* A value of the chain's own takes the place of one that dies here, if the kernel allows it. */
 static port inner_port(chain *c, trm_op *const *links, int link, int output, const port *own) {
   const trm_op *op = links[link];
-  size_t step = trm_type_bytes(&op->outputs.at[output]->type) / (size_t)c->parts;
+  const trm_tensor *y = op->outputs.at[output];
   for (int i = 0; !output && i < op->inputs.count; i++)
-    if (own[i].operand < 0 && own[i].step == step &&
+    if (own[i].in && trm_size_in_bytes(&own[i].in->value->type) == trm_size_in_bytes(&y->type) &&
         uses_in(links + link, c->count - link, op->inputs.at[i]) == 1 &&
         op->def->may_overwrite(op, output, i))
       return own[i];
-  return take_scratch(c, step, step);
+  return take_scratch(c, &op->graph->module->arena, (block){.value = y});
 }
 
 static void add_chain(trm_graph *graph, chain *c, trm_op *const *links, const int *uses) {
@@ -212,7 +260,7 @@ static void add_chain(trm_graph *graph, chain *c, trm_op *const *links, const in
       trm_tensor *y = link->outputs.at[j];
       port *at = &ports[link->inputs.count + j];
       if (j == result_count(link)) {
-        *at = take_scratch(c, kernel->head->scratch_bytes, 0);
+        *at = take_scratch(c, arena, (block){.head = kernel->head});
       } else if (uses[y->id] == uses_in(links, c->count, y)) {
         *at = inner_port(c, links, i, j, ports);
       } else {
@@ -227,7 +275,7 @@ static void add_chain(trm_graph *graph, chain *c, trm_op *const *links, const in
                                  sizeof *c, NULL);
   op->outputs = outputs;
   for (int i = 0; i < outputs.count; i++) outputs.at[i]->producer = op;
-  trm_op_add_output(op, &(trm_type){TRM_UINT8, 2, {c->threads, (int64_t)c->scratch_bytes}});
+  trm_op_add_output(op, &(trm_type){TRM_UINT8, 2, {c->threads, 0}});
 }
 
 static void chain_graph(trm_graph *graph, const int *uses, int threads) {

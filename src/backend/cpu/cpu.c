@@ -22,4 +22,9 @@ static const trm_pass passes[] = {
     {0},
 };
 
-const trm_backend trm_cpu_backend = {"cpu", passes, trm_compiler_obstacle, true, trm_describe_work};
+const trm_backend trm_cpu_backend = {.name = "cpu",
+                                     .passes = passes,
+                                     .obstacle = trm_compiler_obstacle,
+                                     .uses_threads = true,
+                                     .takes_symbols = true,
+                                     .describe = trm_describe_work};

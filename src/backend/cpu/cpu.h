@@ -5,6 +5,9 @@
 #include "backend/fusion/fusion.h"
 #include "backend/fusion/kernel.h"
 
+/* A result with more elements than this does not stay in the level 2 cache. */
+enum { TRM_CACHED_ELEMENTS = 256 * 1024 };
+
 /* Gives each kernel its code. */
 void trm_generate_code(trm_program *program);
 /* Joins neighbouring kernels that can run part by part. */
@@ -14,7 +17,9 @@ void trm_form_chains(trm_program *program);
 void trm_describe_work(const trm_op *op, trm_work *work);
 
 /* Appends the body of a trm_code_fn, and sets the kernel's outer loop. */
-void trm_print_kernel_code(trm_text *text, trm_kernel *kernel);
+void trm_print_kernel_code(trm_text *text, trm_kernel *kernel, trm_arena *arena);
+/* A kernel's `resize`: shares its work out among threads. */
+void trm_resize_kernel(const trm_op *op);
 
 void trm_evaluate_kernel(const trm_op *op, const trm_buffers *io);
 /* Whether a kernel that has its code can run in equal parts. For each operand, gives whether part i

@@ -8,12 +8,11 @@ enum {
   CHUNK = 1024,         /* The most elements in one vector loop, where it can be divided. */
   COLUMN_CHUNK = 256,   /* The same, where each needs an accumulator. */
   SAVED_BYTES = 131072, /* Of stack, for values that a later phase uses again. */
-  CACHED_ELEMENTS = 256 * 1024,
-  TASK_WORK = 48 * 1024, /* Steps times elements that are worth a task. */
+  SHORTEST_CHUNK = 64,  /* That is better than a loop whose length is symbolic. */
 };
 
 static void open_loop(trm_printer *p, int loop) {
-  OPEN("for (i64 n%d = 0; n%d < %" PRId64 "; n%d++)", loop, loop, p->nest.size[loop], loop);
+  OPEN("for (i64 n%d = 0; n%d < %s; n%d++)", loop, loop, trm_c_size(p, p->nest.size[loop]), loop);
 }
 
 static void open_lanes(trm_printer *p, const char *start, const char *length) {
@@ -81,20 +80,21 @@ static void print_columns(trm_printer *p) {
 }
 
 static void choose_saved(trm_printer *p) {
-  int64_t room = SAVED_BYTES;
+  int64_t each = 0; /* Bytes for an element, in all the arrays so far. */
   for (int i = 0; i < p->step_count; i++) {
     const trm_step *user = &p->steps[i];
     for (int j = 0; user->kind == TRM_STEP_APPLY && j < user->inputs; j++) {
       int used = user->in[j];
       const trm_step *step = &p->steps[used];
-      int64_t bytes = p->nest.reduced_count * (int64_t)TRM_MAX(trm_dtype_size(step->dtype), 4);
+      int64_t more = each + (int64_t)TRM_MAX(trm_dtype_size(step->dtype), 4);
       if (!step->inputs || !trm_is_full(p, used) || step->phase == user->phase ||
-          p->is_saved[used] || bytes > room)
+          p->is_saved[used] || trm_hint(p->nest.reduced_count) > SAVED_BYTES / more)
         continue;
-      room -= bytes;
+      trm_size_le(p->nest.reduced_count, SAVED_BYTES / more); /* Longer rows need a variant. */
+      each = more;
       p->is_saved[used] = true;
-      LINE("_Alignas(64) %s s%d[%" PRId64 "];", trm_c_type(step->dtype), used,
-           p->nest.reduced_count);
+      LINE("_Alignas(64) %s s%d[%s];", trm_c_type(step->dtype), used,
+           trm_c_size(p, p->nest.reduced_count));
     }
   }
 }
@@ -117,16 +117,16 @@ static void print_rows(trm_printer *p) {
   for (; trm_phase_has_work(p); p->phase++) {
     trm_print_invariants(p, p->nest.reduced);
     bool reduces = declare_accumulators(p, LANES);
-    int64_t whole = reduces ? length / LANES * LANES : 0;
+    trm_size whole = reduces ? trm_size_mul(trm_size_div(length, LANES), LANES) : 0;
     open_reduced_loops(p);
     trm_print_invariants(p, vector_bit(p));
     if (whole) {
-      OPEN("for (i64 j = 0; j < %" PRId64 "; j += %d)", whole, LANES);
+      OPEN("for (i64 j = 0; j < %s; j += %d)", trm_c_size(p, whole), LANES);
       open_lanes(p, "j", FORMAT("%d", LANES));
       trm_print_element(p, p->depth - 2);
     }
-    if (whole < length) {
-      open_lanes(p, FORMAT("%" PRId64, whole), FORMAT("%" PRId64, length - whole));
+    if (whole != length) {
+      open_lanes(p, trm_c_size(p, whole), trm_c_size(p, trm_size_sub(length, whole)));
       trm_print_element(p, p->depth - 1);
     }
     trm_close_to(p, depth);
@@ -136,22 +136,23 @@ static void print_rows(trm_printer *p) {
 }
 
 /* Divides the vector loop into equal chunks where it can, and gives their number. */
-static int64_t choose_chunk(trm_printer *p) {
-  int64_t size = p->nest.size[p->nest.vector];
+static trm_size choose_chunk(trm_printer *p) {
+  trm_size size = p->nest.size[p->nest.vector];
   int64_t most = p->nest.schedule == TRM_COLUMNS ? COLUMN_CHUNK : CHUNK;
+  int64_t least = trm_is_symbolic(size) ? SHORTEST_CHUNK : most / 4;
   p->chunk = TRM_MIN(size, most);
-  for (int64_t even = most; size > most && even >= most / 4; even -= LANES) {
-    if (size % even) continue;
+  for (int64_t even = most; size > most && even >= least; even -= LANES) {
+    if (!trm_size_divides(even, size, NULL)) continue;
     p->chunk = even;
     break;
   }
-  int64_t chunks = (size + p->chunk - 1) / p->chunk;
+  trm_size chunks = trm_size_ceil_div(size, p->chunk);
   p->start = chunks > 1 ? "start" : "0";
-  p->length = size % p->chunk ? "length" : FORMAT("%" PRId64, p->chunk);
+  p->length = trm_size_divides(p->chunk, size, NULL) ? FORMAT("%" PRId64, p->chunk) : "length";
   if (chunks > 1)
-    LINE("const i64 start = o %% %" PRId64 " * %" PRId64 ", rest = %" PRId64
-         " - start, length = rest < %" PRId64 " ? rest : %" PRId64 ";",
-         chunks, p->chunk, size, p->chunk, p->chunk);
+    LINE("const i64 start = (u64)o %% %s * %" PRId64 ", rest = %s - start, length = rest < %" PRId64
+         " ? rest : %" PRId64 ";",
+         trm_c_size(p, chunks), p->chunk, trm_c_size(p, size), p->chunk, p->chunk);
   return chunks;
 }
 
@@ -162,29 +163,31 @@ static void open_outer_loops(trm_printer *p) {
   uint64_t inner = nest->reduced | vector_bit(p), nested = 0;
   OPEN("for (i64 o = first; o < first + count; o++)");
   int64_t unit = kernel->head || nest->schedule == TRM_ROWS ? 1 : choose_chunk(p);
-  int64_t elements = nest->reduced_count * TRM_MAX(p->chunk, 1);
+  trm_size elements = trm_size_mul(nest->reduced_count, TRM_MAX(p->chunk, 1));
   int first = 1;
   while (first < nest->rank && inner >> first & 1) first++;
   for (int i = TRM_MIN(nest->rank, TRM_MAX_LOOPS); i-- > 1;) {
     if (inner >> i & 1 || nest->size[i] == 1) continue;
-    if (!kernel->head && unit == 1 && i > first && elements * nest->size[i] <= 4 * (int64_t)CHUNK) {
+    if (!kernel->head && unit == 1 && i > first &&
+        trm_size_mul(elements, nest->size[i]) <= 4 * (int64_t)CHUNK) {
       nested |= (uint64_t)1 << i;
       elements *= nest->size[i];
       continue;
     }
     if (i == first)
-      LINE("const i64 n%d = (u64)o / %" PRId64 ";", i, unit);
+      LINE("const i64 n%d = (u64)o / %s;", i, trm_c_size(p, unit));
     else
-      LINE("const i64 n%d = (u64)o / %" PRId64 " %% %" PRId64 ";", i, unit, nest->size[i]);
-    unit *= nest->size[i];
+      LINE("const i64 n%d = (u64)o / %s %% %s;", i, trm_c_size(p, unit),
+           trm_c_size(p, nest->size[i]));
+    unit = trm_size_mul(unit, nest->size[i]);
   }
   kernel->outer_count = unit;
   kernel->equal_parts = 1;
-  for (int i = 1; i < nest->rank && !((nest->reduced | nested) >> i & 1); i++)
-    if (i != nest->vector)
-      kernel->equal_parts *= nest->size[i];
-    else if (p->chunk && nest->size[i] % p->chunk == 0)
-      kernel->equal_parts *= nest->size[i] / p->chunk;
+  for (int i = 1; i < nest->rank && !((nest->reduced | nested) >> i & 1); i++) {
+    trm_size parts = nest->size[i];
+    if (i != nest->vector || trm_size_divides(p->chunk, nest->size[i], &parts))
+      kernel->equal_parts = trm_size_mul(kernel->equal_parts, parts);
+  }
   for (int i = 0; i < nest->rank; i++)
     if (nested >> i & 1) open_loop(p, i);
 }
@@ -202,8 +205,8 @@ static bool streams(const trm_printer *p, int index) {
 static void print_prefetches(trm_printer *p) {
   int depth = p->depth, count = 0, lane = p->nest.vector;
   for (int i = 0; i < p->step_count; i++) count += streams(p, i);
-  p->kernel->prefetches = count > 1 && p->kernel->count >= CACHED_ELEMENTS;
-  if (!p->kernel->prefetches) return;
+  p->kernel->can_prefetch = count > 1 && p->kernel->count >= TRM_CACHED_ELEMENTS;
+  if (!p->kernel->can_prefetch) return;
   OPEN("if (!tile)");
   OPEN("for (i64 n%d = column; n%d < column + columns; n%d += %d)", lane, lane, lane, LANES);
   for (int i = 0; i < p->step_count; i++)
@@ -214,19 +217,28 @@ static void print_prefetches(trm_printer *p) {
   trm_close_to(p, depth);
 }
 
-static void choose_grain(trm_kernel *kernel) {
+static int64_t cost_of_element(const trm_kernel *kernel) {
   int64_t cost = 0;
   for (int i = 0; i < kernel->steps.count; i++) {
     const trm_step *step = &kernel->steps.at[i];
     cost += trm_is_access(step) ? 3 : step->inputs ? trm_function_of(step->fn)->cost : 0;
   }
-  int64_t tasks = TRM_MIN(kernel->count * cost / TASK_WORK, 8 * (int64_t)kernel->threads);
-  tasks = TRM_MAX(tasks < kernel->threads ? tasks : tasks - tasks % kernel->threads, 1);
-  kernel->grain = (kernel->outer_count + tasks - 1) / tasks;
+  return cost;
 }
 
-void trm_print_kernel_code(trm_text *text, trm_kernel *kernel) {
+/* Which sizes the loops read is known only once they are printed. */
+static void declare_sizes(trm_printer *p) {
+  int addresses = 0;
+  for (int i = 0; i < p->step_count; i++) addresses += trm_is_access(&p->steps[i]);
+  for (int i = 0; i < p->kernel->sizes.count; i++)
+    LINE("const i64 z%d = ((const i64 *)arguments[%d])[%d];", i, addresses, i);
+}
+
+void trm_print_kernel_code(trm_text *text, trm_kernel *kernel, trm_arena *arena) {
   trm_printer state = trm_start_printing(text, kernel), *p = &state;
+  trm_text loops = {.arena = trm_scratch()};
+  p->text = &loops;
+  p->arena = arena;
   p->start = "column";
   bool is_fixed = kernel->head && kernel->head->tile_columns;
   p->length = is_fixed ? FORMAT("%" PRId64, kernel->head->tile_columns) : "columns";
@@ -242,6 +254,10 @@ void trm_print_kernel_code(trm_text *text, trm_kernel *kernel) {
     print_columns(p);
   else
     print_unrolled(p);
+  trm_close_to(p, 1);
+  p->text = text;
+  declare_sizes(p);
+  trm_append(text, "%s", loops.chars);
   trm_close_to(p, 0);
-  choose_grain(kernel);
+  kernel->cost = cost_of_element(kernel);
 }

@@ -23,19 +23,22 @@ static bool only_stores_its_head(const trm_kernel *kernel) {
   return kernel->head && kernel->steps.count == 2 && !kernel->steps.at[1].base;
 }
 
-static functions print_kernels(const trm_module *module) {
+static functions print_kernels(trm_module *module) {
   functions all = {0};
   trm_table known = {.arena = trm_scratch()};
   const int *uses = trm_count_uses(module);
   for (int i = 0; i < module->ops.count; i++) {
     const trm_op *op = module->ops.at[i];
     trm_kernel *kernel = trm_kernel_of(op);
-    if (kernel) kernel->def.evaluate = trm_evaluate_kernel;
+    if (kernel) {
+      kernel->def.evaluate = trm_evaluate_kernel;
+      kernel->def.resize = trm_resize_kernel;
+    }
     bool is_used = false;
     for (int j = 0; j < op->outputs.count; j++) is_used |= uses[op->outputs.at[j]->id] > 0;
     if (!kernel || !is_used || only_stores_its_head(kernel)) continue;
     trm_text body = {.arena = trm_scratch()};
-    trm_print_kernel_code(&body, kernel);
+    trm_print_kernel_code(&body, kernel, &module->arena);
     function **slot = (function **)trm_table_slot(&known, body.chars, body.length);
     if (!*slot) {
       *slot = TRM_NEW(trm_scratch(), function, 1);

@@ -8,7 +8,8 @@ enum { BLOCK_ROWS = 512, SHARED_ELEMENTS = 16384 };
 static bool take_axis(trm_view *view, int64_t count, trm_view *out) {
   if (!trm_view_split(view, count)) return false;
   int64_t end = view->rank;
-  for (int64_t taken = 1; taken < count;) taken *= view->run[--view->rank].size;
+  for (trm_size taken = 1; taken != count;)
+    taken = trm_size_mul(taken, view->run[--view->rank].size);
   *out = (trm_view){0};
   for (int64_t i = view->rank; i < end; i++)
     trm_view_add(out, view->run[i].size, view->run[i].stride);
@@ -23,13 +24,19 @@ trm_tensor *trm_stack_of(trm_tensor *x, trm_stack *out_stack) {
       return base;
 }
 
-trm_panels trm_panels_for(int64_t rows, int64_t columns) {
-  const trm_isa *isa = trm_host_target()->isa;
-  int64_t vectors = trm_ceil_div(columns, isa->lanes),
-          count = trm_ceil_div(columns, TRM_MOST_PANEL_COLUMNS);
-  int64_t unit = count > 1 ? isa->panel_unit : 1;
-  int64_t width = trm_ceil_div(vectors, count * unit) * unit * isa->lanes;
-  return (trm_panels){isa, rows, columns, width, count, vectors * isa->lanes};
+void trm_arrange_panels(trm_panels *panels) {
+  const trm_isa *isa = panels->isa;
+  int64_t vectors = trm_ceil_div(panels->columns, isa->lanes);
+  panels->count = trm_ceil_div(panels->columns, TRM_MOST_PANEL_COLUMNS);
+  int64_t unit = panels->count > 1 ? isa->panel_unit : 1;
+  panels->width = trm_ceil_div(vectors, panels->count * unit) * unit * isa->lanes;
+  panels->padded_columns = vectors * isa->lanes;
+}
+
+trm_panels trm_panels_for(trm_size rows, trm_size columns) {
+  trm_panels panels = {trm_host_target()->isa, rows, columns};
+  if (!trm_is_symbolic(columns)) trm_arrange_panels(&panels);
+  return panels;
 }
 
 void trm_pack_rows(float *out, const trm_panels *panels, const trm_stack *stack, const float *data,
@@ -71,16 +78,19 @@ static void pack_block(const void *context, int64_t task, int thread) {
 static void evaluate(const trm_op *op, const trm_buffers *io) {
   const pack_params *params = op->params;
   int64_t blocks = op->outputs.at[0]->type.dims[0] * trm_ceil_div(params->panels.rows, BLOCK_ROWS);
-  trm_parallel((int)params->threads, blocks * params->panels.count, pack_block,
-               &(packing){params, io});
+  trm_parallel(trm_elements(op->outputs.at[0]) < SHARED_ELEMENTS ? 1 : (int)params->threads,
+               blocks * params->panels.count, pack_block, &(packing){params, io});
 }
 
+static void resize(const trm_op *op) { trm_arrange_panels(&((pack_params *)op->params)->panels); }
+
 trm_tensor *trm_pack(trm_builder *b, trm_tensor *x, int threads) {
-  static const trm_op_def def = {"Pack", .evaluate = evaluate};
+  static const trm_op_def def = {"Pack", .evaluate = evaluate, .resize = resize};
   pack_params params = {.panels = trm_panels_for(x->type.dims[1], x->type.dims[2]),
-                        .threads = trm_elements(x) < SHARED_ELEMENTS ? 1 : threads};
-  trm_type packed = {
-      TRM_FLOAT32, 2, {x->type.dims[0], x->type.dims[1] * params.panels.padded_columns}};
+                        .threads = threads};
+  int64_t lanes = params.panels.isa->lanes;
+  trm_size padded = trm_size_mul(trm_size_ceil_div(x->type.dims[2], lanes), lanes);
+  trm_type packed = {TRM_FLOAT32, 2, {x->type.dims[0], trm_size_mul(x->type.dims[1], padded)}};
   return trm_emit_primitive(b, &def, TRM_LIST(trm_stack_of(x, &params.stack)), &params,
                             sizeof params, &packed);
 }

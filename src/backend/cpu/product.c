@@ -2,7 +2,6 @@
 #include "backend/cpu/product.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 enum {
   MOST_ROWS = 512,    /* In a task. */
@@ -176,10 +175,14 @@ static trm_view whole_view(const trm_stack *stack) {
 /* Each part of a matrix reads all of `b` again. */
 static bool divides(const trm_head *head, int64_t parts, trm_view out_reads[2]) {
   const product *p = (const product *)head;
+  bool has_whole_matrices = trm_size_divides(parts, p->batch, NULL);
+  out_reads[0] = whole_view(&p->a);
+  out_reads[1] = p->packs_b && has_whole_matrices ? whole_view(&p->b) : (trm_view){0};
+  if (has_whole_matrices || trm_is_symbolic(parts) || trm_holds_symbols(p, sizeof *p))
+    return has_whole_matrices;
   int64_t rows = p->batch * p->m / parts;
   bool is_cheap = is_small(&p->panels) && !p->packs_b;
-  out_reads[0] = whole_view(&p->a);
-  out_reads[1] = p->packs_b && p->batch % parts == 0 ? whole_view(&p->b) : (trm_view){0};
+
   return rows * parts == p->batch * p->m &&
          (rows % p->m == 0 || (p->m % rows == 0 && rows >= (is_cheap     ? 16
                                                             : p->packs_b ? 64
@@ -229,42 +232,44 @@ static void choose_blocks(product *p, int threads) {
   }
 }
 
-static trm_tensor *emit(trm_builder *b, product *p, trm_tensor *a, trm_tensor *right) {
-  const trm_panels *panels = &p->panels;
+static void arrange(trm_head *head, int threads) {
+  product *p = (product *)head;
+  trm_panels *panels = &p->panels;
+  trm_arrange_panels(panels);
+  choose_blocks(p, threads);
   int64_t sums = p->depth < panels->rows ? p->rows * p->panel_group : tile_rows(panels);
   p->a_offset = sums * panels->width;
   p->b_offset = p->a_offset + (p->packs_a ? packed_a_width(p, p->rows) * p->depth : 0);
   int64_t floats = p->b_offset + (p->packs_b ? p->depth * panels->width : 0);
-  p->head.scratch_bytes = (size_t)trm_ceil_div(floats, 32) * 32 * sizeof(float);
-  trm_type result = {TRM_FLOAT32, 3, {p->batch, p->m, panels->columns}};
-  p->head.flops = 2 * (double)trm_type_elements(&result) * (double)panels->rows;
-  return trm_emit_primitive(b, &trm_head_def, TRM_LIST(a, right), p, sizeof *p, &result);
-}
-
-/* Gives the tensor that `x` is a view of. */
-static trm_tensor *plan(product *p, trm_tensor *x, int64_t n, int threads) {
-  memset(p, 0, sizeof *p);
-  p->head.name = "product";
-  p->head.columns = n;
-  p->head.run = run_task;
-  p->head.divides = divides;
-  p->head.run_part = run_part;
-  p->panels = trm_panels_for(x->type.dims[2], n);
-  p->head.tile_columns = p->panels.count == 1 ? n : n % p->panels.width ? 0 : p->panels.width;
-  p->batch = x->type.dims[0];
-  p->m = x->type.dims[1];
-  trm_tensor *base = trm_stack_of(x, &p->a);
-  choose_blocks(p, threads);
-  return base;
+  head->scratch_bytes = (size_t)trm_ceil_div(floats, 32) * 32 * sizeof(float);
+  head->flops = 2 * (double)(p->batch * p->m * panels->columns) * (double)panels->rows;
 }
 
 static trm_tensor *plain_product(trm_builder *b, trm_tensor *x, trm_tensor *y, bool y_is_static,
                                  int threads) {
-  product p;
-  trm_tensor *a = plan(&p, x, y->type.dims[2], threads);
+  trm_size n = y->type.dims[2];
+  product p = {.head = {.name = "product",
+                        .columns = n,
+                        .run = run_task,
+                        .divides = divides,
+                        .run_part = run_part,
+                        .matrices = x->type.dims[0],
+                        .arrange = arrange},
+               .panels = trm_panels_for(x->type.dims[2], n),
+               .batch = x->type.dims[0],
+               .m = x->type.dims[1]};
+  if (!trm_is_symbolic(n))
+    p.head.tile_columns = p.panels.count == 1 ? n : n % p.panels.width ? 0 : p.panels.width;
+  trm_tensor *a = trm_stack_of(x, &p.a);
+
   /* A panel that few tasks use is best packed by each, into its own cache. */
-  p.packs_b = !y_is_static && p.row_blocks <= 2;
-  return emit(b, &p, a, p.packs_b ? trm_stack_of(y, &p.b) : trm_pack(b, y, threads));
+  product hint = p;
+  trm_take_hints(&hint, sizeof hint);
+  arrange(&hint.head, threads);
+  p.packs_b = !y_is_static && hint.row_blocks <= 2;
+  trm_tensor *right = p.packs_b ? trm_stack_of(y, &p.b) : trm_pack(b, y, threads);
+  trm_type result = {TRM_FLOAT32, 3, {p.batch, p.m, n}};
+  return trm_emit_primitive(b, &trm_head_def, TRM_LIST(a, right), &p, sizeof p, &result);
 }
 
 trm_tensor *trm_product(trm_builder *b, const trm_program *program, trm_tensor *x, trm_tensor *y,
@@ -272,17 +277,19 @@ trm_tensor *trm_product(trm_builder *b, const trm_program *program, trm_tensor *
   int64_t m = x->type.dims[1], k = x->type.dims[2], n = y->type.dims[2];
   /* A small result of long sums, as in the gradient of a weight, is shared out by parts of them. */
   int64_t parts = 1;
-  if (x->type.dims[0] == 1 && k >= TRM_MAX(LONG_DEPTH, 2 * m) && m * n <= 16 * k && !y_is_static) {
+  int64_t depth = trm_hint(k), factor = trm_size_factor(k);
+  if (x->type.dims[0] == 1 && depth >= TRM_MAX(LONG_DEPTH, 2 * trm_hint(m)) &&
+      trm_hint(m) * trm_hint(n) <= 16 * depth && !y_is_static) {
     trm_stack left, right;
     trm_stack_of(x, &left);
     trm_stack_of(y, &right);
-    parts = trm_divisor(k, TRM_MIN(k / 1024, 32));
-    while (parts > 1 &&
-           !(trm_view_split(&left.columns, k / parts) && trm_view_split(&right.rows, k / parts)))
-      parts = trm_divisor(k, parts - 1);
+    parts = trm_divisor(factor, TRM_MIN(depth / 1024, 32));
+    while (parts > 1 && !(trm_view_split(&left.columns, trm_size_div(k, parts)) &&
+                          trm_view_split(&right.rows, trm_size_div(k, parts))))
+      parts = trm_divisor(factor, parts - 1);
   }
   if (parts == 1) return plain_product(b, x, y, y_is_static, program->threads);
-  x = trm_swap_axes(b, trm_reshape(b, x, TRM_DIMS(m, parts, k / parts)), 0, 1);
-  y = trm_reshape(b, y, TRM_DIMS(parts, k / parts, n));
+  x = trm_swap_axes(b, trm_reshape(b, x, TRM_DIMS(m, parts, trm_size_div(k, parts))), 0, 1);
+  y = trm_reshape(b, y, TRM_DIMS(parts, trm_size_div(k, parts), n));
   return trm_reduce(b, TRM_ADD, plain_product(b, x, y, false, program->threads), 1);
 }

@@ -22,7 +22,9 @@ typedef struct trm_panels {
   int64_t rows, columns, width, count, padded_columns;
 } trm_panels;
 
-trm_panels trm_panels_for(int64_t rows, int64_t columns);
+/* If a size is symbolic, the rest is filled in by trm_arrange_panels, once it is a number. */
+trm_panels trm_panels_for(trm_size rows, trm_size columns);
+void trm_arrange_panels(trm_panels *panels);
 
 static inline int64_t trm_panel_width(const trm_panels *panels, int64_t panel) {
   return TRM_MIN(panels->width, panels->padded_columns - panel * panels->width);

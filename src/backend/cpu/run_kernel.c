@@ -4,6 +4,23 @@
 #include "backend/cpu/cpu.h"
 #include "base/pool.h"
 
+enum { TASK_WORK = 48 * 1024 }; /* Steps times elements that are worth a task. */
+
+void trm_resize_kernel(const trm_op *op) {
+  trm_kernel *kernel = (trm_kernel *)op->def;
+  trm_head *head = kernel->head;
+  if (head) {
+    head->arrange(head, kernel->threads);
+    op->outputs.at[op->outputs.count - 1]->type =
+        (trm_type){TRM_UINT8, 2, {head->threads, (int64_t)head->scratch_bytes}};
+    kernel->prefetches = kernel->can_prefetch && kernel->count >= TRM_CACHED_ELEMENTS;
+    return;
+  }
+  int64_t tasks = TRM_MIN(kernel->count * kernel->cost / TASK_WORK, 8 * (int64_t)kernel->threads);
+  tasks = TRM_MAX(tasks < kernel->threads ? tasks : tasks - tasks % kernel->threads, 1);
+  kernel->grain = trm_ceil_div(kernel->outer_count, tasks);
+}
+
 void trm_finish_tile(const trm_head_call *call, const float *tile, int64_t stride, int64_t row,
                      int64_t rows, int64_t column, int64_t columns) {
   if (call->code) {

@@ -101,4 +101,5 @@ static const trm_pass passes[] = {
     {0},
 };
 
-const trm_backend trm_cuda_backend = {"cuda", passes, NULL, true, describe};
+const trm_backend trm_cuda_backend = {
+    .name = "cuda", .passes = passes, .uses_threads = true, .describe = describe};

@@ -9,7 +9,7 @@ enum { TASK_BYTES = 256 * 1024 };
 typedef struct {
   int64_t before[TRM_MAX_RANK], inside[TRM_MAX_RANK];
   int64_t depth; /* Later axes have no border. */
-  int64_t threads, tasks;
+  int64_t threads;
 } border_params;
 
 typedef struct {
@@ -19,6 +19,7 @@ typedef struct {
   char *out;
   size_t size;
   bool is_zero;
+  int64_t tasks;
 } filling;
 
 static void fill(const filling *f, int64_t first, int64_t end) {
@@ -47,7 +48,7 @@ static void fill_axis(const filling *f, int axis, int64_t offset, int64_t first,
 static void run_task(const void *context, int64_t task, int thread) {
   (void)thread;
   const filling *f = context;
-  int64_t size = f->dense.run[0].size, tasks = f->params->tasks;
+  int64_t size = f->dense.run[0].size, tasks = f->tasks;
   fill_axis(f, 0, 0, size * task / tasks, size * (task + 1) / tasks);
 }
 
@@ -56,18 +57,21 @@ static void evaluate(const trm_op *op, const trm_buffers *io) {
   const border_params *params = op->params;
   const trm_type *type = &op->outputs.at[0]->type;
   size_t size = trm_dtype_size(type->dtype);
-  filling f = {params,    trm_view_dense(type),
-               io->in[0], io->out[0],
-               size,      !memcmp(io->in[0], &(int64_t){0}, size)};
-  trm_parallel((int)params->threads, params->tasks, run_task, &f);
+  filling f = {params,
+               trm_view_dense(type),
+               io->in[0],
+               io->out[0],
+               size,
+               !memcmp(io->in[0], &(int64_t){0}, size),
+               TRM_MIN((int64_t)trm_type_bytes(type) / TASK_BYTES + 1, params->threads)};
+  trm_parallel((int)params->threads, f.tasks, run_task, &f);
 }
 
 const trm_op_def trm_border_def = {"Border", .flags = TRM_OP_OPAQUE, .evaluate = evaluate};
 
 trm_tensor *trm_border(trm_builder *b, const trm_type *type, trm_tensor *value,
                        const int64_t *before, const int64_t *inside, int threads) {
-  int64_t tasks = (int64_t)trm_type_bytes(type) / TASK_BYTES + 1;
-  border_params params = {.threads = threads, .tasks = TRM_MIN(tasks, threads)};
+  border_params params = {.threads = threads};
   for (int i = 0; value && i < type->rank; i++) {
     params.before[i] = before[i];
     params.inside[i] = inside[i];

@@ -10,17 +10,11 @@ typedef struct {
   bool has_static_weights;
 } lowering;
 
-static int64_t product_of(const int64_t *dims, int count) {
-  int64_t product = 1;
-  for (int i = 0; i < count; i++) product *= dims[i];
-  return product;
-}
-
 /* Splits `axis` into groups and their members. */
 static trm_tensor *in_groups(trm_builder *b, trm_tensor *x, int axis, int64_t groups) {
   trm_type shape = trm_unsqueeze(b, x, 1U << axis)->type;
   shape.dims[axis] = groups;
-  shape.dims[axis + 1] /= groups;
+  shape.dims[axis + 1] = trm_size_div(shape.dims[axis + 1], groups);
   return trm_reshape_as(b, x, &shape);
 }
 
@@ -56,7 +50,7 @@ static trm_tensor *windows_of(const lowering *c, trm_tensor *image, const int64_
     after[i + 1] = p->after[i];
   }
   trm_tensor *x = trm_pad(c->b, image, before, after, NULL);
-  if (!is_channels_last(x) && product_of(taps, c->rank) > 1) x = trm_dense(c->b, x);
+  if (!is_channels_last(x) && trm_size_product(taps, c->rank) > 1) x = trm_dense(c->b, x);
   for (int i = 0; i < c->rank; i++)
     x = trm_windows(c->b, x, i + 1, taps[i], p->strides[i], p->dilations[i]);
   return trm_move_axis(c->b, trm_move_axis(c->b, x, c->rank + 1, -1), c->rank + 1, -1);
@@ -75,7 +69,8 @@ static trm_tensor *convolve(const lowering *c, trm_tensor *image, trm_tensor *w,
   trm_type result = image->type;
   for (int i = 1; i <= c->rank; i++) result.dims[i] = windows->type.dims[i];
   result.dims[c->rank + 2] = out;
-  int64_t pixels = product_of(result.dims, c->rank + 1), tap_count = product_of(taps, c->rank);
+  int64_t pixels = trm_size_product(result.dims, c->rank + 1),
+          tap_count = trm_size_product(taps, c->rank);
   if (in == 1 && groups > 1) {
     w = trm_move_axis(b, trm_squeeze(b, w, 2U << c->rank), 0, c->rank);
     trm_tensor *terms = trm_mul(b, windows, trm_dense(b, w));
@@ -97,7 +92,7 @@ static trm_tensor *phase_gradient(const lowering *c, trm_tensor *dy, trm_tensor 
   trm_conv_params phase = {.groups = p->groups};
   for (int i = 0; i < c->rank; i++) {
     int64_t stride = p->strides[i], dilation = p->dilations[i], taps = w->type.dims[i + 1];
-    int64_t start = remainders[i] + p->before[i], first = 0, step = 1;
+    int64_t start = remainders[i] + trm_size_fix(p->before[i]), first = 0, step = 1;
     while (first < taps && (start - first * dilation) % stride) first++;
     if (first == taps) return NULL;
     while (step < taps && step * dilation % stride) step++;
@@ -106,8 +101,8 @@ static trm_tensor *phase_gradient(const lowering *c, trm_tensor *dy, trm_tensor 
     phase.strides[i] = 1;
     phase.dilations[i] = count > 1 ? step * dilation / stride : 1;
     phase.before[i] = (last * dilation - start) / stride;
-    phase.after[i] = pixels->run[i + 1].size + (count - 1) * phase.dilations[i] - phase.before[i] -
-                     dy->type.dims[i + 1];
+    phase.after[i] = trm_size_add(trm_size_sub(pixels->run[i + 1].size, dy->type.dims[i + 1]),
+                                  (count - 1) * phase.dilations[i] - phase.before[i]);
   }
   return convolve(c, dy, w, &phase);
 }
@@ -118,9 +113,9 @@ static trm_tensor *input_gradient(const lowering *c, trm_tensor *dy, trm_tensor 
   int64_t phases = 1, spans[TRM_MAX_SPATIAL];
   for (int i = 0; i < c->rank; i++) {
     result.dims[i + 1] = x->dims[i + 2];
-    phases *= spans[i] = TRM_MIN(p->strides[i], x->dims[i + 2]);
+    phases *= spans[i] = trm_size_fix(trm_size_min(p->strides[i], x->dims[i + 2]));
   }
-  result.dims[c->rank + 2] = x->dims[1] / p->groups;
+  result.dims[c->rank + 2] = trm_size_fix(x->dims[1]) / p->groups;
   trm_tensor *dx = c->rules->input_gradient
                        ? c->rules->input_gradient(c->b, c->program, dy, w, &result, p)
                        : NULL;
@@ -133,9 +128,10 @@ static trm_tensor *input_gradient(const lowering *c, trm_tensor *dy, trm_tensor 
     for (int64_t i = c->rank, rest = phase; i--; rest /= spans[i]) {
       struct trm_run *run = &pixels.run[i + 1];
       remainders[i] = rest % spans[i];
-      pixels.offset += remainders[i] * run->stride;
-      *run = (struct trm_run){(run->size - remainders[i] - 1) / p->strides[i] + 1,
-                              run->stride * TRM_MIN(p->strides[i], run->size)};
+      pixels.offset = trm_size_mad(remainders[i], run->stride, pixels.offset);
+      *run =
+          (struct trm_run){trm_size_ceil_div(trm_size_sub(run->size, remainders[i]), p->strides[i]),
+                           trm_size_mul(run->stride, spans[i])};
     }
     trm_tensor *part = phase_gradient(c, dy, w, &pixels, remainders, p);
     if (part) dx = trm_place(c->b, dx, part, &pixels, TRM_SET);
@@ -148,7 +144,8 @@ static trm_tensor *weight_gradient(const lowering *c, trm_tensor *image, trm_ten
                                    const trm_type *w, const trm_conv_params *p) {
   trm_builder *b = c->b;
   int64_t groups = p->groups, in = w->dims[1], out = w->dims[0] / groups;
-  int64_t pixels = product_of(dy->type.dims, c->rank + 1), taps = product_of(&w->dims[2], c->rank);
+  int64_t pixels = trm_size_product(dy->type.dims, c->rank + 1),
+          taps = trm_size_product(&w->dims[2], c->rank);
   trm_tensor *dw = c->rules->weight_gradient(b, c->program, image, dy, w, p);
   if (dw) return dw;
   trm_tensor *windows = windows_of(c, image, &w->dims[2], p);

@@ -60,7 +60,7 @@ static bool shares_a_load(const trm_group *group, trm_tensors reads) {
   for (int i = 0; i < group->kernel.steps.count; i++)
     for (int j = 0; j < reads.count; j++)
       if (group->kernel.steps.at[i].tensor == reads.at[j] &&
-          2 * trm_elements(reads.at[j]) > group->kernel.count)
+          2 * trm_hint(trm_elements(reads.at[j])) > trm_hint(group->kernel.count))
         return true;
   return false;
 }
@@ -186,7 +186,9 @@ static void emit_kernel(trm_rewriter *r, trm_group *group) {
   kernel->threads = f->program->threads;
   trm_tensors inputs = {0}, outputs = {0};
   list_operands(group, kernel, &inputs, &outputs);
-  trm_define_kernel(kernel, group->first->def->flags & (TRM_OP_OPAQUE | TRM_OP_UPDATES));
+  /* Its operands alone may not show that it depends on sizes, and so cannot be hoisted. */
+  unsigned flags = group->first->def->flags & (TRM_OP_OPAQUE | TRM_OP_UPDATES);
+  trm_define_kernel(kernel, group->is_static ? flags : flags | TRM_OP_OPAQUE);
   note_source(arena, kernel, group->first->source);
   for (int i = 0; i < kernel->steps.count; i++) {
     trm_step *step = &kernel->steps.at[i];
@@ -197,9 +199,8 @@ static void emit_kernel(trm_rewriter *r, trm_group *group) {
   trm_op *op = trm_add_primitive(&r->b, &kernel->def, ready_inputs(r, inputs), NULL, 0, NULL);
   for (int i = 0; i < outputs.count; i++)
     r->values[outputs.at[i]->id] = trm_op_add_output(op, &outputs.at[i]->type);
-  const trm_head *head = kernel->head;
-  if (head)
-    trm_op_add_output(op, &(trm_type){TRM_UINT8, 2, {head->threads, (int64_t)head->scratch_bytes}});
+  /* The size of its scratch follows when the head is arranged. */
+  if (kernel->head) trm_op_add_output(op, &(trm_type){TRM_UINT8, 1, {0}});
 }
 
 static void emit_group(trm_rewriter *r, trm_group *group) {

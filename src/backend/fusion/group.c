@@ -1,8 +1,6 @@
 /* Translating primitives into the steps of a kernel. */
 #include "backend/fusion/group.h"
 
-#include <stdlib.h>
-
 #include "backend/fusion/fusion.h"
 
 enum { MOST_STEPS = 160 };
@@ -96,23 +94,23 @@ static trm_view dropping(const trm_type *type, int64_t axes) {
   trm_view view = trm_view_dense(type);
   for (int64_t i = view.rank, unit = 1; i--;) {
     view.run[i].stride = axes >> i & 1 ? 0 : unit;
-    unit *= axes >> i & 1 ? 1 : type->dims[i];
+    if (!(axes >> i & 1)) unit = trm_size_mul(unit, type->dims[i]);
   }
   return trm_view_canonical(&view);
 }
 
 /* Whether steps along this run lead to places that no steps along the others reach. */
 static bool is_apart(const trm_view *view, int run) {
-  int64_t step = llabs(view->run[run].stride), reach = 0;
+  trm_size step = trm_size_abs(view->run[run].stride), reach = 0;
   for (int i = 0; i < view->rank; i++) {
-    int64_t stride = llabs(view->run[i].stride);
+    trm_size stride = trm_size_abs(view->run[i].stride);
     if (i == run) continue;
-    if (stride <= step)
-      reach += (view->run[i].size - 1) * stride;
-    else if (!step || stride % (step * view->run[run].size))
+    if (trm_hint(stride) <= trm_hint(step))
+      reach = trm_size_mad(trm_size_sub(view->run[i].size, 1), stride, reach);
+    else if (!trm_size_divides(trm_size_mul(step, view->run[run].size), stride, NULL))
       return false;
   }
-  return reach < step;
+  return trm_size_stays_below(reach, step);
 }
 
 /* Drops the axes along which an update's stores may collide. */
@@ -124,7 +122,7 @@ static trm_view collisions(const trm_op *op) {
   trm_view kept = *view;
   for (int64_t i = view->rank, unit = 1; i--;) {
     kept.run[i].stride = is_apart(view, (int)i) ? unit : 0;
-    unit *= kept.run[i].stride ? kept.run[i].size : 1;
+    if (kept.run[i].stride) unit = trm_size_mul(unit, kept.run[i].size);
   }
   return kept;
 }
@@ -203,7 +201,10 @@ static const trm_view *whole_domain(const builder *b) {
 void trm_start_group(trm_grouping *s, trm_group *group, const trm_op *op) {
   builder b = {s, group, &group->kernel, false};
   b.kernel->count = domain_of(op);
-  if (op->def == &trm_head_def) b.kernel->head = trm_copy(s->arena, op->params, op->params_bytes);
+  if (op->def == &trm_head_def) {
+    b.kernel->head = trm_copy(s->arena, op->params, op->params_bytes);
+    b.kernel->head_bytes = op->params_bytes;
+  }
   if (may_collide(op)) {
     trm_view view = collisions(op);
     b.kernel->reduction = keep(s, &view);
@@ -233,7 +234,7 @@ static bool is_printable(const builder *b, trm_home home) {
 static int64_t reduced_size(const trm_view *reduction) {
   int64_t count = 1;
   for (int i = 0; i < reduction->rank; i++)
-    count *= reduction->run[i].stride ? reduction->run[i].size : 1;
+    if (reduction->run[i].stride) count = trm_size_mul(count, reduction->run[i].size);
   return count;
 }
 

@@ -1,6 +1,8 @@
 /* A kernel as an op: its operands, and which buffers they may share. */
 #include "backend/fusion/kernel.h"
 
+#include "base/formulas.h"
+
 static void print_head(trm_text *text, const trm_op *op) {
   trm_append(text, " %s", ((const trm_head *)op->params)->name);
 }
@@ -10,7 +12,8 @@ const trm_op_def trm_head_def = {"Head", .print = print_head};
 void trm_kernel_arguments(const trm_op *op, const trm_buffers *io, trm_copy_fn *copy, void *context,
                           void **out_arguments) {
   const trm_kernel *kernel = (const trm_kernel *)op->def;
-  for (int i = 0, count = 0; i < kernel->steps.count; i++) {
+  int count = 0;
+  for (int i = 0; i < kernel->steps.count; i++) {
     const trm_step *step = &kernel->steps.at[i];
     if (!trm_is_access(step)) continue;
     int output = step->operand - op->inputs.count;
@@ -19,6 +22,7 @@ void trm_kernel_arguments(const trm_op *op, const trm_buffers *io, trm_copy_fn *
       copy(context, memory, io->in[step->base - 1], trm_type_bytes(&op->outputs.at[output]->type));
     out_arguments[count++] = memory + step->view->offset * (int64_t)trm_dtype_size(step->dtype);
   }
+  out_arguments[count] = kernel->sizes.at;
 }
 
 /* Each element is loaded before it is stored if both go through one view, and no later phase comes
@@ -64,8 +68,7 @@ static void print(trm_text *text, const trm_op *op) {
 }
 
 static void add_view(trm_text *bytes, const trm_view *view) {
-  if (view)
-    trm_append_bytes(bytes, view, offsetof(trm_view, run) + (size_t)view->rank * sizeof *view->run);
+  if (view) trm_append_bytes(bytes, view, trm_view_bytes(view));
 }
 
 static bool identify(trm_text *bytes, const trm_op *op) {
@@ -85,9 +88,24 @@ static bool identify(trm_text *bytes, const trm_op *op) {
   return !kernel->head;
 }
 
+static void bind_sizes(const trm_op *op, trm_formulas *formulas) {
+  trm_kernel *kernel = (trm_kernel *)op->def;
+  trm_bind_size(formulas, &kernel->count);
+  trm_bind_size(formulas, &kernel->outer_count);
+  trm_bind_sizes(formulas, kernel->head, kernel->head_bytes);
+  for (int i = 0; i < kernel->sizes.count; i++) trm_bind_size(formulas, &kernel->sizes.at[i]);
+  for (int i = 0; i < kernel->steps.count; i++)
+    if (trm_is_access(&kernel->steps.at[i]))
+      trm_bind_size(formulas, (trm_size *)&kernel->steps.at[i].view->offset);
+}
+
 void trm_define_kernel(trm_kernel *kernel, unsigned flags) {
-  kernel->def = (trm_op_def){"Kernel", .flags = flags, .print = print,
-                             .may_overwrite = may_overwrite, .identify = identify};
+  kernel->def = (trm_op_def){"Kernel",
+                             .flags = flags,
+                             .print = print,
+                             .may_overwrite = may_overwrite,
+                             .identify = identify,
+                             .bind_sizes = bind_sizes};
 }
 
 trm_kernel *trm_kernel_of(const trm_op *op) {

@@ -59,27 +59,34 @@ typedef struct trm_head {
   /* Optional: whether it pays to make the rows in equal parts, and how it reads its two inputs. */
   bool (*divides)(const struct trm_head *head, int64_t parts, trm_view out_reads[2]);
   void (*run_part)(const trm_head_call *call, int64_t part, int64_t parts);
+  trm_size matrices;    /* Optional: how many its result is a stack of. */
   int64_t tile_columns; /* Optional: how many columns every tile has. */
+  /* Chooses its blocks, tasks and scratch for the sizes that it has now, which are numbers. */
+  void (*arrange)(struct trm_head *head, int threads);
 } trm_head;
 
 extern const trm_op_def trm_head_def;
 
 typedef struct trm_kernel {
   trm_op_def def; /* Each has its own flags. */
-  int64_t count;
+  trm_size count;
   TRM_VEC(trm_step) steps;
   /* From the domain to the result of every reduction, or NULL. */
   const trm_view *reduction;
   /* Its store may reach a place twice, along the axes that `reduction` drops. */
   bool is_serial;
-  const trm_head *head;
+  trm_head *head;
+  size_t head_bytes;
   int head_inputs; /* They are the op's first; the head's scratch is the op's last output. */
   TRM_VEC(const trm_source *) sources;
   int threads;
-  int64_t outer_count, grain; /* Iterations of the outer loop: in all, and for one task. */
-  int64_t equal_parts;        /* In which the outer loop divides the domain into ranges, at most. */
+  TRM_VEC(trm_size)
+  sizes;        /* Those that its code reads, from the argument after the last address. */
+  int64_t cost; /* Of one element, roughly in cycles. */
+  trm_size outer_count, grain; /* Iterations of the outer loop: in all, and for one task. */
+  trm_size equal_parts; /* In which the outer loop divides the domain into ranges, at most. */
   trm_code_fn *code;
-  bool prefetches; /* Whether it pays to call the code with no tile. */
+  bool can_prefetch, prefetches; /* Whether the code can be called with no tile, and that pays. */
 } trm_kernel;
 
 /* Fills in `def`, but for its `evaluate`. */
@@ -107,9 +114,9 @@ typedef enum trm_schedule {
 /* The domain, split into loops so that views have a stride for each. Loop 0 has size 1. */
 typedef struct trm_nest {
   int rank, vector;
-  int64_t size[TRM_MAX_LOOPS], unit[TRM_MAX_LOOPS];
+  trm_size size[TRM_MAX_LOOPS], unit[TRM_MAX_LOOPS];
   uint64_t reduced; /* A bit per loop. */
-  int64_t reduced_count;
+  trm_size reduced_count;
   trm_schedule schedule;
   bool is_exact; /* Otherwise some view divides the domain in a way of its own. */
 } trm_nest;

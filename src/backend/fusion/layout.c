@@ -25,7 +25,8 @@ const trm_op_def trm_dense_def = {"Dense", .evaluate = evaluate_dense};
 
 /* Sorts the runs from the longest step to the shortest. One that does not step keeps its place.
  * Gives whether any moved. */
-static bool storage_order(const trm_view *view, int64_t *order) {
+static bool storage_order(const trm_view *symbolic, int64_t *order) {
+  trm_view hint = trm_view_hint(symbolic), *view = &hint;
   bool moved = false;
   for (int i = 0; i < view->rank; i++) order[i] = i;
   for (int i = 0; i < view->rank; i++) {
@@ -45,7 +46,7 @@ static int64_t distinct_elements(trm_tensor *x) {
   trm_view view;
   trm_view_base(x, &view);
   int64_t count = 1;
-  for (int i = 0; i < view.rank; i++) count *= view.run[i].stride ? view.run[i].size : 1;
+  for (int i = 0; i < view.rank; i++) count *= view.run[i].stride ? trm_hint(view.run[i].size) : 1;
   return count;
 }
 
@@ -110,7 +111,7 @@ static trm_tensor *reorder_reduce(trm_builder *b, const trm_op *op, trm_tensor *
   unsigned axes = 0;
   for (int i = 0; i < shape.rank; i++) {
     int axis = 0;
-    while (dense.run[axis].stride > runs.run[order[i]].stride) axis++;
+    while (!trm_size_divides(dense.run[axis].stride, runs.run[order[i]].stride, NULL)) axis++;
     axes |= (unsigned)(params->axes >> axis & 1) << i;
   }
   trm_tensor *y = trm_reduce(b, (trm_fn)params->fn, reordered(b, x, &shape, order), axes);
@@ -130,7 +131,8 @@ static trm_tensor *reorder_pad(trm_builder *b, const trm_op *op, trm_tensor *x, 
   if (!axis_order(x, order)) return NULL;
   for (int i = 0; i < result->rank; i++) {
     before[i] = params->before[order[i]];
-    after[i] = result->dims[order[i]] - x->type.dims[order[i]] - before[i];
+    after[i] =
+        trm_size_sub(result->dims[order[i]], trm_size_add(x->type.dims[order[i]], before[i]));
   }
   return restored(b, trm_pad(b, reordered(b, x, &x->type, order), before, after, value), order,
                   result);
@@ -147,17 +149,20 @@ static trm_tensor *reorder_concat(trm_builder *b, const trm_op *op, trm_tensors 
 }
 
 /* The order of the base's axes in which they move as fast as the updates' memory does. */
-static bool order_for_updates(const trm_type *base, const trm_view *place, trm_tensor *updates,
+static bool order_for_updates(const trm_type *base, const trm_view *placed, trm_tensor *updates,
                               int64_t *order) {
   trm_view view, dense = trm_view_dense(base), speeds = {.rank = base->rank};
+  trm_view hint = trm_view_hint(placed), *place = &hint;
   trm_view_base(updates, &view);
+  view = trm_view_hint(&view);
+  dense = trm_view_hint(&dense);
   for (int axis = 0; axis < base->rank; axis++) {
     for (int64_t i = place->rank, unit = 1; i--; unit *= place->run[i].size) {
       /* One run may cover several axes. */
       int64_t stride = llabs(place->run[i].stride),
               steps = stride ? TRM_MAX(dense.run[axis].stride / stride, 1) : 0;
       if (!steps || steps >= place->run[i].size ||
-          steps * stride >= dense.run[axis].stride * base->dims[axis])
+          steps * stride >= dense.run[axis].stride * dense.run[axis].size)
         continue;
       int64_t speed = llabs(trm_view_position(&view, unit * steps) - view.offset);
       if (!speeds.run[axis].stride || speed < speeds.run[axis].stride)

@@ -21,35 +21,62 @@ static int threads_of(const trm_rewriter *r) {
   return ((const legaliser *)r->state)->program->threads;
 }
 
-/* Reduces the outermost reduced axis in two stages, if too few results could be made at once. */
+/* The operand, as [rows, parts, length / parts, later axes...], reduced within each part and then
+ * across them. */
+static trm_tensor *reduce_in_parts(trm_builder *b, const trm_op *op, trm_tensor *x, int64_t parts) {
+  const trm_reduce_params *params = op->params;
+  trm_type split = trm_unsqueeze(b, x, 1U << 1)->type;
+  split.dims[1] = parts;
+  split.dims[2] = trm_size_div(split.dims[2], parts);
+  unsigned later = (unsigned)params->axes >> (op->inputs.at[0]->type.rank - x->type.rank + 2);
+  trm_tensor *partial =
+      trm_reduce(b, (trm_fn)params->fn, trm_reshape_as(b, x, &split), (later << 1 | 1) << 2);
+  return trm_squeeze(b, trm_reduce(b, (trm_fn)params->fn, partial, 1U << 1), 1U << 1);
+}
+
+/* Reduces the outermost reduced axes in two stages, if too few results could be made at once. That
+ * also keeps the rounding errors of a long sum small. */
 static trm_tensor *legalise_reduce(trm_rewriter *r, const trm_op *op, trm_tensor *x) {
   const trm_reduce_params *params = op->params;
   const trm_type *type = &x->type, *result = &op->outputs.at[0]->type;
   int axis = __builtin_ctzll((uint64_t)params->axes), end = axis;
-  int64_t length = 1, count = trm_elements(x), kept = trm_type_elements(result);
-  while (end < type->rank && result->dims[end] == 1) length *= type->dims[end++];
-  int64_t rows = trm_lines_along(type, axis).outer;
+  while (end < type->rank && result->dims[end] == 1) end++;
+  trm_size rows = trm_size_product(type->dims, axis);
+  trm_size length = trm_size_product(type->dims + axis, end - axis);
+  int64_t count = trm_hint(trm_elements(x)), kept = trm_hint(trm_type_elements(result));
   int64_t enough = ((const legaliser *)r->state)->rules->enough_rows;
-  int64_t most = TRM_MIN(TRM_MIN(count / kept / 32, count / 4096), 2 * enough / rows);
-  if (count < LONG_REDUCTION || rows >= enough || most < 2 || type->rank == TRM_MAX_RANK)
+  int64_t most = TRM_MIN(TRM_MIN(count / kept / 32, count / 4096), 2 * enough / trm_hint(rows));
+  if (type->rank - (end - axis) + 3 >= TRM_MAX_RANK || trm_bounds_of(rows).low >= enough)
     return NULL;
+  if (trm_is_symbolic(length) && trm_size_le(LONG_REDUCTION, length))
+    most = 2 * enough;
+  else if (count < LONG_REDUCTION || trm_hint(rows) >= enough || most < 2)
+    return NULL;
+
   trm_view view;
   trm_view_base(x, &view);
-  int64_t parts = trm_divisor(length, most);
+  trm_size each = trm_size_product(type->dims + axis, type->rank - axis);
+  int64_t factor = trm_size_factor(length), parts = trm_divisor(factor, most);
   /* A part must end where a run of the operand does. */
-  while (parts > 1 && !trm_view_split(&view, count / rows / parts))
-    parts = trm_divisor(length, parts - 1);
-  if (parts == 1) return NULL;
-  trm_type split = {type->dtype, 3, {rows, parts, length / parts}};
-  unsigned axes = 4;
-  for (int i = end; i < type->rank; i++) {
-    axes |= (unsigned)(params->axes >> i & 1) << split.rank;
-    split.dims[split.rank++] = type->dims[i];
-    if (split.rank == TRM_MAX_RANK) return NULL;
-  }
-  trm_fn fn = (trm_fn)params->fn;
-  trm_tensor *partial = trm_reduce(&r->b, fn, trm_reshape_as(&r->b, x, &split), axes);
-  return trm_reshape_as(&r->b, trm_reduce(&r->b, fn, partial, 2), result);
+  while (parts > 1 && !trm_view_split(&view, trm_size_div(each, parts)))
+    parts = trm_divisor(factor, parts - 1);
+  bool leaves_rest =
+      trm_is_symbolic(length) && parts < most / 4 && trm_hint(length) >= LONG_REDUCTION;
+  if (parts == 1 && !leaves_rest) return NULL;
+
+  trm_builder *b = &r->b;
+  trm_type merged = {type->dtype, 2, {rows, length}};
+  for (int i = end; i < type->rank; i++) merged.dims[merged.rank++] = type->dims[i];
+  x = trm_reshape_as(b, x, &merged);
+  if (!leaves_rest) return trm_reshape_as(b, reduce_in_parts(b, op, x, parts), result);
+
+  /* No divisor of the length is known, so equal parts leave a few elements over. Were those fewer
+   * than a symbolic size can be, that would take a variant. */
+  trm_size even = trm_size_mul(trm_size_div(trm_size_sub(length, TRM_LEAST_SYMBOL), most), most);
+  trm_tensor *y = reduce_in_parts(b, op, trm_slice(b, x, 1, 0, even, 1), most);
+  trm_tensor *rest = trm_slice(b, x, 1, even, trm_size_sub(length, even), 1);
+  rest = trm_reduce(b, (trm_fn)params->fn, rest, ((unsigned)params->axes >> end << 1 | 1) << 1);
+  return trm_reshape_as(b, trm_binary(b, (trm_fn)params->fn, y, rest), result);
 }
 
 static trm_tensor *legalise_matmul(trm_rewriter *r, const trm_op *op, trm_tensor *x,
@@ -85,7 +112,7 @@ static trm_tensor *legalise_concat(trm_rewriter *r, const trm_op *op, trm_tensor
   for (int i = 0; i < parts.count; i++) {
     view.run[axis].size = parts.at[i]->type.dims[axis];
     y = trm_place(&r->b, y, parts.at[i], &view, TRM_SET);
-    view.offset += view.run[axis].size * view.run[axis].stride;
+    view.offset = trm_size_mad(view.run[axis].size, view.run[axis].stride, view.offset);
   }
   return y;
 }

@@ -9,12 +9,13 @@ enum { MOST_UNROLLED = 32, MOST_UNROLLED_STEPS = 600, SHORT_LOOP = 8 };
 static bool split(trm_nest *nest, int64_t unit) {
   for (int i = 0; i < nest->rank; i++) {
     if (unit == nest->unit[i]) return true;
-    if (unit < nest->unit[i]) continue;
-    int64_t inner = unit / nest->unit[i];
-    if (unit % nest->unit[i] || nest->size[i] % inner) return false;
+    trm_size inner, outer;
+    if (!trm_size_divides(nest->unit[i], unit, &inner) ||
+        !trm_size_divides(inner, nest->size[i], &outer))
+      continue;
     memmove(&nest->size[i + 1], &nest->size[i], (size_t)(nest->rank - i) * sizeof(int64_t));
     memmove(&nest->unit[i + 1], &nest->unit[i], (size_t)(nest->rank++ - i) * sizeof(int64_t));
-    nest->size[i] /= inner;
+    nest->size[i] = outer;
     nest->unit[i] = unit;
     nest->size[i + 1] = inner;
     return true;
@@ -25,7 +26,7 @@ static bool split(trm_nest *nest, int64_t unit) {
 static void admit(trm_nest *nest, const trm_view *view) {
   trm_nest finer = *nest;
   int64_t unit = 1;
-  for (int64_t i = view->rank; i--; unit *= view->run[i].size) {
+  for (int64_t i = view->rank; i--; unit = trm_size_mul(unit, view->run[i].size)) {
     if (split(&finer, unit)) continue;
     nest->is_exact = false;
     return;
@@ -41,10 +42,11 @@ bool trm_nest_strides(const trm_nest *nest, const trm_view *view, int64_t *out_s
       out_strides[i] = 0;
       continue;
     }
-    if (run < 0 || view->run[run].size % (covered * nest->size[i])) return false;
-    out_strides[i] = view->run[run].stride * covered;
-    covered *= nest->size[i];
-    if (covered < view->run[run].size) continue;
+    if (run < 0) return false;
+    out_strides[i] = trm_size_mul(view->run[run].stride, covered);
+    covered = trm_size_mul(covered, nest->size[i]);
+    if (!trm_size_divides(covered, view->run[run].size, NULL)) return false;
+    if (covered != view->run[run].size) continue;
     covered = 1;
     run--;
   }
@@ -60,7 +62,7 @@ static void choose_schedule(const trm_kernel *kernel, trm_nest *nest) {
   for (int i = 1; i < nest->rank; i++) {
     if (strides[i] || nest->size[i] == 1) continue;
     nest->reduced |= (uint64_t)1 << i;
-    nest->reduced_count *= nest->size[i];
+    nest->reduced_count = trm_size_mul(nest->reduced_count, nest->size[i]);
   }
   bool ends_reduced = nest->reduced >> last & 1;
   bool unrolls = !kernel->is_serial && nest->reduced_count <= MOST_UNROLLED &&

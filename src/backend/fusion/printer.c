@@ -18,11 +18,20 @@ void trm_close_to(trm_printer *p, int depth) {
   }
 }
 
+const char *trm_c_size(const trm_printer *p, trm_size size) {
+  if (!trm_is_symbolic(size)) return FORMAT("%" PRId64, size);
+  trm_kernel *kernel = p->kernel;
+  int index = 0;
+  while (index < kernel->sizes.count && kernel->sizes.at[index] != size) index++;
+  if (index == kernel->sizes.count) TRM_PUSH(p->arena, kernel->sizes, size);
+  return FORMAT("z%d", index);
+}
+
 static const char *dot(const trm_printer *p, const int64_t *strides) {
   trm_text text = {.arena = trm_scratch()};
   for (int i = 0; i < p->nest.rank; i++)
     if (strides[i] && p->nest.size[i] > 1)
-      trm_append(&text, "%sn%d * %" PRId64, text.length ? " + " : "", i, strides[i]);
+      trm_append(&text, "%sn%d * %s", text.length ? " + " : "", i, trm_c_size(p, strides[i]));
   return text.length ? text.chars : "0";
 }
 
@@ -30,9 +39,10 @@ const char *trm_position(const trm_printer *p, const trm_view *view) {
   int64_t strides[TRM_MAX_LOOPS], unit = 1;
   if (trm_nest_strides(&p->nest, view, strides)) return dot(p, strides);
   trm_text text = {.arena = trm_scratch()};
-  for (int64_t i = view->rank; i--; unit *= view->run[i].size)
-    trm_append(&text, "(%s) / %" PRId64 " %% %" PRId64 " * %" PRId64 "%s", dot(p, p->nest.unit),
-               unit, view->run[i].size, view->run[i].stride, i ? " + " : "");
+  for (int64_t i = view->rank; i--; unit = trm_size_mul(unit, view->run[i].size))
+    trm_append(&text, "(%s) / %s %% %s * %s%s", dot(p, p->nest.unit), trm_c_size(p, unit),
+               trm_c_size(p, view->run[i].size), trm_c_size(p, view->run[i].stride),
+               i ? " + " : "");
   return text.chars;
 }
 
@@ -41,7 +51,7 @@ static const char *saved_place(const trm_printer *p, int step) {
   for (int i = p->nest.rank; i--;) {
     if (!(p->nest.reduced >> i & 1)) continue;
     strides[i] = unit;
-    unit *= p->nest.size[i];
+    unit = trm_size_mul(unit, p->nest.size[i]);
   }
   return FORMAT("s%d[%s]", step, dot(p, strides));
 }
@@ -52,10 +62,11 @@ static const char *value(trm_printer *p, int index);
 static const char *indexed_place(trm_printer *p, int index) {
   const trm_step *step = &p->steps[index];
   const char *raw = value(p, step->in[step->inputs - 1]);
-  LINE("const i64 x%d = %s < 0 ? %s + %" PRId64 "L : %s, ok%d = (u64)x%d < %" PRId64 "U;", index,
-       raw, raw, step->indexed.size, raw, index, index, step->indexed.size);
-  return FORMAT("p%d[%s + (ok%d ? x%d : 0) * %" PRId64 "]", index, trm_position(p, step->view),
-                index, index, step->indexed.stride);
+  const char *length = trm_c_size(p, step->indexed.size);
+  LINE("const i64 x%d = %s < 0 ? %s + (i64)%s : %s, ok%d = (u64)x%d < (u64)%s;", index, raw, raw,
+       length, raw, index, index, length);
+  return FORMAT("p%d[%s + (ok%d ? x%d : 0) * %s]", index, trm_position(p, step->view), index, index,
+                trm_c_size(p, step->indexed.stride));
 }
 
 static const char *load(trm_printer *p, int index) {
@@ -74,7 +85,7 @@ static const char *expression(trm_printer *p, int index) {
   switch (step->kind) {
   case TRM_STEP_LITERAL: return trm_c_literal(step->dtype, step->literal);
   case TRM_STEP_POSITION:
-    return FORMAT("%" PRId64 " + %s", step->view->offset, trm_position(p, step->view));
+    return FORMAT("%s + %s", trm_c_size(p, step->view->offset), trm_position(p, step->view));
   case TRM_STEP_TILE: return "tile[(o - first) * tile_stride + l]";
   case TRM_STEP_LOAD: return load(p, index);
   case TRM_STEP_REDUCE: return FORMAT("a%d%s", index, p->total);

@@ -26,6 +26,7 @@ typedef struct trm_printer {
   int64_t
       owners; /* If above 1, a scatter's indices are shared out among so many values of `lane`. */
   int64_t chunk;
+  trm_arena *arena;           /* For the kernel's `sizes`. Needed only if some are symbolic. */
   const char *start, *length; /* Of the CPU's vector loop. */
 } trm_printer;
 
@@ -35,6 +36,8 @@ trm_printer trm_start_printing(trm_text *text, trm_kernel *kernel);
 void trm_print_line(trm_printer *p, const char *code);
 void trm_open_block(trm_printer *p, const char *header);
 void trm_close_to(trm_printer *p, int depth);
+/* A literal, or the variable zi that holds the kernel's size i. */
+const char *trm_c_size(const trm_printer *p, trm_size size);
 /* Where a view points, without its offset. */
 const char *trm_position(const trm_printer *p, const trm_view *view);
 /* Declares here the values that are known by now and do not change along `loops`. */

@@ -21,7 +21,7 @@ void trm_require_integer(const trm_tensor *x, const char *role) {
 
 void trm_require_shape(const trm_tensor *x, const char *role, int rank, const int64_t *dims) {
   trm_type expected = trm_type_of(x->type.dtype, rank, dims);
-  TRM_REQUIRE(trm_same_shape(&x->type, &expected), "%s must be %s, but is %s", role,
+  TRM_REQUIRE(trm_shapes_agree(&x->type, &expected), "%s must be %s, but is %s", role,
               trm_show(&expected).text, trm_show(&x->type).text);
 }
 
@@ -47,6 +47,12 @@ trm_tensor *trm_cast_like(trm_builder *b, trm_tensor *x, const trm_tensor *model
 
 trm_tensor *trm_scaled(trm_builder *b, trm_tensor *x, double factor) {
   return factor == 1 ? x : trm_with(b, TRM_MUL, x, factor);
+}
+
+trm_tensor *trm_share_of(trm_builder *b, trm_tensor *x, double total, trm_size count) {
+  if (!trm_is_symbolic(count)) return trm_scaled(b, x, total / (double)count);
+  trm_tensor *share = trm_with_size(b, TRM_DIV, trm_number(b, TRM_FLOAT64, total), count);
+  return trm_mul(b, x, trm_cast_like(b, share, x));
 }
 
 trm_tensor *trm_inverse(trm_builder *b, trm_tensor *x) { return trm_div(b, trm_like(b, x, 1), x); }

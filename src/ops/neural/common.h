@@ -28,6 +28,8 @@ trm_tensor *trm_cast_like(trm_builder *b, trm_tensor *x, const trm_tensor *model
 
 /* Adds no op for a factor of one. */
 trm_tensor *trm_scaled(trm_builder *b, trm_tensor *x, double factor);
+/* `x` times `total / count`. */
+trm_tensor *trm_share_of(trm_builder *b, trm_tensor *x, double total, trm_size count);
 trm_tensor *trm_inverse(trm_builder *b, trm_tensor *x);
 /* The `p`th root. Its gradient at zero is zero, not infinite. */
 trm_tensor *trm_root(trm_builder *b, trm_tensor *x, double p);

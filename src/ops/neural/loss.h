@@ -18,7 +18,7 @@ static inline trm_tensor *trm_total(trm_builder *b, trm_tensor *x) {
 static inline trm_tensor *trm_reduce_loss(trm_builder *b, const trm_op *op, trm_tensor *x) {
   if (trm_loss_reduction(op) == TRM_LOSS_NONE) return x;
   if (trm_loss_reduction(op) == TRM_LOSS_SUM) return trm_total(b, x);
-  return trm_with(b, TRM_DIV, trm_total(b, x), (double)trm_elements(x));
+  return trm_with_size(b, TRM_DIV, trm_total(b, x), trm_elements(x));
 }
 
 /* If `dy` comes from an Nll of `y` alone, and `y` is a softmax along the last axis: the gradient at

@@ -50,9 +50,9 @@ static int collect(loop *l, trm_tensor *x) {
 }
 
 static loop loop_begin(trm_builder *b, const trm_op *op, int64_t count, bool backwards) {
-  TRM_REQUIRE(count < INT32_MAX, "the sequence is too long");
+  TRM_REQUIRE(trm_size_lt(count, INT32_MAX), "the sequence is too long");
   loop l = {b, {trm_graph_new(b->graph->module, op->def->name), b->source, true}, count};
-  carry(&l, trm_number(b, TRM_INT32, backwards ? (double)count - 1 : 0));
+  carry(&l, trm_size_scalar(b, TRM_INT32, backwards ? trm_size_sub(count, 1) : 0));
   l.time = l.carried.at[0];
   l.nexts.at[0] = trm_with(&l.body, TRM_ADD, l.time, backwards ? -1 : 1);
   return l;
@@ -139,7 +139,8 @@ static bool postpone(loop *l, const trm_op *op, trm_tensor *dy, trm_tensors shar
 }
 
 static trm_tensor *as_rows(trm_builder *b, trm_tensor *x) {
-  return trm_reshape(b, x, TRM_DIMS(x->type.dims[0] * x->type.dims[1], x->type.dims[2]));
+  return trm_reshape(b, x,
+                     TRM_DIMS(trm_size_mul(x->type.dims[0], x->type.dims[1]), x->type.dims[2]));
 }
 
 static void catch_up(trm_builder *b, const postponed *p, trm_tensors results,

@@ -18,8 +18,11 @@ void trm_expand_cell(trm_builder *b, const trm_op *op, trm_tensor **out);
 void trm_differentiate_cell(trm_builder *b, const trm_op *op, const trm_gradient *g);
 
 /* With the attribute `backwards`, the steps run from the last to the first. */
-#define TRM_CELL_DEF(name, operands, attributes) \
-  { name, 1, operands, attributes " backwards", 0, trm_expand_cell, trm_differentiate_cell }
+#define TRM_CELL_DEF(name, operands, attributes)                                  \
+  {                                                                               \
+    name, 1, operands, attributes " backwards", TRM_OP_SYMBOLIC, trm_expand_cell, \
+        trm_differentiate_cell                                                    \
+  }
 
 /* The last states, and then each result of all steps, joined along time. */
 trm_tensors trm_recur(trm_builder *b, const trm_cell *cell, trm_tensors operands, trm_attrs attrs);

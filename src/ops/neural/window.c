@@ -30,10 +30,10 @@ trm_window trm_window_read(const trm_op *op, const trm_type *x, const int64_t *s
   trm_spatial_attr(op, "dilations", w.rank, 1, w.params.dilations);
   if (trm_auto_pad(op) == TRM_PAD_EXPLICIT) trm_spatial_attr(op, "pads", 2 * w.rank, 0, pads);
   for (int i = 0; i < w.rank; i++) {
-    TRM_REQUIRE(!size || !w.size[i] || w.size[i] == size[i],
+    TRM_REQUIRE(!size || !w.size[i] || trm_size_eq(w.size[i], size[i]),
                 "'kernel_shape' has %" PRId64 " where the weights have %" PRId64, w.size[i],
-                size[i]);
-    if (size) w.size[i] = size[i];
+                trm_hint(size[i]));
+    if (size) w.size[i] = trm_size_fix(size[i]);
     TRM_REQUIRE(w.size[i] > 0 && w.size[i] < INT32_MAX && w.params.strides[i] > 0 &&
                     w.params.dilations[i] > 0,
                 "window sizes, strides and dilations must be positive and under 2^31");
@@ -51,17 +51,23 @@ trm_window trm_window_over(const trm_op *op, const trm_type *x, const int64_t *s
   for (int i = 0; i < w.rank; i++) {
     int64_t length = x->dims[i + 2], stride = p->strides[i], span = trm_window_span(&w, i);
     if (mode >= TRM_PAD_SAME_UPPER) {
-      int64_t total = TRM_MAX((length - 1) / stride * stride + span - length, 0);
-      p->before[i] = (total + (mode == TRM_PAD_SAME_LOWER)) / 2;
-      p->after[i] = total - p->before[i];
+      trm_size last_start =
+          length ? trm_size_mul(trm_size_div(trm_size_sub(length, 1), stride), stride) : 0;
+      trm_size total = trm_size_max(0, trm_size_sub(trm_size_add(last_start, span), length));
+      p->before[i] = trm_size_div(trm_size_add(total, mode == TRM_PAD_SAME_LOWER), 2);
+      p->after[i] = trm_size_sub(total, p->before[i]);
     }
-    int64_t room = length + p->before[i] + p->after[i] - span + (rounds_up ? stride - 1 : 0);
-    TRM_REQUIRE(room >= 0, "a window that spans %" PRId64 " does not fit axis %d of %s, padded",
-                span, i + 2, trm_show(x).text);
-    w.count[i] = room / stride + 1;
+    trm_size end = trm_size_add(length, p->before[i]);
+    trm_size room =
+        trm_size_add(trm_size_add(end, p->after[i]), (rounds_up ? stride - 1 : 0) - span);
+    TRM_REQUIRE(trm_size_le(0, room),
+                "a window that spans %" PRId64 " does not fit axis %d of %s, padded", span, i + 2,
+                trm_show(x).text);
+    trm_size later = trm_size_div(room, stride);
     /* Rounding up adds no window that would start in the padding. */
-    if (rounds_up && w.count[i] > 1 && (w.count[i] - 1) * stride >= length + p->before[i])
-      w.count[i]--;
+    bool drops =
+        rounds_up && trm_size_lt(0, later) && trm_size_le(end, trm_size_mul(later, stride));
+    w.count[i] = trm_size_add(later, !drops);
   }
   return w;
 }
@@ -70,8 +76,8 @@ trm_tensor *trm_unfold(trm_builder *b, trm_tensor *x, const trm_window *w, trm_t
   int64_t before[TRM_MAX_RANK] = {0}, after[TRM_MAX_RANK] = {0};
   for (int i = 0; i < w->rank; i++) {
     before[i + 2] = w->params.before[i];
-    after[i + 2] = (w->count[i] - 1) * w->params.strides[i] + trm_window_span(w, i) -
-                   before[i + 2] - x->type.dims[i + 2];
+    after[i + 2] =
+        trm_size_sub(trm_windows_reach(w, i), trm_size_add(before[i + 2], x->type.dims[i + 2]));
   }
   x = trm_pad(b, x, before, after, fill);
   for (int i = 0; i < w->rank; i++)

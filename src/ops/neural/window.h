@@ -7,7 +7,7 @@
 typedef struct trm_window {
   int rank; /* Spatial. */
   int64_t size[TRM_MAX_SPATIAL];
-  int64_t count[TRM_MAX_SPATIAL]; /* Of windows. */
+  trm_size count[TRM_MAX_SPATIAL]; /* Of windows. */
   trm_conv_params params;
 } trm_window;
 
@@ -25,6 +25,11 @@ trm_window trm_window_over(const trm_op *op, const trm_type *x, const int64_t *s
 /* From a window's first element to its last, both included. */
 static inline int64_t trm_window_span(const trm_window *w, int i) {
   return (w->size[i] - 1) * w->params.dilations[i] + 1;
+}
+
+/* From the first window's first element to the last one's last. */
+static inline trm_size trm_windows_reach(const trm_window *w, int i) {
+  return trm_size_mad(trm_size_sub(w->count[i], 1), w->params.strides[i], trm_window_span(w, i));
 }
 
 /* [n, c, windows..., elements of a window...], padded with `fill`. */

@@ -63,8 +63,8 @@ trm_tensor *trm_random_bits(trm_builder *b, trm_tensor *seed, uint32_t stream,
                             const trm_type *shape) {
   trm_type type = trm_type_of(TRM_UINT32, shape->rank, shape->dims);
   int64_t count = trm_type_elements(&type);
-  if (count > UINT32_MAX)
-    trm_raise(TRM_UNSUPPORTED, "cannot draw %" PRId64 " random numbers at once", count);
+  if (trm_size_lt(UINT32_MAX, count))
+    trm_raise(TRM_UNSUPPORTED, "cannot draw %" PRId64 " random numbers at once", trm_hint(count));
   trm_tensor *low = trm_slice(b, seed, 0, 0, 1, 1), *high = trm_slice(b, seed, 0, 1, 1, 1);
   high = trm_with(b, TRM_ADD, high, (uint32_t)(stream * 0x9e3779b9U));
   trm_tensor *counters = trm_iota(b, TRM_UINT32, count);

@@ -34,7 +34,12 @@ static void differentiate_gather(trm_builder *b, const trm_op *op, const trm_gra
       trm_scatter(b, trm_full(b, &g->x[0]->type, 0), g->x[1], g->dy[0], axis_of(op), TRM_ADD);
 }
 
-const trm_op_def trm_gather_def = {"Gather", .evaluate = evaluate_gather,
+static bool fold_moves(const trm_op *op, const trm_size *const *in, trm_size *out) {
+  bool sets = ((const trm_axis_params *)op->params)->fn == TRM_SET;
+  return sets && !op->inputs.at[1]->sizes && trm_move_sizes(op, in, out);
+}
+
+const trm_op_def trm_gather_def = {"Gather", .evaluate = evaluate_gather, .fold_sizes = fold_moves,
                                    .print = trm_print_axis_params,
                                    .gradient = differentiate_gather};
 
@@ -106,6 +111,7 @@ const trm_op_def trm_scatter_def = {"Scatter",
                                     .flags = TRM_OP_UPDATES,
                                     .may_overwrite = trm_overwrites_base,
                                     .evaluate = evaluate_scatter,
+                                    .fold_sizes = fold_moves,
                                     .print = trm_print_axis_params,
                                     .gradient = differentiate_scatter};
 
@@ -114,9 +120,10 @@ trm_tensor *trm_scatter(trm_builder *b, trm_tensor *base, trm_tensor *indices, t
   axis = trm_axis(axis, base->type.rank);
   trm_type expected = base->type;
   expected.dims[axis] = updates->type.dims[axis];
-  TRM_REQUIRE(trm_same_type(&expected, &updates->type), "cannot scatter %s into %s along axis %d",
+  TRM_REQUIRE(trm_types_agree(&expected, &updates->type), "cannot scatter %s into %s along axis %d",
               trm_show(&updates->type).text, trm_show(&base->type).text, axis);
   indices = trm_broadcast(b, as_indices(b, indices), &expected);
+  updates = trm_broadcast(b, updates, &expected);
   if (!trm_elements(updates) || !trm_elements(base)) return base;
   if (fn != TRM_SET && trm_is_narrow(expected.dtype)) {
     trm_tensor *wide = trm_widen(b, base);

@@ -26,16 +26,17 @@ static trm_tensor *sum_repeats(trm_builder *b, trm_tensor *x, trm_view *view) {
 static trm_tensor *in_storage_order(trm_builder *b, trm_tensor *x, trm_view *view) {
   trm_view order = {.rank = view->rank};
   int64_t unit = 1;
-  for (int64_t i = view->rank; i--; unit *= view->run[i].size) {
+  for (int64_t i = view->rank; i--; unit = trm_size_mul(unit, view->run[i].size)) {
     struct trm_run *run = &view->run[i];
-    order.run[i] = (struct trm_run){run->size, run->stride < 0 ? -unit : unit};
-    if (run->stride > 0) continue;
-    order.offset += (run->size - 1) * unit;
-    view->offset += (run->size - 1) * run->stride;
-    run->stride = -run->stride;
+    bool goes_back = trm_size_lt(run->stride, 0);
+    order.run[i] = (struct trm_run){run->size, goes_back ? trm_size_neg(unit) : unit};
+    if (!goes_back) continue;
+    order.offset = trm_size_mad(trm_size_sub(run->size, 1), unit, order.offset);
+    view->offset = trm_size_mad(trm_size_sub(run->size, 1), run->stride, view->offset);
+    run->stride = trm_size_neg(run->stride);
   }
   for (int i = 1; i < view->rank; i++) {
-    for (int j = i; j && view->run[j - 1].stride < view->run[j].stride; j--) {
+    for (int j = i; j && trm_hint(view->run[j - 1].stride) < trm_hint(view->run[j].stride); j--) {
       struct trm_run run = view->run[j], read = order.run[j];
       view->run[j] = view->run[j - 1], order.run[j] = order.run[j - 1];
       view->run[j - 1] = run, order.run[j - 1] = read;
@@ -52,9 +53,12 @@ static trm_tensor *as_pad(trm_builder *b, trm_tensor *x, trm_view view, int64_t 
   int64_t before[TRM_MAX_RANK], after[TRM_MAX_RANK];
   for (int i = 0; i < view.rank; count = view.run[i++].stride) {
     struct trm_run run = view.run[i];
-    before[i] = view.offset % count / run.stride;
-    after[i] = count / run.stride - run.size - before[i];
-    if (count % run.stride || after[i] < 0) return NULL;
+    trm_size length;
+    if (!trm_size_divides(run.stride, count, &length) ||
+        !trm_size_splits(view.offset, run.stride, &before[i], &view.offset))
+      return NULL;
+    after[i] = trm_size_sub(length, trm_size_add(run.size, before[i]));
+    if (trm_size_lt(after[i], 0)) return NULL;
   }
   return trm_pad(b, by_runs(b, x, &view), before, after, NULL);
 }

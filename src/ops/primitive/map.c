@@ -1,3 +1,4 @@
+#include <math.h>
 #include <string.h>
 
 #include "base/bits.h"
@@ -39,7 +40,58 @@ static bool may_overwrite(const trm_op *op, int output, int input) {
   return true;
 }
 
+/* Integer division rounds towards zero. */
+static trm_size quotient(trm_size x, trm_size y) {
+  trm_size magnitude = trm_size_div(trm_size_abs(x), trm_size_abs(y));
+  return trm_size_lt(x, 0) == trm_size_lt(y, 0) ? magnitude : trm_size_neg(magnitude);
+}
+
+bool trm_apply_to_sizes(trm_fn fn, trm_size x, trm_size y, trm_size *out) {
+  switch (fn) {
+  case TRM_EQ: *out = trm_size_eq(x, y); return true;
+  case TRM_NE: *out = !trm_size_eq(x, y); return true;
+  case TRM_LT: *out = trm_size_lt(x, y); return true;
+  case TRM_LE: *out = trm_size_le(x, y); return true;
+  case TRM_MINIMUM: *out = trm_size_min(x, y); return true;
+  case TRM_MAXIMUM: *out = trm_size_max(x, y); return true;
+  default: break;
+  }
+  /* Arithmetic that may wrap round is left to the run. */
+  double left = fabs((double)trm_hint(x)), right = fabs((double)trm_hint(y));
+  if (fmax(fmax(left, right), fn == TRM_MUL ? left * right : 0) > (double)TRM_MAX_ELEMENTS)
+    return false;
+  if ((fn == TRM_DIV || fn == TRM_REM) && trm_size_eq(y, 0)) return false;
+  switch (fn) {
+  case TRM_NEG: *out = trm_size_neg(x); return true;
+  case TRM_ABS: *out = trm_size_abs(x); return true;
+  case TRM_ADD: *out = trm_size_add(x, y); return true;
+  case TRM_SUB: *out = trm_size_sub(x, y); return true;
+  case TRM_MUL: *out = trm_size_mul(x, y); return true;
+  case TRM_DIV: *out = quotient(x, y); return true;
+  case TRM_REM: *out = trm_size_sub(x, trm_size_mul(quotient(x, y), y)); return true;
+  default: return false;
+  }
+}
+
+static bool fold_sizes(const trm_op *op, const trm_size *const *in, trm_size *out) {
+  trm_fn fn = trm_fn_of(op);
+  const trm_type *result = &op->outputs.at[0]->type;
+  if (fn != TRM_CAST && trm_is_float(op->inputs.at[0]->type.dtype)) return false;
+  /* Each comparison may be a guard. That suits a shape, but not a mask over positions. */
+  if (trm_type_elements(result) > 2 * (int64_t)TRM_MAX_RANK) return false;
+  for (int64_t i = 0; i < trm_type_elements(result); i++) {
+    if (fn == TRM_SELECT)
+      out[i] = in[in[0][i] ? 1 : 2][i];
+    else if (fn == TRM_CAST)
+      out[i] = result->dtype == TRM_BOOL ? !trm_size_eq(in[0][i], 0) : in[0][i];
+    else if (!trm_apply_to_sizes(fn, in[0][i], in[op->inputs.count - 1][i], &out[i]))
+      return false;
+  }
+  return true;
+}
+
 const trm_op_def trm_map_def = {"Map",
+                                .fold_sizes = fold_sizes,
                                 .may_overwrite = may_overwrite,
                                 .flags = TRM_OP_ELEMENTWISE,
                                 .evaluate = evaluate,
@@ -141,4 +193,8 @@ trm_tensor *trm_like(trm_builder *b, const trm_tensor *x, double value) {
 
 trm_tensor *trm_with(trm_builder *b, trm_fn fn, trm_tensor *x, double y) {
   return trm_binary(b, fn, x, trm_like(b, x, y));
+}
+
+trm_tensor *trm_with_size(trm_builder *b, trm_fn fn, trm_tensor *x, trm_size y) {
+  return trm_binary(b, fn, x, trm_size_scalar(b, x->type.dtype, y));
 }

@@ -53,7 +53,8 @@ const trm_op_def trm_place_def = {"Place",
 trm_tensor *trm_place(trm_builder *b, trm_tensor *base, trm_tensor *updates, const trm_view *view,
                       trm_fn fn) {
   trm_dtype dtype = base->type.dtype;
-  TRM_ASSERT(updates->type.dtype == dtype && trm_view_count(view) == trm_elements(updates));
+  TRM_ASSERT(updates->type.dtype == dtype &&
+             trm_size_eq(trm_view_count(view), trm_elements(updates)));
   TRM_REQUIRE(trm_view_fits(view, trm_elements(base)), "the view reaches outside %s",
               trm_show(&base->type).text);
   if (!trm_elements(updates)) return base;
@@ -74,11 +75,13 @@ trm_view trm_part_view(const trm_op *op, int operand) {
   for (int i = 0; i < view.rank; i++) view.run[i].size = op->inputs.at[operand]->type.dims[i];
   if (op->def == &trm_pad_def) {
     const trm_pad_params *params = op->params;
-    for (int i = 0; i < view.rank; i++) view.offset += params->before[i] * view.run[i].stride;
+    for (int i = 0; i < view.rank; i++)
+      view.offset = trm_size_mad(params->before[i], view.run[i].stride, view.offset);
   } else {
     int64_t axis = ((const trm_axis_params *)op->params)->axis;
     for (int i = 0; i < operand; i++)
-      view.offset += op->inputs.at[i]->type.dims[axis] * view.run[axis].stride;
+      view.offset =
+          trm_size_mad(op->inputs.at[i]->type.dims[axis], view.run[axis].stride, view.offset);
   }
   return trm_view_canonical(&view);
 }
@@ -94,7 +97,7 @@ static void evaluate_pad(const trm_op *op, const trm_buffers *io) {
 static void print_pad(trm_text *text, const trm_op *op) {
   const trm_pad_params *params = op->params;
   for (int i = 0; i < op->outputs.at[0]->type.rank; i++)
-    trm_append(text, "%s%" PRId64, i ? "," : " before=", params->before[i]);
+    trm_append(text, "%s%s", i ? "," : " before=", trm_show_size(params->before[i]));
 }
 
 static trm_tensor *part_of(trm_builder *b, const trm_op *op, trm_tensor *whole, int operand) {
@@ -110,10 +113,10 @@ static void differentiate_pad(trm_builder *b, const trm_op *op, const trm_gradie
   g->dx[1] = trm_sum_to(b, border, &g->x[1]->type);
 }
 
-const trm_op_def trm_pad_def = {"Pad", .evaluate = evaluate_pad, .print = print_pad,
-                                .gradient = differentiate_pad};
+const trm_op_def trm_pad_def = {"Pad", .evaluate = evaluate_pad, .fold_sizes = trm_move_sizes,
+                                .print = print_pad, .gradient = differentiate_pad};
 
-trm_tensor *trm_pad(trm_builder *b, trm_tensor *x, const int64_t *before, const int64_t *after,
+trm_tensor *trm_pad(trm_builder *b, trm_tensor *x, const trm_size *before, const trm_size *after,
                     trm_tensor *value) {
   if (!value) value = trm_like(b, x, 0);
   TRM_REQUIRE(trm_elements(value) == 1 && value->type.dtype == x->type.dtype,
@@ -121,16 +124,18 @@ trm_tensor *trm_pad(trm_builder *b, trm_tensor *x, const int64_t *before, const 
   trm_type result = x->type;
   trm_pad_params params = {0};
   for (int i = 0; i < result.rank; i++) {
-    int64_t length = result.dims[i];
-    TRM_REQUIRE(TRM_MAX(before[i], after[i]) < TRM_MAX_ELEMENTS &&
-                    TRM_MIN(before[i], after[i]) > -TRM_MAX_ELEMENTS &&
-                    length + before[i] + after[i] >= 0,
-                "cannot pad axis %d, of size %" PRId64 ", by %" PRId64 " and %" PRId64, i, length,
-                before[i], after[i]);
-    result.dims[i] += before[i] + after[i];
-    params.before[i] = TRM_MAX(before[i], 0);
-    int64_t start = params.before[i] - before[i], end = length + TRM_MIN(after[i], 0);
-    if (end - start < length) x = trm_slice(b, x, i, start, TRM_MAX(end - start, 0), 1);
+    trm_size length = result.dims[i];
+    int64_t front = trm_hint(before[i]), back = trm_hint(after[i]);
+    TRM_REQUIRE(TRM_MAX(front, back) < TRM_MAX_ELEMENTS &&
+                    TRM_MIN(front, back) > -TRM_MAX_ELEMENTS &&
+                    trm_hint(length) + front + back >= 0,
+                "cannot pad axis %d, of size %" PRId64 ", by %" PRId64 " and %" PRId64, i,
+                trm_hint(length), front, back);
+    result.dims[i] = trm_size_add(length, trm_size_add(before[i], after[i]));
+    params.before[i] = trm_size_max(0, before[i]);
+    trm_size start = trm_size_sub(params.before[i], before[i]);
+    trm_size cropped = trm_size_sub(start, trm_size_min(0, after[i]));
+    if (cropped) x = trm_slice(b, x, i, start, trm_size_max(0, trm_size_sub(length, cropped)), 1);
   }
   if (trm_same_shape(&result, &x->type)) return x;
   value = trm_reshape(b, value, 0, NULL);
@@ -157,7 +162,7 @@ static void differentiate_concat(trm_builder *b, const trm_op *op, const trm_gra
 }
 
 const trm_op_def trm_concat_def = {"Concat", .evaluate = evaluate_concat,
-                                   .print = trm_print_axis_params,
+                                   .fold_sizes = trm_move_sizes, .print = trm_print_axis_params,
                                    .gradient = differentiate_concat};
 
 trm_tensor *trm_concat(trm_builder *b, trm_tensors parts, int axis) {
@@ -165,14 +170,14 @@ trm_tensor *trm_concat(trm_builder *b, trm_tensors parts, int axis) {
   trm_type result = parts.at[0]->type;
   axis = trm_axis(axis, result.rank);
   trm_tensors filled = {0};
-  int64_t length = 0;
+  trm_size length = 0;
   for (int i = 0; i < parts.count; i++) {
     const trm_type *part = &parts.at[i]->type;
     result.dims[axis] = part->dims[axis];
-    TRM_REQUIRE(trm_same_type(&result, part), "cannot join %s and %s along axis %d",
+    TRM_REQUIRE(trm_types_agree(&result, part), "cannot join %s and %s along axis %d",
                 trm_show(&parts.at[0]->type).text, trm_show(part).text, axis);
-    length = TRM_MIN(length + part->dims[axis], TRM_MAX_ELEMENTS + 1);
-    if (part->dims[axis]) TRM_PUSH(trm_scratch(), filled, parts.at[i]);
+    if (trm_hint(length) <= TRM_MAX_ELEMENTS) length = trm_size_add(length, part->dims[axis]);
+    if (part->dims[axis]) TRM_PUSH(trm_scratch(), filled, trm_broadcast(b, parts.at[i], &result));
   }
   if (filled.count == 1) return filled.at[0];
   result.dims[axis] = length;

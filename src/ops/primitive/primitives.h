@@ -5,7 +5,7 @@
 #ifndef TRM_OPS_PRIMITIVE_PRIMITIVES_H
 #define TRM_OPS_PRIMITIVE_PRIMITIVES_H
 
-#include "ir/builder.h"
+#include "ir/sizes.h"
 #include "ir/view.h"
 #include "ops/primitive/functions.h"
 
@@ -20,6 +20,8 @@ static inline trm_fn trm_fn_of(const trm_op *map) {
   return (trm_fn)((const trm_map_params *)map->params)->fn;
 }
 
+/* The integer function on sizes. False if its result is no expression. */
+bool trm_apply_to_sizes(trm_fn fn, trm_size x, trm_size y, trm_size *out);
 /* Raises unless the function applies to the element type of `x`. */
 void trm_require_defined(trm_fn fn, const trm_tensor *x);
 /* Operands broadcast as in NumPy. Their element types must agree, but for a condition. */
@@ -32,6 +34,8 @@ trm_tensor *trm_mul(trm_builder *b, trm_tensor *x, trm_tensor *y);
 trm_tensor *trm_div(trm_builder *b, trm_tensor *x, trm_tensor *y);
 /* `fn(x, y)` with the number `y` in the type of `x`. */
 trm_tensor *trm_with(trm_builder *b, trm_fn fn, trm_tensor *x, double y);
+/* The same with a size. */
+trm_tensor *trm_with_size(trm_builder *b, trm_fn fn, trm_tensor *x, trm_size y);
 /* A scalar of the type of `x`. */
 trm_tensor *trm_like(trm_builder *b, const trm_tensor *x, double value);
 trm_tensor *trm_select(trm_builder *b, trm_tensor *condition, trm_tensor *x, trm_tensor *y);
@@ -47,8 +51,10 @@ extern const trm_op_def trm_view_def;
 /* The result has the shape of `shape` and the element type of `x`. */
 trm_tensor *trm_strided(trm_builder *b, trm_tensor *x, const trm_view *view, const trm_type *shape);
 /* One size may be -1. */
-trm_tensor *trm_reshape(trm_builder *b, trm_tensor *x, int rank, const int64_t *dims);
+trm_tensor *trm_reshape(trm_builder *b, trm_tensor *x, int rank, const trm_size *dims);
 trm_tensor *trm_reshape_as(trm_builder *b, trm_tensor *x, const trm_type *shape);
+/* `x` with plain numbers for the sizes of these axes. */
+trm_tensor *trm_fix_axes(trm_builder *b, trm_tensor *x, unsigned axes);
 /* Remove, or insert at these places of the result, axes of size 1. */
 trm_tensor *trm_squeeze(trm_builder *b, trm_tensor *x, unsigned axes);
 trm_tensor *trm_unsqueeze(trm_builder *b, trm_tensor *x, unsigned axes);
@@ -59,7 +65,7 @@ trm_tensor *trm_broadcast(trm_builder *b, trm_tensor *x, const trm_type *shape);
 /* The shape that both broadcast to, with the element type of `x`. */
 trm_type trm_broadcast_type(const trm_type *x, const trm_type *y);
 /* `count` elements from `start`; `step` may be negative. */
-trm_tensor *trm_slice(trm_builder *b, trm_tensor *x, int axis, int64_t start, int64_t count,
+trm_tensor *trm_slice(trm_builder *b, trm_tensor *x, int axis, trm_size start, trm_size count,
                       int64_t step);
 /* Sliding windows: `axis` comes to count the windows, and a new last axis runs through each. */
 trm_tensor *trm_windows(trm_builder *b, trm_tensor *x, int axis, int64_t size, int64_t step,
@@ -72,7 +78,7 @@ trm_tensor *trm_view_base(trm_tensor *x, trm_view *out_view);
 
 extern const trm_op_def trm_iota_def;
 /* Of any type. */
-trm_tensor *trm_iota(trm_builder *b, trm_dtype dtype, int64_t count);
+trm_tensor *trm_iota(trm_builder *b, trm_dtype dtype, trm_size count);
 /* A tensor of `type` in which each element is its index along `axis`. */
 trm_tensor *trm_iota_along(trm_builder *b, const trm_type *type, int axis);
 
@@ -99,7 +105,7 @@ trm_tensor *trm_place(trm_builder *b, trm_tensor *base, trm_tensor *updates, con
 
 extern const trm_op_def trm_pad_def, trm_concat_def;
 typedef struct trm_pad_params {
-  int64_t before[TRM_MAX_RANK];
+  trm_size before[TRM_MAX_RANK];
 } trm_pad_params;
 typedef struct trm_axis_params {
   int64_t axis;
@@ -108,12 +114,12 @@ typedef struct trm_axis_params {
 void trm_print_axis_params(trm_text *text, const trm_op *op);
 /* A tensor seen as three axes: those before one axis, that axis, and those after it. */
 typedef struct trm_lines {
-  int64_t outer, length, inner;
+  trm_size outer, length, inner;
 } trm_lines;
 trm_lines trm_lines_along(const trm_type *type, int64_t axis);
 
 /* One amount per axis; a negative one crops. NULL `value` means zero. */
-trm_tensor *trm_pad(trm_builder *b, trm_tensor *x, const int64_t *before, const int64_t *after,
+trm_tensor *trm_pad(trm_builder *b, trm_tensor *x, const trm_size *before, const trm_size *after,
                     trm_tensor *value);
 trm_tensor *trm_concat(trm_builder *b, trm_tensors parts, int axis);
 /* Where in the result of a Pad or a Concat one of its operands lies. */
@@ -130,6 +136,8 @@ typedef struct trm_reduce_params {
 /* `axes` has a bit per axis. Reduced axes stay, with size 1. */
 trm_tensor *trm_reduce(trm_builder *b, trm_fn fn, trm_tensor *x, unsigned axes);
 trm_tensor *trm_mean(trm_builder *b, trm_tensor *x, unsigned axes);
+/* How many elements a reduction along `axes` combines. */
+trm_size trm_count_along(const trm_type *type, unsigned axes);
 /* Sums over the axes along which `shape` was broadcast to give `x`. */
 trm_tensor *trm_sum_to(trm_builder *b, trm_tensor *x, const trm_type *shape);
 /* The int64 index of the first (or last) MAXIMUM or MINIMUM; NaN wins. The axis stays. */
@@ -167,7 +175,7 @@ extern const trm_op_def trm_conv_def, trm_conv_input_gradient_def, trm_conv_weig
 typedef struct trm_conv_params {
   int64_t groups;
   int64_t strides[TRM_MAX_SPATIAL], dilations[TRM_MAX_SPATIAL];
-  int64_t before[TRM_MAX_SPATIAL], after[TRM_MAX_SPATIAL];
+  trm_size before[TRM_MAX_SPATIAL], after[TRM_MAX_SPATIAL];
 } trm_conv_params;
 
 trm_tensor *trm_conv(trm_builder *b, trm_tensor *x, trm_tensor *w, const trm_conv_params *params);

@@ -61,7 +61,8 @@ static trm_tensor *as_stack(trm_builder *b, trm_tensor *x, trm_type batch) {
 
 trm_tensor *trm_matmul(trm_builder *b, trm_tensor *x, trm_tensor *y) {
   int x_rank = x->type.rank, y_rank = y->type.rank;
-  TRM_REQUIRE(x_rank && y_rank && x->type.dims[x_rank - 1] == y->type.dims[TRM_MAX(y_rank - 2, 0)],
+  TRM_REQUIRE(x_rank && y_rank &&
+                  trm_size_eq(x->type.dims[x_rank - 1], y->type.dims[TRM_MAX(y_rank - 2, 0)]),
               "cannot multiply %s by %s", trm_show(&x->type).text, trm_show(&y->type).text);
   trm_type x_batch = batch_of(x), y_batch = batch_of(y);
   trm_type batch = trm_broadcast_type(&x_batch, &y_batch), result = batch;
@@ -69,11 +70,12 @@ trm_tensor *trm_matmul(trm_builder *b, trm_tensor *x, trm_tensor *y) {
   if (x_rank > 1) m = result.dims[result.rank++] = x->type.dims[x_rank - 2];
   if (y_rank > 1) n = result.dims[result.rank++] = y->type.dims[y_rank - 1];
   if (trm_type_elements(&y_batch) == 1) {
-    x = trm_reshape(b, x, TRM_DIMS(1, trm_type_elements(&batch) * m, k));
+    x = trm_reshape(b, x, TRM_DIMS(1, trm_size_mul(trm_type_elements(&batch), m), k));
     y = trm_reshape(b, y, TRM_DIMS(1, k, n));
   } else {
     x = as_stack(b, x_rank > 1 ? x : trm_unsqueeze(b, x, 1), batch);
     y = as_stack(b, y, batch);
+    y = trm_reshape(b, y, TRM_DIMS(x->type.dims[0], k, n));
   }
   trm_type stack = {0, 3, {x->type.dims[0], x->type.dims[1], n}};
   return trm_reshape_as(b, emit_product(b, &trm_matmul_def, x, y, NULL, stack), &result);
@@ -179,8 +181,8 @@ static void print_conv(trm_text *text, const trm_op *op) {
   const trm_conv_params *p = op->params;
   trm_append(text, " groups=%" PRId64, p->groups);
   for (int i = 0; i < op->outputs.at[0]->type.rank - 2; i++)
-    trm_append(text, " (stride=%" PRId64 " dilation=%" PRId64 " pads=%" PRId64 ",%" PRId64 ")",
-               p->strides[i], p->dilations[i], p->before[i], p->after[i]);
+    trm_append(text, " (stride=%" PRId64 " dilation=%" PRId64 " pads=%s,%s)", p->strides[i],
+               p->dilations[i], trm_show_size(p->before[i]), trm_show_size(p->after[i]));
 }
 
 static void differentiate_conv(trm_builder *b, const trm_op *op, const trm_gradient *g) {
@@ -210,12 +212,14 @@ const trm_op_def trm_conv_weight_gradient_def = {
     "ConvWeightGradient", .evaluate = evaluate_weight_gradient, .print = print_conv,
     .gradient = differentiate_weight_gradient};
 
-static bool is_modest(int64_t value) { return value > INT32_MIN && value < INT32_MAX; }
+static bool is_modest(int64_t value) {
+  return trm_hint(value) > INT32_MIN && trm_hint(value) < INT32_MAX;
+}
 
 static trm_type conv_result(const trm_type *x, const trm_type *w, const trm_conv_params *p) {
   TRM_REQUIRE(x->rank == w->rank && x->rank > 2 && x->rank <= 2 + TRM_MAX_SPATIAL &&
-                  p->groups > 0 && x->dims[1] % p->groups == 0 &&
-                  x->dims[1] / p->groups == w->dims[1] && w->dims[0] % p->groups == 0,
+                  p->groups > 0 && trm_size_fix(x->dims[1]) % p->groups == 0 &&
+                  trm_hint(x->dims[1]) / p->groups == w->dims[1] && w->dims[0] % p->groups == 0,
               "cannot convolve %s with weights %s in %" PRId64 " groups", trm_show(x).text,
               trm_show(w).text, p->groups);
   trm_type y = *x;
@@ -225,11 +229,11 @@ static trm_type conv_result(const trm_type *x, const trm_type *w, const trm_conv
     TRM_REQUIRE(is_modest(p->strides[i]) && is_modest(p->dilations[i]) && is_modest(p->before[i]) &&
                     is_modest(p->after[i]) && is_modest(w->dims[i + 2]),
                 "strides, dilations, padding and windows must be under 2^31");
-    int64_t room =
-        x->dims[i + 2] + p->before[i] + p->after[i] - (w->dims[i + 2] - 1) * p->dilations[i];
-    TRM_REQUIRE(room > 0 && w->dims[i + 2], "weights %s do not fit the padded input %s",
+    trm_size padded = trm_size_add(x->dims[i + 2], trm_size_add(p->before[i], p->after[i]));
+    trm_size room = trm_size_sub(padded, (w->dims[i + 2] - 1) * p->dilations[i]);
+    TRM_REQUIRE(trm_size_lt(0, room) && w->dims[i + 2], "weights %s do not fit the padded input %s",
                 trm_show(w).text, trm_show(x).text);
-    y.dims[i + 2] = (room - 1) / p->strides[i] + 1;
+    y.dims[i + 2] = trm_size_ceil_div(room, p->strides[i]);
   }
   return y;
 }
@@ -237,16 +241,19 @@ static trm_type conv_result(const trm_type *x, const trm_type *w, const trm_conv
 static void require_result(const trm_type *x, const trm_type *w, const trm_tensor *dy,
                            const trm_conv_params *params) {
   trm_type y = conv_result(x, w, params);
-  TRM_REQUIRE(trm_same_shape(&y, &dy->type), "convolving %s with %s gives %s, not %s",
+  TRM_REQUIRE(trm_shapes_agree(&y, &dy->type), "convolving %s with %s gives %s, not %s",
               trm_show(x).text, trm_show(w).text, trm_show(&y).text, trm_show(&dy->type).text);
 }
 
 trm_tensor *trm_conv(trm_builder *b, trm_tensor *x, trm_tensor *w, const trm_conv_params *params) {
-  return emit_product(b, &trm_conv_def, x, w, params, conv_result(&x->type, &w->type, params));
+  w = trm_fix_axes(b, w, ~0U);
+  trm_type result = conv_result(&x->type, &w->type, params);
+  return emit_product(b, &trm_conv_def, trm_fix_axes(b, x, 1U << 1), w, params, result);
 }
 
 trm_tensor *trm_conv_input_gradient(trm_builder *b, trm_tensor *dy, trm_tensor *w,
                                     const trm_type *x, const trm_conv_params *params) {
+  w = trm_fix_axes(b, w, ~0U);
   require_result(x, &w->type, dy, params);
   return emit_product(b, &trm_conv_input_gradient_def, dy, w, params, *x);
 }

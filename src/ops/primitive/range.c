@@ -77,6 +77,8 @@ static void evaluate_find(const trm_op *op, const trm_buffers *io) {
 static void print_value(trm_text *text, trm_dtype dtype, trm_scalar x) {
   if (trm_is_float(dtype))
     trm_append(text, "%.*g", dtype == TRM_FLOAT64 ? 17 : 9, x.f);
+  else if (trm_is_symbolic(x.i))
+    trm_print_size(text, x.i);
   else if (dtype == TRM_UINT64)
     trm_append(text, "%" PRIu64, x.u);
   else
@@ -85,7 +87,7 @@ static void print_value(trm_text *text, trm_dtype dtype, trm_scalar x) {
 
 static void print_range(trm_text *text, const trm_range *range, trm_dtype dtype) {
   bool is_float = trm_is_float(dtype);
-  if (!is_float && range->low.i > range->high.i && !range->spares) {
+  if (!is_float && trm_hint(range->low.i) > trm_hint(range->high.i) && !range->spares) {
     trm_append(text, "no value is allowed");
     return;
   }
@@ -148,7 +150,8 @@ const trm_op_def trm_check_range_def = {"CheckRange", .flags = TRM_OP_EFFECT | T
 
 static bool allows_every(trm_range range, trm_dtype dtype) {
   return !trm_is_float(dtype) && dtype != TRM_UINT64 && !range.is_banned &&
-         range.low.i <= trm_lowest(dtype).i && range.high.i >= trm_highest(dtype).i;
+         trm_bounds_of(range.low.i).high <= trm_lowest(dtype).i &&
+         trm_bounds_of(range.high.i).low >= trm_highest(dtype).i;
 }
 
 static bool keeps_elements(const trm_op *op) {
@@ -173,8 +176,8 @@ static trm_tensor *underlying(trm_builder *b, trm_tensor *x, trm_view *out_posit
   trm_tensor *base = trm_view_base(before_reshapes_and_casts(x), &view);
   *out_positions = once;
   once.offset = view.offset;
-  for (int64_t i = 0, unit = trm_elements(x); i < view.rank; i++) {
-    unit /= view.run[i].size;
+  for (int64_t i = 0, unit = trm_view_count(&view); i < view.rank; i++) {
+    unit = trm_size_div(unit, view.run[i].size);
     if (!view.run[i].stride) continue;
     trm_view_add(&once, view.run[i].size, view.run[i].stride);
     trm_view_add(out_positions, view.run[i].size, unit);
@@ -183,16 +186,30 @@ static trm_tensor *underlying(trm_builder *b, trm_tensor *x, trm_view *out_posit
   return before_reshapes_and_casts(trm_strided(b, base, &once, &flat));
 }
 
+/* With symbolic limits, that is a guard. */
+static bool is_known_to_fit(const trm_tensor *x, trm_range range) {
+  if (!x->sizes && (!x->data || x->kind == TRM_TENSOR_VARIABLE)) return false;
+  if (!x->sizes && !trm_holds_symbols(&range, sizeof range))
+    return first_outside(range, x->type.dtype, x->data, 0, trm_elements(x)) == TRM_NOWHERE;
+  trm_ints values = trm_known_sizes(x, "");
+  trm_size least = values.at[0], most = least;
+  for (int i = 1; i < values.count; i++) {
+    least = trm_size_min(least, values.at[i]);
+    most = trm_size_max(most, values.at[i]);
+  }
+  if (range.is_banned) return trm_size_lt(range.high.i, least) || trm_size_lt(most, range.low.i);
+  return trm_size_le(range.low.i, least) && trm_size_le(most, range.high.i);
+}
+
 void trm_check_range(trm_builder *b, trm_tensor *x, trm_range range, const char *role,
                      const char *scope_format, ...) {
   if (!trm_elements(x) || b->replays || (b->source && b->source->is_gradient)) return;
   check_params params = {.type = x->type};
   /* Elements are compared as int64, where the upper half of uint64 is negative. */
-  if (trm_is_unsigned(x->type.dtype) && !range.is_banned) range.low.i = TRM_MAX(range.low.i, 0);
+  if (trm_is_unsigned(x->type.dtype) && !range.is_banned)
+    range.low.i = trm_size_max(range.low.i, 0);
   params.range = range;
-  bool is_known = x->data && x->kind != TRM_TENSOR_VARIABLE;
-  if (is_known && first_outside(range, x->type.dtype, x->data, 0, trm_elements(x)) == TRM_NOWHERE)
-    return;
+  if (is_known_to_fit(x, range)) return;
   x = trm_widen(b, underlying(b, x, &params.positions));
   if (allows_every(range, x->type.dtype)) return;
   snprintf(params.role, sizeof params.role, "%s", role);
@@ -200,7 +217,9 @@ void trm_check_range(trm_builder *b, trm_tensor *x, trm_range range, const char 
   va_start(arguments, scope_format);
   vsnprintf(params.scope, sizeof params.scope, scope_format, arguments);
   va_end(arguments);
-  int64_t parts = TRM_MIN(trm_ceil_div(trm_elements(x), SHORTEST_PART), MOST_PARTS);
+  int64_t parts = trm_is_symbolic(trm_elements(x))
+                      ? 1
+                      : TRM_MIN(trm_ceil_div(trm_elements(x), SHORTEST_PART), MOST_PARTS);
   trm_tensor *found =
       trm_emit_primitive(b, &trm_find_outside_def, TRM_LIST(x), &range, sizeof range,
                          &(trm_type){TRM_INT64, 2, {parts, TRM_FOUND_COLUMNS}});
@@ -215,18 +234,19 @@ static void check_along(trm_builder *b, trm_tensor *values, trm_range range, con
 
 void trm_check_indices(trm_builder *b, trm_tensor *indices, const trm_tensor *x, int axis) {
   int64_t size = x->type.dims[axis];
-  check_along(b, indices, trm_int_range(-size, size - 1), "index", x, axis);
+  check_along(b, indices, trm_int_range(trm_size_neg(size), trm_size_sub(size, 1)), "index", x,
+              axis);
 }
 
 void trm_check_positions(trm_builder *b, trm_tensor *positions, const char *role,
                          const trm_tensor *x, int axis) {
-  check_along(b, positions, trm_int_range(0, x->type.dims[axis] - 1), role, x, axis);
+  check_along(b, positions, trm_int_range(0, trm_size_sub(x->type.dims[axis], 1)), role, x, axis);
 }
 
-void trm_check_starts(trm_builder *b, trm_tensor *starts, int64_t length, const trm_tensor *x,
+void trm_check_starts(trm_builder *b, trm_tensor *starts, trm_size length, const trm_tensor *x,
                       int axis) {
-  trm_check_range(b, starts, trm_int_range(0, x->type.dims[axis] - length), "offset",
-                  "for %" PRId64 " elements along axis %d of %s", length, axis,
+  trm_check_range(b, starts, trm_int_range(0, trm_size_sub(x->type.dims[axis], length)), "offset",
+                  "for %s elements along axis %d of %s", trm_show_size(length), axis,
                   trm_show(&x->type).text);
 }
 

@@ -10,14 +10,14 @@
 #include "ops/primitive/primitives.h"
 
 /* The values from `low` to `high`, both included, and `spared`. The range of an integer tensor is
- * in `i`, whatever its type, and that of a floating-point one in `f`. */
+ * in `i`, whatever its type, where it may be symbolic, and that of a floating-point one in `f`. */
 typedef struct trm_range {
   trm_scalar low, high, spared;
   int64_t spares;    /* Whether `spared` counts. */
   int64_t is_banned; /* Integers only: the range holds the values that are not allowed. */
 } trm_range;
 
-static inline trm_range trm_int_range(int64_t low, int64_t high) {
+static inline trm_range trm_int_range(trm_size low, trm_size high) {
   return (trm_range){.low.i = low, .high.i = high};
 }
 
@@ -52,7 +52,7 @@ void trm_check_indices(trm_builder *b, trm_tensor *indices, const trm_tensor *x,
 void trm_check_positions(trm_builder *b, trm_tensor *positions, const char *role,
                          const trm_tensor *x, int axis);
 /* `length` elements from each start must fit. */
-void trm_check_starts(trm_builder *b, trm_tensor *starts, int64_t length, const trm_tensor *x,
+void trm_check_starts(trm_builder *b, trm_tensor *starts, trm_size length, const trm_tensor *x,
                       int axis);
 /* A length is from zero to the whole axis. */
 void trm_check_lengths(trm_builder *b, trm_tensor *lengths, const char *role, const trm_tensor *x,

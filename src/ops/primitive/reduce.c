@@ -5,10 +5,8 @@
 #include "ops/primitive/gradients.h"
 
 trm_lines trm_lines_along(const trm_type *type, int64_t axis) {
-  trm_lines lines = {1, type->dims[axis], 1};
-  for (int i = 0; i < type->rank; i++)
-    if (i != axis) *(i < axis ? &lines.outer : &lines.inner) *= type->dims[i];
-  return lines;
+  return (trm_lines){trm_size_product(type->dims, (int)axis), type->dims[axis],
+                     trm_size_product(type->dims + axis + 1, type->rank - (int)axis - 1)};
 }
 
 static void evaluate_reduce(const trm_op *op, const trm_buffers *io) {
@@ -49,8 +47,19 @@ static void differentiate_reduce(trm_builder *b, const trm_op *op, const trm_gra
   trm_differentiate_merge(b, &merge, g, NULL, &g->dx[0]);
 }
 
-const trm_op_def trm_reduce_def = {"Reduce", .evaluate = evaluate_reduce, .print = print_reduce,
-                                   .gradient = differentiate_reduce};
+/* As in the product of a shape. */
+static bool fold_reduce(const trm_op *op, const trm_size *const *in, trm_size *out) {
+  const trm_tensor *x = op->inputs.at[0];
+  trm_fn fn = (trm_fn)((const trm_reduce_params *)op->params)->fn;
+  if (trm_elements(op->outputs.at[0]) != 1) return false;
+  out[0] = in[0][0];
+  for (int64_t i = 1; i < trm_elements(x); i++)
+    if (!trm_apply_to_sizes(fn, out[0], in[0][i], out)) return false;
+  return true;
+}
+
+const trm_op_def trm_reduce_def = {"Reduce", .evaluate = evaluate_reduce, .fold_sizes = fold_reduce,
+                                   .print = print_reduce, .gradient = differentiate_reduce};
 
 trm_tensor *trm_reduce(trm_builder *b, trm_fn fn, trm_tensor *x, unsigned axes) {
   trm_require_defined(fn, x);
@@ -72,11 +81,17 @@ trm_tensor *trm_reduce(trm_builder *b, trm_fn fn, trm_tensor *x, unsigned axes) 
       dtype);
 }
 
+trm_size trm_count_along(const trm_type *type, unsigned axes) {
+  trm_size count = 1;
+  for (int i = 0; i < type->rank; i++)
+    if (axes >> i & 1) count = trm_size_mul(count, type->dims[i]);
+  return count;
+}
+
 trm_tensor *trm_mean(trm_builder *b, trm_tensor *x, unsigned axes) {
-  double count = 1;
-  for (int i = 0; i < x->type.rank; i++) count *= axes >> i & 1 ? (double)x->type.dims[i] : 1;
   trm_tensor *sum = trm_reduce(b, TRM_ADD, trm_widen(b, x), axes);
-  return trm_cast(b, trm_with(b, TRM_DIV, sum, count), x->type.dtype);
+  return trm_cast(b, trm_with_size(b, TRM_DIV, sum, trm_count_along(&x->type, axes)),
+                  x->type.dtype);
 }
 
 trm_tensor *trm_sum_to(trm_builder *b, trm_tensor *x, const trm_type *shape) {
@@ -94,8 +109,8 @@ trm_tensor *trm_arg_reduce(trm_builder *b, trm_fn fn, trm_tensor *x, int axis, b
   trm_tensor *wins = trm_binary(b, TRM_EQ, x, trm_reduce(b, fn, x, 1U << axis));
   if (trm_is_float(x->type.dtype)) wins = trm_binary(b, TRM_OR, wins, trm_binary(b, TRM_NE, x, x));
   trm_type type = x->type;
-  type.dtype = length <= INT32_MAX ? TRM_INT32 : TRM_INT64;
-  trm_tensor *loser = trm_number(b, type.dtype, last ? 0 : (double)(length - 1));
+  type.dtype = trm_size_le(length, INT32_MAX) ? TRM_INT32 : TRM_INT64;
+  trm_tensor *loser = trm_size_scalar(b, type.dtype, last ? 0 : trm_size_sub(length, 1));
   trm_tensor *indices = trm_select(b, wins, trm_iota_along(b, &type, axis), loser);
   return trm_cast(b, trm_reduce(b, last ? TRM_MAXIMUM : TRM_MINIMUM, indices, 1U << axis),
                   TRM_INT64);
@@ -117,9 +132,9 @@ static void evaluate_scan(const trm_op *op, const trm_buffers *io) {
 }
 
 static trm_tensor *sums_to_end(trm_builder *b, trm_tensor *x, int axis) {
-  int64_t length = x->type.dims[axis];
-  trm_tensor *sums = trm_scan(b, TRM_ADD, trm_slice(b, x, axis, length - 1, length, -1), axis);
-  return trm_slice(b, sums, axis, length - 1, length, -1);
+  trm_size length = x->type.dims[axis], last = trm_size_sub(length, 1);
+  trm_tensor *sums = trm_scan(b, TRM_ADD, trm_slice(b, x, axis, last, length, -1), axis);
+  return trm_slice(b, sums, axis, last, length, -1);
 }
 
 /* Before a line's first zero, divide the element out; at it, leave it out; after it, nothing. */

@@ -18,8 +18,8 @@ static void differentiate_view(trm_builder *b, const trm_op *op, const trm_gradi
   g->dx[0] = trm_spread(b, g->dy[0], op->params, &g->x[0]->type);
 }
 
-const trm_op_def trm_view_def = {"View", .evaluate = evaluate_view, .print = print_view,
-                                 .gradient = differentiate_view};
+const trm_op_def trm_view_def = {"View", .evaluate = evaluate_view, .fold_sizes = trm_move_sizes,
+                                 .print = print_view, .gradient = differentiate_view};
 
 trm_tensor *trm_view_base(trm_tensor *x, trm_view *out_view) {
   if (!trm_made_by(x, &trm_view_def)) {
@@ -34,7 +34,7 @@ trm_tensor *trm_strided(trm_builder *b, trm_tensor *x, const trm_view *view,
                         const trm_type *shape) {
   trm_type result = trm_type_of(x->type.dtype, shape->rank, shape->dims);
   if (!trm_type_elements(&result)) return trm_constant(b, &result, NULL);
-  TRM_ASSERT(trm_view_count(view) == trm_type_elements(&result));
+  TRM_ASSERT(trm_size_eq(trm_view_count(view), trm_type_elements(&result)));
   TRM_REQUIRE(trm_view_fits(view, trm_elements(x)), "the view reaches outside %s",
               trm_show(&x->type).text);
   trm_view simple = trm_view_canonical(view), inner;
@@ -56,26 +56,35 @@ static trm_tensor *by_axis(trm_builder *b, trm_tensor *x, const trm_view *view) 
   return trm_strided(b, x, view, &shape);
 }
 
-trm_tensor *trm_reshape(trm_builder *b, trm_tensor *x, int rank, const int64_t *dims) {
+trm_tensor *trm_reshape(trm_builder *b, trm_tensor *x, int rank, const trm_size *dims) {
   TRM_REQUIRE(rank <= TRM_MAX_RANK, "rank %d is over the limit of %d", rank, TRM_MAX_RANK);
   trm_type wanted = {x->type.dtype, rank, {0}}, shape = wanted;
   int inferred = -1;
   for (int i = 0; i < rank; i++) {
     wanted.dims[i] = dims[i];
-    if (dims[i] == -1 && inferred < 0) inferred = i;
+    if (inferred < 0 && trm_size_eq(dims[i], -1)) inferred = i;
     shape.dims[i] = i == inferred ? 1 : dims[i];
   }
   shape = trm_type_of(shape.dtype, rank, shape.dims);
   if (inferred >= 0 && trm_type_elements(&shape))
-    shape.dims[inferred] = trm_elements(x) / trm_type_elements(&shape);
-  TRM_REQUIRE(trm_type_elements(&shape) == trm_elements(x), "cannot reshape %s to %s",
+    shape.dims[inferred] = trm_size_div(trm_elements(x), trm_type_elements(&shape));
+  TRM_REQUIRE(trm_size_eq(trm_type_elements(&shape), trm_elements(x)), "cannot reshape %s to %s",
               trm_show(&x->type).text, trm_show(&wanted).text);
-  trm_view flat = trm_view_flat(trm_elements(x));
+  trm_view flat = trm_view_flat(trm_type_elements(&shape));
   return trm_strided(b, x, &flat, &shape);
 }
 
 trm_tensor *trm_reshape_as(trm_builder *b, trm_tensor *x, const trm_type *shape) {
   return trm_reshape(b, x, shape->rank, shape->dims);
+}
+
+trm_tensor *trm_fix_axes(trm_builder *b, trm_tensor *x, unsigned axes) {
+  if (!trm_is_symbolic_type(&x->type)) return x;
+  trm_type shape = x->type;
+  for (int i = 0; i < shape.rank; i++)
+    if (axes >> i & 1) shape.dims[i] = trm_size_fix(shape.dims[i]);
+  x->type = trm_type_of(x->type.dtype, x->type.rank, x->type.dims);
+  return trm_reshape_as(b, x, &shape);
 }
 
 trm_tensor *trm_squeeze(trm_builder *b, trm_tensor *x, unsigned axes) {
@@ -133,8 +142,8 @@ trm_type trm_broadcast_type(const trm_type *x, const trm_type *y) {
   for (int i = 1; i <= out.rank; i++) {
     int64_t m = i <= x->rank ? x->dims[x->rank - i] : 1,
             n = i <= y->rank ? y->dims[y->rank - i] : 1;
-    TRM_REQUIRE(m == n || m == 1 || n == 1, "%s and %s do not broadcast together", trm_show(x).text,
-                trm_show(y).text);
+    TRM_REQUIRE(m == 1 || n == 1 || trm_size_eq(m, n), "%s and %s do not broadcast together",
+                trm_show(x).text, trm_show(y).text);
     out.dims[out.rank - i] = m == 1 ? n : m;
   }
   return trm_type_of(out.dtype, out.rank, out.dims);
@@ -148,22 +157,25 @@ trm_tensor *trm_broadcast(trm_builder *b, trm_tensor *x, const trm_type *shape) 
   bool fits = added >= 0;
   for (int i = 0; fits && i < wanted.rank; i++) {
     bool repeats = i < added || x->type.dims[i - added] == 1;
-    fits = repeats || x->type.dims[i - added] == wanted.dims[i];
+    fits = repeats || trm_size_eq(x->type.dims[i - added], wanted.dims[i]);
     trm_view_add(&view, wanted.dims[i], repeats ? 0 : dense.run[i - added].stride);
   }
   TRM_REQUIRE(fits, "cannot broadcast %s to %s", trm_show(&x->type).text, trm_show(&wanted).text);
   return by_axis(b, x, &view);
 }
 
-trm_tensor *trm_slice(trm_builder *b, trm_tensor *x, int axis, int64_t start, int64_t count,
+trm_tensor *trm_slice(trm_builder *b, trm_tensor *x, int axis, trm_size start, trm_size count,
                       int64_t step) {
   axis = trm_axis(axis, x->type.rank);
-  trm_view along = {start, 1, {{count, count > 1 ? step : 1}}}, view = trm_view_dense(&x->type);
+  bool has_steps = trm_size_lt(1, count);
+  if (!has_steps) count = trm_size_fix(count);
+  trm_view along = {start, 1, {{count, has_steps ? step : 1}}}, view = trm_view_dense(&x->type);
   TRM_REQUIRE(count >= 0 && trm_view_fits(&along, x->type.dims[axis]),
-              "%" PRId64 " elements from %" PRId64 " do not fit axis %d of %s", count, start, axis,
-              trm_show(&x->type).text);
-  view.offset = count ? start * view.run[axis].stride : 0;
-  view.run[axis] = (struct trm_run){count, view.run[axis].stride * along.run[0].stride};
+              "%s elements from %s do not fit axis %d of %s", trm_show_size(count),
+              trm_show_size(start), axis, trm_show(&x->type).text);
+  view.offset = count ? trm_size_mul(start, view.run[axis].stride) : 0;
+  view.run[axis] =
+      (struct trm_run){count, trm_size_mul(view.run[axis].stride, along.run[0].stride)};
   return by_axis(b, x, &view);
 }
 
@@ -177,9 +189,11 @@ trm_tensor *trm_windows(trm_builder *b, trm_tensor *x, int axis, int64_t size, i
               "a window of %" PRId64 " does not fit axis %d of %s", size, axis,
               trm_show(&x->type).text);
   trm_view view = trm_view_dense(&x->type);
-  int64_t stride = view.run[axis].stride, count = (length - 1 - (size - 1) * dilation) / step + 1;
-  view.run[axis] = (struct trm_run){count, count > 1 ? stride * step : stride};
-  trm_view_add(&view, size, size > 1 ? stride * dilation : stride);
+  trm_size stride = view.run[axis].stride, room = trm_size_sub(length, 1 + (size - 1) * dilation);
+  trm_size count = trm_size_add(trm_size_div(room, step), 1);
+  if (trm_size_le(count, 1)) count = trm_size_fix(count);
+  view.run[axis] = (struct trm_run){count, count > 1 ? trm_size_mul(stride, step) : stride};
+  trm_view_add(&view, size, size > 1 ? trm_size_mul(stride, dilation) : stride);
   return by_axis(b, x, &view);
 }
 
@@ -195,9 +209,10 @@ static void evaluate_iota(const trm_op *op, const trm_buffers *io) {
 
 const trm_op_def trm_iota_def = {"Iota", .flags = TRM_OP_STOPS_GRADIENT, .evaluate = evaluate_iota};
 
-trm_tensor *trm_iota(trm_builder *b, trm_dtype dtype, int64_t count) {
-  trm_type type = {count <= INT32_MAX ? TRM_INT32 : TRM_INT64, 1, {count}};
-  if (!trm_is_float(dtype) && dtype != TRM_BOOL) type.dtype = dtype;
+trm_tensor *trm_iota(trm_builder *b, trm_dtype dtype, trm_size count) {
+  trm_type type = {dtype, 1, {count}};
+  if (trm_is_float(dtype) || dtype == TRM_BOOL)
+    type.dtype = trm_size_le(count, INT32_MAX) ? TRM_INT32 : TRM_INT64;
   return trm_cast(b, trm_emit_primitive(b, &trm_iota_def, TRM_NO_TENSORS, NULL, 0, &type), dtype);
 }
 

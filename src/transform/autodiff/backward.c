@@ -25,7 +25,7 @@ void trm_backward_want(trm_backward *pass, trm_tensor *x) {
 void trm_backward_watch(trm_backward *pass, trm_tensor *x) { node_of(pass, x)->is_watched = true; }
 
 void trm_backward_seed(trm_backward *pass, trm_tensor *y, trm_tensor *gradient) {
-  TRM_ASSERT(trm_same_type(&y->type, &gradient->type));
+  TRM_ASSERT(trm_types_agree(&y->type, &gradient->type));
   trm_sum_add(&pass->b, &node_of(pass, y)->gradient, gradient);
 }
 
@@ -136,7 +136,7 @@ static void differentiate_custom(trm_backward *pass, const trm_op *op, const trm
   trm_tensors arguments = trm_tensors_new(body->inputs.count);
   for (int i = 0; i < arguments.count; i++) {
     arguments.at[i] = i < results ? trm_or_zeros(&pass->b, g->dy[i], g->y[i]) : g->x[operands + i];
-    TRM_REQUIRE(trm_same_type(&arguments.at[i]->type, &body->inputs.at[i]->type),
+    TRM_REQUIRE(trm_types_agree(&arguments.at[i]->type, &body->inputs.at[i]->type),
                 "input %d of graph '%s' must be %s", i, body->name,
                 trm_show(&arguments.at[i]->type).text);
   }
@@ -146,6 +146,9 @@ static void differentiate_custom(trm_backward *pass, const trm_op *op, const trm
 
 static void apply_rule(trm_backward *pass, const trm_op *op, const trm_gradient *g) {
   const trm_op_def *def = op->def;
+  /* The forward op has fixed the sizes that it takes no symbols for. */
+  for (int i = 0; def->gradient && !trm_takes_symbols(def) && i < op->inputs.count; i++)
+    if (g->x[i]) g->x[i] = trm_fix_axes(&pass->b, g->x[i], ~0U);
   if (def->gradient)
     def->gradient(&pass->b, op, g);
   else if (def == TRM_CALL_DEF)
@@ -209,8 +212,9 @@ static void differentiate(trm_backward *pass, const trm_op *op) {
   apply_rule(pass, op, &g);
   for (int i = 0; i < op->inputs.count; i++) {
     if (!wanted[i] || !g.dx[i]) continue;
-    TRM_REQUIRE(trm_same_type(&g.dx[i]->type, &g.x[i]->type), "gives %s for input %d, which is %s",
-                trm_show(&g.dx[i]->type).text, i, trm_show(&g.x[i]->type).text);
+    TRM_REQUIRE(trm_types_agree(&g.dx[i]->type, &g.x[i]->type),
+                "gives %s for input %d, which is %s", trm_show(&g.dx[i]->type).text, i,
+                trm_show(&g.x[i]->type).text);
     trm_backward_seed(pass, op->inputs.at[i], g.dx[i]);
   }
   if (pass->b.source != outer) trm_context_pop(&context);

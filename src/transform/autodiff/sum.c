@@ -68,7 +68,7 @@ typedef struct {
 } strip;
 
 static int by_first_column(const void *a, const void *b) {
-  int64_t first = ((const strip *)a)->first, second = ((const strip *)b)->first;
+  int64_t first = trm_hint(((const strip *)a)->first), second = trm_hint(((const strip *)b)->first);
   return (first > second) - (first < second);
 }
 
@@ -78,9 +78,10 @@ static strip strip_of(trm_tensor *part) {
   strip result = {pad->inputs.at[0], 1, view.offset, 1};
   if (view.rank && view.run[view.rank - 1].stride == 1) result.width = view.run[--view.rank].size;
   if (view.rank)
-    result.rows = view.rank == 1 && view.run[0].size * view.run[0].stride == trm_elements(part)
-                      ? view.run[0].size
-                      : 0;
+    result.rows =
+        view.rank == 1 && trm_size_mul(view.run[0].size, view.run[0].stride) == trm_elements(part)
+            ? view.run[0].size
+            : 0;
   return result;
 }
 
@@ -90,9 +91,9 @@ static trm_tensor *joined(trm_builder *b, trm_tensors parts) {
   for (int i = 0; i < parts.count; i++) strips[i] = strip_of(parts.at[i]);
   qsort(strips, (size_t)parts.count, sizeof *strips, by_first_column);
   int64_t rows = strips[0].rows, end = 0;
-  for (int i = 0; i < parts.count; end += strips[i++].width)
+  for (int i = 0; i < parts.count; end = trm_size_add(end, strips[i++].width))
     if (strips[i].rows != rows || strips[i].first != end) return NULL;
-  if (rows * end != trm_elements(parts.at[0])) return NULL;
+  if (trm_size_mul(rows, end) != trm_elements(parts.at[0])) return NULL;
   trm_tensors columns = trm_tensors_new(parts.count);
   for (int i = 0; i < parts.count; i++)
     columns.at[i] = trm_reshape(b, strips[i].values, TRM_DIMS(rows, strips[i].width));

@@ -68,10 +68,12 @@ static void evaluate_weights(const trm_op *op, const trm_buffers *io) {
                &(weights_call){w, io});
 }
 
-static trm_tensor *prepared(trm_builder *b, trm_tensor *source, const weights *w) {
+static trm_tensor *prepared(trm_builder *b, trm_tensor *source, weights w) {
+  /* With nothing of the image in its parameters, all sizes share the result. */
+  w.t = (trm_tiling){w.t.transforms, w.t.size, w.t.points};
   static const trm_op_def def = {"WinogradWeights", .evaluate = evaluate_weights};
-  trm_type result = {TRM_FLOAT32, 2, {w->panels.count, panel_floats(w)}};
-  return trm_emit_primitive(b, &def, TRM_LIST(source), w, sizeof *w, &result);
+  trm_type result = {TRM_FLOAT32, 2, {w.panels.count, panel_floats(&w)}};
+  return trm_emit_primitive(b, &def, TRM_LIST(source), &w, sizeof w, &result);
 }
 
 /* The head. */
@@ -251,12 +253,13 @@ static void run_task(const void *context, int64_t task, int thread) {
   }
 }
 
-/* Weights that change, and that few blocks use, are transformed by each. */
-static void choose_blocks(convolution *c, bool has_static_weights) {
-  const trm_tiling *t = &c->w.t;
+static void arrange(trm_head *head, int thread_count) {
+  convolution *c = (convolution *)head;
+  trm_tiling *t = &c->w.t;
   const trm_panels *panels = &c->w.panels;
-  int64_t threads = c->head.threads;
-  c->is_prepared = has_static_weights || t->tiles > 128;
+  int64_t threads = head->threads = thread_count;
+  trm_count_tiles(t);
+  head->flops = 2 * (double)(t->points * t->tiles * panels->rows * panels->columns);
   c->depth = c->is_prepared ? panels->rows : SHALLOW;
   int64_t fitting = BLOCK_FLOATS / t->points / (c->depth + panels->width) / 6 * 6;
   c->blocks = trm_ceil_div(t->tiles, c->is_prepared ? TRM_MIN(TRM_MAX(fitting, 24), 48) : 64);
@@ -280,17 +283,16 @@ trm_tensor *trm_winograd_convolve(trm_builder *b, const trm_program *program, tr
   trm_tiling t =
       trm_choose_tiling(program, &image->type, &w->type.dims[1], out, p, has_static_weights);
   if (!t.size) return NULL;
-  convolution c = {{"winograd", out, .threads = program->threads,
-                    .flops = 2 * (double)(t.points * t.tiles * in * out), .run = run_task},
+  convolution c = {{"winograd", out, .run = run_task, .arrange = arrange},
                    {t, .source = trm_panels_for(in * TRM_TAPS, out),
                     .panels = trm_panels_for(in, out), .threads = program->threads},
                    {t.transforms->of_image, t.size + 2, p->before[0], p->before[1]}};
-  choose_blocks(&c, has_static_weights);
+  /* Weights that change, and that few blocks use, are transformed by each. */
+  c.is_prepared = has_static_weights || t.tiles > 128;
   image = trm_cut_into_squares(b, image, &c.squares);
   w = trm_stack_of(trm_reshape(b, trm_move_axis(b, w, 3, 1), TRM_DIMS(1, in * TRM_TAPS, out)),
                    &c.w.stack);
   trm_type result = {TRM_FLOAT32, 5, {t.images, t.height, t.width, 1, out}};
-  trm_tensors inputs =
-      c.is_prepared ? TRM_LIST(image, w, prepared(b, w, &c.w)) : TRM_LIST(image, w);
+  trm_tensors inputs = c.is_prepared ? TRM_LIST(image, w, prepared(b, w, c.w)) : TRM_LIST(image, w);
   return trm_emit_primitive(b, &trm_head_def, inputs, &c, sizeof c, &result);
 }

@@ -146,13 +146,21 @@ static void run_task(const void *context, int64_t task, int thread) {
   finish_rows(call, taps, (trm_span){part * g->out + out.first, out.count}, in);
 }
 
+static void arrange(trm_head *head, int threads) {
+  (void)threads;
+  weight_gradient *g = (weight_gradient *)head;
+  trm_count_tiles(&g->t);
+  head->flops = 2 * (double)(g->t.points * g->t.tiles * g->panels.columns * g->out);
+}
+
+/* The number of parts is a size of the result. Each needs tiles, so symbolic sizes get one. */
 static void choose_blocks(weight_gradient *g) {
   int64_t threads = g->head.threads, rows = BLOCK_VECTORS * VECTOR, width = g->panels.width;
   g->blocks = trm_ceil_div(g->out, rows);
   int64_t each = g->blocks * g->panels.count;
   g->parts = 1;
-  while (g->parts * each % threads && g->parts * each < 8 * threads &&
-         g->t.tiles / g->parts > 2 * DEPTH)
+  while (!trm_holds_symbols(&g->t, sizeof g->t) && g->parts * each % threads &&
+         g->parts * each < 8 * threads && g->t.tiles / g->parts > 2 * DEPTH)
     g->parts++;
   g->head.tasks = g->parts * each;
   g->image_offset = g->t.points * trm_plane_of(DEPTH, rows);
@@ -168,7 +176,7 @@ trm_tensor *trm_winograd_weight_gradient(trm_builder *b, const trm_program *prog
   trm_tiling t = trm_choose_tiling(program, &image->type, &w->dims[2], out, p, false);
   if (!t.size) return NULL;
   weight_gradient g = {{"winograd-gradient", in * TRM_TAPS, .threads = program->threads,
-                        .flops = 2 * (double)(t.points * t.tiles * in * out), .run = run_task},
+                        .run = run_task, .arrange = arrange},
                        t,
                        {t.transforms->of_image, t.size + 2, p->before[0], p->before[1]},
                        {t.transforms->of_gradient, t.size},

@@ -14,6 +14,12 @@ static double cost(const trm_tiling *t, int64_t in, int64_t out, bool has_static
          (TRM_MAX(tiles, 16) + preparing + 10 * tiles * (1 / (double)in + 1 / (double)out));
 }
 
+void trm_count_tiles(trm_tiling *t) {
+  t->rows = trm_ceil_div(t->height, t->size);
+  t->columns = trm_ceil_div(t->width, t->size);
+  t->tiles = t->images * t->rows * t->columns;
+}
+
 trm_tiling trm_choose_tiling(const trm_program *program, const trm_type *image, const int64_t *taps,
                              int64_t out, const trm_conv_params *p, bool has_static_weights) {
   trm_tiling best = {0};
@@ -23,20 +29,25 @@ trm_tiling trm_choose_tiling(const trm_program *program, const trm_type *image, 
     return best;
   for (int i = 0; i < 2; i++)
     if (taps[i] != 3 || p->strides[i] != 1 || p->dilations[i] != 1) return best;
-  best.images = image->dims[0];
-  best.height = image->dims[1] + p->before[0] + p->after[0] - 2;
-  best.width = image->dims[2] + p->before[1] + p->after[1] - 2;
+  trm_size sizes[] = {image->dims[0], image->dims[1], image->dims[2]};
+  for (int i = 0; i < 2; i++)
+    sizes[i + 1] =
+        trm_size_add(trm_size_add(sizes[i + 1], p->before[i]), trm_size_sub(p->after[i], 2));
+  best.images = trm_hint(sizes[0]);
+  best.height = trm_hint(sizes[1]);
+  best.width = trm_hint(sizes[2]);
   for (int64_t size = 2; size <= 4; size += 2) {
     trm_tiling t = best;
     t.transforms = &trm_host_target()->isa->winograd[size / 4];
     t.size = size;
     t.points = (size + 2) * (size + 2);
-    t.rows = trm_ceil_div(t.height, size);
-    t.columns = trm_ceil_div(t.width, size);
-    t.tiles = t.images * t.rows * t.columns;
+    trm_count_tiles(&t);
     if (cost(&t, in, out, has_static_weights) < 0.9 * cost(&best, in, out, has_static_weights))
       best = t;
   }
+  best.images = sizes[0];
+  best.height = sizes[1];
+  best.width = sizes[2];
   return best;
 }
 

@@ -20,6 +20,9 @@ typedef struct trm_tiling {
 trm_tiling trm_choose_tiling(const trm_program *program, const trm_type *image, const int64_t *taps,
                              int64_t out, const trm_conv_params *p, bool has_static_weights);
 
+/* Counts the tiles, once the sizes of the result are numbers. */
+void trm_count_tiles(trm_tiling *t);
+
 /* One cache line more, so that the points do not compete for one set of the cache. */
 static inline int64_t trm_plane_of(int64_t rows, int64_t columns) { return rows * columns + 16; }
 
