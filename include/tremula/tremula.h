@@ -6,6 +6,7 @@
 #include <tremula/base.h>
 #include <tremula/graph.h>
 #include <tremula/onnx.h>
+#include <tremula/runner.h>
 #include <tremula/session.h>
 #include <tremula/sizes.h>
 #include <tremula/step.h>

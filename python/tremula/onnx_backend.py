@@ -2,27 +2,23 @@
 
     outputs = tremula.onnx_backend.prepare(model).run(inputs)
 
-A model is compiled when it is first run, for the shapes of those inputs. Where the value of an
-input decides a shape (the target of a Reshape, say), it is compiled for that value too.
+A model is compiled when it is first run, for the sizes of those inputs. Once a size has changed, one
+executable serves all its values.
 """
 
 from __future__ import annotations
 
-import collections
 import os
-import threading
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import onnx
 from onnx.backend import base
 
 from tremula._errors import Code, Error
-from tremula._ir import Module
-from tremula._onnx import Model, Scope
-from tremula._session import Session
-from tremula._types import Array, dense
+from tremula._onnx import Model
+from tremula._runner import Runner
 
 __all__ = [
     "Backend",
@@ -35,8 +31,6 @@ __all__ = [
 ]
 
 _Source = onnx.ModelProto | str | os.PathLike[str] | bytes
-_Feeds = dict[str, Array]
-_KEPT_SESSIONS = 16
 
 
 def _open(model: _Source) -> Model:
@@ -49,88 +43,33 @@ def _refuse_unknown(keywords: Collection[str], *known: str) -> None:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
 
 
-class _Compiled(NamedTuple):
-    types: list[tuple[Any, ...]]
-    constants: dict[str, bytes]
-    session: Session
-
-
 class PreparedModel(base.BackendRep):
-    """A model, and the executables that were last compiled from it."""
+    """A model, and the executables that it has needed so far."""
 
     def __init__(self, model: _Source) -> None:
-        self._model = _open(model)
-        self._inputs = [value.name for value in self._model.inputs]
-        self._outputs = [value.name for value in self._model.outputs]
-        self._result = base.namedtupledict("Outputs", self._outputs)
-        self._compiled: collections.deque[_Compiled] = collections.deque(maxlen=_KEPT_SESSIONS)
-        self._lock = threading.Lock()
+        opened = _open(model)
+        self._inputs = [value.name for value in opened.inputs]
+        self._result = base.namedtupledict("Outputs", [value.name for value in opened.outputs])
+        self._runner = Runner(opened)
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """Takes arrays in order or by name. The result can be indexed by output name too."""
-        _refuse_unknown(kwargs)
-        feeds = self._feeds(inputs)
-        with self._lock:
-            compiled = self._compiled_for(feeds)
-        session = compiled.session
-        outputs = [np.empty(s.shape, s.dtype) for s in session.streams if s.is_output]
-        session.run((*(x for name, x in feeds.items() if name not in compiled.constants), *outputs))
-        return self._result(*outputs)
+        """Takes values in order or by name. The result can be indexed by output name too.
 
-    def _feeds(self, inputs: Any) -> _Feeds:
+        A sequence is a list of arrays, and an optional value that is absent is None.
+        """
+        _refuse_unknown(kwargs)
         if isinstance(inputs, Mapping):
             if set(inputs) != set(self._inputs):
                 raise Error(f"the model's inputs are {self._inputs}, not {list(inputs)}")
             inputs = [inputs[name] for name in self._inputs]
-        arrays = [inputs] if isinstance(inputs, np.ndarray) else list(inputs)
-        if len(arrays) != len(self._inputs):
-            raise Error(f"the model's inputs are {self._inputs}, but {len(arrays)} are given")
-        return {name: dense(x) for name, x in zip(self._inputs, arrays, strict=True)}
+        values = [inputs] if isinstance(inputs, np.ndarray) else list(inputs)
+        if len(values) != len(self._inputs):
+            raise Error(f"the model's inputs are {self._inputs}, but {len(values)} are given")
+        return self._result(*self._runner.run(values))
 
-    def _compiled_for(self, feeds: _Feeds) -> _Compiled:
-        types = [(x.dtype, x.shape) for x in feeds.values()]
-        for compiled in self._compiled:
-            if compiled.types == types and all(
-                feeds[name].tobytes() == value for name, value in compiled.constants.items()
-            ):
-                return compiled
-        for name, x in feeds.items():
-            self._model.set_input_type(name, x.shape, x.dtype)
-        module, constants = self._specialise(feeds)
-        values = {name: feeds[name].tobytes() for name in constants}
-        self._compiled.appendleft(_Compiled(types, values, Session(module)))
-        return self._compiled[0]
-
-    def _specialise(self, feeds: _Feeds) -> tuple[Module, set[str]]:
-        """Imports the model with as few of its inputs made constant as it allows."""
-        if module := self._try_import(feeds, ()):
-            return module, set()
-        constants = set(feeds)
-        module = self._import(feeds, constants)
-        for name in sorted(feeds, key=lambda name: -feeds[name].size):
-            if more_general := self._try_import(feeds, constants - {name}):
-                module, constants = more_general, constants - {name}
-        return module, constants
-
-    def _try_import(self, feeds: _Feeds, constants: Collection[str]) -> Module | None:
-        try:
-            return self._import(feeds, constants)
-        except Error as error:
-            # A branch that these values do not take may be invalid for these shapes.
-            if error.code not in (Code.UNSUPPORTED, Code.INVALID):
-                raise
-            return None
-
-    def _import(self, feeds: _Feeds, constants: Collection[str]) -> Module:
-        module = Module()
-        scope = Scope(module.main)
-        for name in constants:
-            scope[name] = module.main.add_constant(feeds[name], name=name)
-        scope.load(self._model)
-        if missing := [name for name in self._outputs if name not in scope]:
-            raise Error(f"no node makes the outputs {missing}")
-        module.main.set_outputs([scope[name] for name in self._outputs])
-        return module
+    def explain(self) -> str:
+        """Each executable's symbols and guards, and why no earlier one served."""
+        return self._runner.explain()
 
 
 class Backend(base.Backend):

@@ -12,7 +12,9 @@ trm_status trm_graph_create(trm_module *module, const char *name, trm_graph_id *
 static trm_tensor *add_tensor(trm_graph *graph, trm_tensor_kind kind, const char *name,
                               const trm_type *type, const void *data) {
   trm_type checked = trm_type_of(type->dtype, type->rank, type->dims);
-  size_t bytes = trm_type_bytes(&checked);
+  TRM_REQUIRE(kind == TRM_TENSOR_INPUT || !trm_is_symbolic_type(&checked),
+              "only an input can have symbolic sizes");
+  size_t bytes = kind == TRM_TENSOR_INPUT ? 0 : trm_type_bytes(&checked);
   TRM_REQUIRE(kind >= TRM_TENSOR_INPUT && kind <= TRM_TENSOR_VARIABLE,
               "only inputs, constants and variables can be added");
   TRM_REQUIRE(kind != TRM_TENSOR_VARIABLE || graph->id == TRM_MAIN_GRAPH,
@@ -27,6 +29,7 @@ trm_status trm_graph_add_tensor(trm_module *module, trm_graph_id graph, trm_tens
                                 const char *name, const trm_type *type, const void *data,
                                 trm_tensor_id *out_tensor) {
   TRM_ENTER();
+  trm_use_symbols(module->symbols);
   *out_tensor = add_tensor(trm_graph_at(module, graph), kind, name, type, data)->id;
   return TRM_LEAVE();
 }
@@ -70,6 +73,7 @@ static trm_op *add_op(trm_graph *graph, const trm_op_desc *desc) {
 trm_status trm_graph_add_op(trm_module *module, trm_graph_id graph, const trm_op_desc *desc,
                             trm_op_id *out_op) {
   TRM_ENTER();
+  trm_use_symbols(module->symbols);
   *out_op = add_op(trm_graph_at(module, graph), desc)->id;
   return TRM_LEAVE();
 }
@@ -87,14 +91,15 @@ static void set_input(trm_op *op, int index, trm_tensor_id id) {
   trm_context_push(&(trm_context){trm_describe_source, op->source, NULL});
   TRM_REQUIRE(index >= 0 && trm_input(op, index), "has no input %d", index);
   trm_tensor *x = tensor_of(op->graph, id);
-  TRM_REQUIRE(trm_same_type(&x->type, &op->inputs.at[index]->type), "input %d is %s, not %s", index,
-              trm_show(&op->inputs.at[index]->type).text, trm_show(&x->type).text);
+  TRM_REQUIRE(trm_types_agree(&x->type, &op->inputs.at[index]->type), "input %d is %s, not %s",
+              index, trm_show(&op->inputs.at[index]->type).text, trm_show(&x->type).text);
   op->inputs.at[index] = x;
   for (int i = 0; i < op->outputs.count; i++) op->outputs.at[i]->data = NULL;
 }
 
 trm_status trm_op_set_input(trm_module *module, trm_op_id op, int index, trm_tensor_id tensor) {
   TRM_ENTER();
+  trm_use_symbols(module->symbols);
   set_input(trm_op_at(module, op), index, tensor);
   return TRM_LEAVE();
 }
@@ -112,7 +117,7 @@ static void set_attr(trm_op *op, const trm_attr *attr) {
   attrs[changed.attr_count++] = trm_attr_copy(arena, attr);
   const trm_tensor *results = trm_infer(&changed);
   for (int i = 0; i < op->outputs.count; i++)
-    TRM_REQUIRE(trm_same_type(&results[i].type, &op->outputs.at[i]->type),
+    TRM_REQUIRE(trm_types_agree(&results[i].type, &op->outputs.at[i]->type),
                 "attribute '%s' would change the type of output %d", attr->name, i);
   for (int i = 0; i < op->outputs.count; i++) op->outputs.at[i]->data = NULL;
   *op = changed;
@@ -120,6 +125,7 @@ static void set_attr(trm_op *op, const trm_attr *attr) {
 
 trm_status trm_op_set_attr(trm_module *module, trm_op_id op, const trm_attr *attr) {
   TRM_ENTER();
+  trm_use_symbols(module->symbols);
   set_attr(trm_op_at(module, op), attr);
   return TRM_LEAVE();
 }

@@ -5,6 +5,7 @@ int trm_module_graph_count(const trm_module *module) { return module->graphs.cou
 
 trm_status trm_module_print(const trm_module *module, trm_text_fn *receive, void *context) {
   TRM_ENTER();
+  trm_use_symbols(module->symbols);
   trm_text text = {.arena = trm_scratch()};
   trm_print_module(&text, module);
   receive(context, trm_text_chars(&text));
@@ -13,6 +14,7 @@ trm_status trm_module_print(const trm_module *module, trm_text_fn *receive, void
 
 trm_status trm_module_verify(const trm_module *module) {
   TRM_ENTER();
+  trm_use_symbols(module->symbols);
   trm_verify_graphs(module);
   return TRM_LEAVE();
 }

@@ -25,6 +25,9 @@ typedef enum trm_fit {
 /* `given` has the numbers of a call, by slot. */
 trm_fit trm_evaluate_formulas(trm_formulas *formulas, const int64_t *given, int count);
 
+/* After an evaluation that did not fit: why, in scratch memory. */
+const char *trm_describe_misfit(const trm_formulas *formulas, const int64_t *given);
+
 /* A line for each symbol, and one for each guard with its cause. */
 const char *trm_describe_formulas(const trm_formulas *formulas);
 

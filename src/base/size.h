@@ -19,7 +19,7 @@ typedef struct trm_symbols trm_symbols;
 trm_symbols *trm_symbols_new(trm_arena *arena);
 /* Makes them, which may be NULL, the current ones until the nearest TRM_ENTER ends. */
 void trm_use_symbols(trm_symbols *symbols);
-bool trm_has_symbols(void);
+trm_symbols *trm_current_symbols(void);
 /* Until their next trm_use_symbols, no equation replaces a symbol, so each handle stays the only
  * one of its polynomial. Passes rely on that. */
 void trm_freeze_symbols(void);
@@ -29,9 +29,9 @@ void trm_freeze_symbols(void);
 trm_size trm_size_given(int slot, int64_t value, bool varies, const char *name);
 
 enum { TRM_SIZE_TAG = 0x5EED51, TRM_SIZE_TAG_SHIFT = 40 };
-bool trm_is_handle(trm_size x);
+bool trm_is_handle_of(const trm_symbols *symbols, trm_size x);
 static inline bool trm_is_symbolic(trm_size x) {
-  return x >> TRM_SIZE_TAG_SHIFT == TRM_SIZE_TAG && trm_is_handle(x);
+  return x >> TRM_SIZE_TAG_SHIFT == TRM_SIZE_TAG && trm_is_handle_of(trm_current_symbols(), x);
 }
 /* Whether any aligned word of a struct is symbolic. */
 bool trm_holds_symbols(const void *words, size_t bytes);

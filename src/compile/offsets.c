@@ -61,19 +61,20 @@ static void give_back(heap *h, hole freed) {
 }
 
 static int by_start(const void *first, const void *second) {
-  const trm_span *a = *(trm_span *const *)first, *b = *(trm_span *const *)second;
+  const trm_allocation *a = *(trm_allocation *const *)first, *b = *(trm_allocation *const *)second;
   return a->start != b->start ? a->start - b->start : b->end - a->end;
 }
 
 static int by_end(const void *first, const void *second) {
-  return (*(trm_span *const *)first)->end - (*(trm_span *const *)second)->end;
+  return (*(trm_allocation *const *)first)->end - (*(trm_allocation *const *)second)->end;
 }
 
-size_t trm_assign_offsets(trm_span **spans, int count) {
+size_t trm_assign_offsets(trm_allocation **spans, int count) {
   if (!count) return 0;
-  trm_span **ending = trm_copy(trm_scratch(), spans, (size_t)count * sizeof(trm_span *));
-  qsort(spans, (size_t)count, sizeof(trm_span *), by_start);
-  qsort(ending, (size_t)count, sizeof(trm_span *), by_end);
+  trm_allocation **ending =
+      trm_copy(trm_scratch(), spans, (size_t)count * sizeof(trm_allocation *));
+  qsort(spans, (size_t)count, sizeof(trm_allocation *), by_start);
+  qsort(ending, (size_t)count, sizeof(trm_allocation *), by_end);
   heap h = {0};
   for (int i = 0; i < count; i++) {
     for (; (*ending)->end < spans[i]->start; ending++)
@@ -84,7 +85,7 @@ size_t trm_assign_offsets(trm_span **spans, int count) {
 }
 
 void trm_lay_out_plan(trm_plan *plan) {
-  trm_span **spans = TRM_NEW(trm_scratch(), trm_span *, plan->working.count);
+  trm_allocation **spans = TRM_NEW(trm_scratch(), trm_allocation *, plan->working.count);
   for (int i = 0; i < plan->working.count; i++) {
     spans[i] = &plan->working.at[i].span;
     spans[i]->bytes = trm_type_bytes(plan->working.at[i].type) + plan->guard_bytes;

@@ -11,7 +11,7 @@
 enum { LEND_BYTES = 16 * 1024 };
 
 typedef struct {
-  trm_span span; /* Its `bytes` are set only if it is prepared. */
+  trm_allocation span; /* Its `bytes` are set only if it is prepared. */
   const trm_type *type;
   trm_size bytes;
   int index;    /* Among the working buffers. */
@@ -324,7 +324,7 @@ static void plan_preparation(planner *p, const trm_graph *main, int first, int e
   p->runs_once = false;
   added.end = here(p);
   if (added.first == added.end) return;
-  TRM_VEC(trm_span *) kept = {0};
+  TRM_VEC(trm_allocation *) kept = {0};
   for (int i = first_buffer; i < p->buffers.count; i++) {
     buffer *each = p->buffers.at[i];
     if (each->home.base != TRM_BASE_WORK ||

@@ -42,16 +42,16 @@ typedef struct trm_shadow {
 } trm_shadow;
 
 /* Memory that is needed from one position to another, both included. */
-typedef struct trm_span {
+typedef struct trm_allocation {
   size_t bytes, offset;
   int start, end;
-} trm_span;
+} trm_allocation;
 
 /* If the program checks memory, each working span ends in so many bytes that nothing may write. */
 enum { TRM_GUARD_BYTES = 64 };
 
 typedef struct trm_planned {
-  trm_span span;
+  trm_allocation span;
   const trm_tensor *first; /* The first value in it, or NULL. */
   const trm_type *type;    /* That fills it. */
 } trm_planned;
@@ -94,6 +94,6 @@ void trm_make_plan(const trm_program *program, trm_plan *plan);
 void trm_lay_out_plan(trm_plan *plan);
 
 /* Gives each an offset, so that two which are needed at once never overlap. Returns the total. */
-size_t trm_assign_offsets(trm_span **spans, int count);
+size_t trm_assign_offsets(trm_allocation **spans, int count);
 
 #endif

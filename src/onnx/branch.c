@@ -58,6 +58,9 @@ void trm_import_if(trm_node *n) {
                   TRM_NO_TENSORS);
     return;
   }
+  /* A branch that fails here may be one that these inputs do not take. */
+  bool was_deferred = n->import->must_defer;
+  n->import->must_defer = true;
   trm_scope *yes = import_apart(n, then_body), *no = import_apart(n, else_body);
   trm_tensors operands = trm_join(TRM_LIST(condition), trm_join(yes->captured, no->captured));
   trm_tensors parameters =
@@ -66,6 +69,7 @@ void trm_import_if(trm_node *n) {
       TRM_ATTRS(TRM_GRAPH("then_branch", yes->graph), TRM_GRAPH("else_branch", no->graph));
   trm_finish_node(n,
                   trm_emit_control(n, "If", operands, parameters, attrs, then_body->outputs.count));
+  n->import->must_defer = was_deferred;
 }
 
 /* The compiler inlines every call, and here that lets known arguments decide shapes. */

@@ -12,7 +12,7 @@
 #include "onnx/model.h"
 
 typedef struct trm_onnx_file {
-  trm_span contents; /* NULL if it could not be read. */
+  trm_bytes contents; /* NULL if it could not be read. */
   const char *path;
   struct stat facts;
 } trm_onnx_file;
@@ -43,7 +43,7 @@ static trm_onnx_file *map_file(trm_onnx_model *model, const char *path) {
   struct stat after;
   if (fstat(*descriptor, &after)) fail();
   TRM_REQUIRE(data && is_same_version(&file->facts, &after), "changed while it was being read");
-  file->contents = (trm_span){data, size};
+  file->contents = (trm_bytes){data, size};
   TRM_PUSH(&model->arena, model->copied, file);
   trm_arena_rewind(trm_scratch(), mark);
   return file;
@@ -60,9 +60,9 @@ static const char *parent_of(trm_arena *arena, const char *path) {
   return slash ? trm_format(arena, "%.*s", TRM_MAX((int)(slash - path), 1), path) : ".";
 }
 
-trm_span trm_onnx_map_model(trm_onnx_model *model) {
+trm_bytes trm_onnx_map_model(trm_onnx_model *model) {
   trm_arena *arena = &model->arena;
-  trm_span file = map_file(model, model->path)->contents;
+  trm_bytes file = map_file(model, model->path)->contents;
   model->folder = trm_onnx_real_path(arena, parent_of(arena, model->path));
   model->real_folder = parent_of(arena, trm_onnx_real_path(arena, model->path));
   return file;
@@ -117,7 +117,7 @@ void trm_onnx_map_external(trm_onnx_model *model) {
   }
 }
 
-trm_span trm_onnx_external_file(trm_onnx_model *model, const char *location) {
+trm_bytes trm_onnx_external_file(trm_onnx_model *model, const char *location) {
   const trm_onnx_file *file = trm_table_find(&model->files, location, strlen(location));
   if (file && file->contents.at) return file->contents;
   map_file(model, resolve(model, location)); /* It raises the cause, if that remains. */

@@ -109,7 +109,7 @@ static void normalise_image(trm_node *n) {
   trm_builder *b = n->b;
   trm_tensor *x = trm_operand(n, 0), *offsets = trm_operand(n, 1), *scales = trm_operand(n, 2);
   trm_dtype dtype = offsets->type.dtype;
-  TRM_REQUIRE(x->type.rank && x->type.dims[x->type.rank - 1] == 3,
+  TRM_REQUIRE(x->type.rank && trm_size_eq(x->type.dims[x->type.rank - 1], 3),
               "the image must have 3 channels on its last axis, but is %s",
               trm_show(&x->type).text);
   trm_tensor *scale = trm_number(b, dtype, trm_take_float(n, "scale", 1));

@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "ir/sizes.h"
+
 struct trm_onnx_scope {
   trm_arena arena;
   trm_scope top;
@@ -22,27 +24,29 @@ static void describe_named(const void *subject, char *out, size_t capacity) {
 #define NAMED(kind, name) \
   { describe_named, (const char *[]){kind, name}, NULL }
 
-static trm_tensor *find_here(const trm_scope *scope, const char *name) {
+trm_tensor *trm_scope_find(const trm_scope *scope, const char *name) {
   return trm_table_find(&scope->names, name, strlen(name));
 }
 
-static void bind(trm_scope *scope, const char *name, trm_tensor *x) {
-  *trm_table_slot(&scope->names, name, strlen(name)) = x;
+void trm_scope_bind(trm_scope *scope, const char *name, trm_tensor *x) {
+  *trm_table_slot(&scope->names, name, strlen(name)) = x ? x : &omitted;
 }
 
 /* Known values stay known inside a subgraph, since they may decide shapes there. */
 static trm_tensor *find(trm_scope *scope, const char *name) {
-  trm_tensor *x = find_here(scope, name);
+  trm_tensor *x = trm_scope_find(scope, name);
   if (x || !scope->parent) return x;
   trm_tensor *outer = find(scope->parent, name);
   if (!outer || outer == &omitted || outer->graph == scope->graph) return outer;
   if (trm_is_known(outer)) {
     x = trm_tensor_new(scope->graph, TRM_TENSOR_CONSTANT, name, &outer->type, outer->data);
+  } else if (outer->sizes) {
+    x = trm_size_tensor(&(trm_builder){.graph = scope->graph}, &outer->type, outer->sizes);
   } else {
     x = trm_tensor_new(scope->graph, TRM_TENSOR_INPUT, name, &outer->type, NULL);
     TRM_PUSH(scope->names.arena, scope->captured, outer);
   }
-  bind(scope, name, x);
+  trm_scope_bind(scope, name, x);
   return x;
 }
 
@@ -93,6 +97,10 @@ static void apply(const trm_rule *rule, trm_node *n) {
 
 static void apply_rules(trm_node *n, const trm_onnx_node *node) {
   int64_t opset = n->scope->opset;
+  if (trm_onnx_needs_runner(node->domain, node->type)) {
+    n->import->must_defer = true;
+    trm_raise(TRM_UNSUPPORTED, "%s", trm_onnx_needs_runner(node->domain, node->type));
+  }
   if (!*node->domain) {
     TRM_REQUIRE(opset, "the model names no ONNX opset; is it truncated?");
     if (opset < 1 || opset > TRM_ONNX_NEWEST_OPSET)
@@ -121,21 +129,26 @@ static void inline_function(trm_node *n, const trm_onnx_function *function) {
   n->outputs = trm_import_body(n->import, scope, body, inputs);
 }
 
+trm_onnx_attrs trm_resolve_attrs(const trm_onnx_node *node, trm_onnx_attrs arguments) {
+  trm_onnx_attrs attrs = {0};
+  for (int i = 0; i < node->attrs.count; i++) {
+    const trm_onnx_attr *attr = &node->attrs.at[i], *value = attr->reference ? NULL : attr;
+    for (int j = 0; !value && j < arguments.count; j++)
+      if (!strcmp(arguments.at[j].plain.name, attr->reference)) value = &arguments.at[j];
+    if (!value) continue;
+    TRM_PUSH(trm_scratch(), attrs, *value);
+    attrs.at[attrs.count - 1].plain.name = attr->plain.name;
+  }
+  return attrs;
+}
+
 static void gather_operands(trm_node *n, const trm_onnx_node *node) {
   n->inputs = trm_tensors_new(node->inputs.count);
   for (int i = 0; i < node->inputs.count; i++) {
     trm_tensor *x = *node->inputs.at[i] ? require(n->scope, node->inputs.at[i]) : NULL;
     n->inputs.at[i] = x == &omitted ? NULL : x;
   }
-  for (int i = 0; i < node->attrs.count; i++) {
-    const trm_onnx_attr *attr = &node->attrs.at[i], *value = attr->reference ? NULL : attr;
-    for (int j = 0; !value && j < n->scope->arguments.count; j++)
-      if (!strcmp(n->scope->arguments.at[j].plain.name, attr->reference))
-        value = &n->scope->arguments.at[j];
-    if (!value) continue;
-    TRM_PUSH(trm_scratch(), n->attrs, *value);
-    n->attrs.at[n->attrs.count - 1].plain.name = attr->plain.name;
-  }
+  n->attrs = trm_resolve_attrs(node, n->scope->arguments);
   /* Only for Split does the number of outputs matter when the last ones are unused. */
   n->output_count = node->outputs.count;
   while (n->output_count && !*node->outputs.at[n->output_count - 1] &&
@@ -153,17 +166,18 @@ static void name_results(trm_node *n, const trm_onnx_node *node, int first_new_i
     trm_tensor *y = n->outputs.at[i];
     if (y->id < first_new_id || *y->name) y = trm_emit(n->b, "Identity", TRM_LIST(y), TRM_NO_ATTRS);
     y->name = trm_copy_string(trm_builder_arena(n->b), name);
-    bind(n->scope, name, y);
+    trm_scope_bind(n->scope, name, y);
   }
 }
 
 static void spend(trm_import *import, int nodes) {
   import->nodes += nodes;
-  if (import->nodes > TRM_ONNX_MAX_NODES)
-    trm_raise(TRM_UNSUPPORTED, "the model is over the limit of %d nodes", TRM_ONNX_MAX_NODES);
+  if (import->nodes <= TRM_ONNX_MAX_NODES) return;
+  import->can_defer = false;
+  trm_raise(TRM_UNSUPPORTED, "the model is over the limit of %d nodes", TRM_ONNX_MAX_NODES);
 }
 
-static void import_node(trm_import *import, trm_scope *scope, const trm_onnx_node *node) {
+void trm_import_node(trm_import *import, trm_scope *scope, const trm_onnx_node *node) {
   trm_module *module = scope->graph->module;
   trm_builder b = {scope->graph, trm_source_new(module, node->type, &node->origin), false};
   trm_context context = {trm_describe_source, b.source, NULL};
@@ -185,8 +199,8 @@ static void import_node(trm_import *import, trm_scope *scope, const trm_onnx_nod
   trm_context_pop(&context);
 }
 
-static trm_tensor *load_initializer(trm_onnx_model *model, const trm_onnx_tensor *stored,
-                                    trm_graph *graph, trm_tensor_kind kind) {
+trm_tensor *trm_load_initializer(trm_onnx_model *model, const trm_onnx_tensor *stored,
+                                 trm_graph *graph, trm_tensor_kind kind) {
   trm_context context = NAMED("initializer", stored->value.name);
   trm_context_push(&context);
   trm_tensor *x = trm_onnx_load(model, stored, graph, kind);
@@ -198,11 +212,12 @@ static trm_tensor *load_initializer(trm_onnx_model *model, const trm_onnx_tensor
 static void import_contents(trm_import *import, trm_scope *scope, const trm_onnx_graph *graph) {
   for (int i = 0; i < graph->initializers.count; i++) {
     const trm_onnx_tensor *stored = &graph->initializers.at[i];
-    if (!find_here(scope, stored->value.name))
-      bind(scope, stored->value.name,
-           load_initializer(import->model, stored, scope->graph, TRM_TENSOR_CONSTANT));
+    if (!trm_scope_find(scope, stored->value.name))
+      trm_scope_bind(
+          scope, stored->value.name,
+          trm_load_initializer(import->model, stored, scope->graph, TRM_TENSOR_CONSTANT));
   }
-  for (int i = 0; i < graph->nodes.count; i++) import_node(import, scope, &graph->nodes.at[i]);
+  for (int i = 0; i < graph->nodes.count; i++) trm_import_node(import, scope, &graph->nodes.at[i]);
 }
 
 static trm_tensors find_outputs(trm_scope *scope, const trm_onnx_graph *graph) {
@@ -217,14 +232,16 @@ static trm_tensors find_outputs(trm_scope *scope, const trm_onnx_graph *graph) {
 
 trm_tensors trm_import_body(trm_import *import, trm_scope *scope, const trm_onnx_graph *body,
                             trm_tensors inputs) {
-  if (++import->depth > TRM_ONNX_MAX_DEPTH)
+  if (++import->depth > TRM_ONNX_MAX_DEPTH) {
+    import->can_defer = false;
     trm_raise(TRM_UNSUPPORTED, "subgraphs and functions nest deeper than the limit of %d",
               TRM_ONNX_MAX_DEPTH);
+  }
   TRM_REQUIRE(inputs.count == body->inputs.count, "graph '%s' has %d inputs, but is given %d",
               body->name, body->inputs.count, inputs.count);
   spend(import, 1 + (inputs.count + body->initializers.count + body->outputs.count) / 4);
   for (int i = 0; i < inputs.count; i++)
-    bind(scope, body->inputs.at[i].value.name, inputs.at[i] ? inputs.at[i] : &omitted);
+    trm_scope_bind(scope, body->inputs.at[i].value.name, inputs.at[i]);
   import_contents(import, scope, body);
   import->depth--;
   return find_outputs(scope, body);
@@ -233,13 +250,13 @@ trm_tensors trm_import_body(trm_import *import, trm_scope *scope, const trm_onnx
 static void add_input(trm_onnx_model *model, trm_scope *scope, int index) {
   const trm_onnx_value *input = &model->inputs[index];
   const char *refused = model->graph.inputs.at[index].refused;
-  if (find_here(scope, input->name)) return;
+  if (trm_scope_find(scope, input->name)) return;
   trm_context context = NAMED("input", input->name);
   trm_context_push(&context);
   if (refused) trm_raise(TRM_UNSUPPORTED, "is %s, which is not supported", refused);
   trm_type type = trm_onnx_type(input);
-  bind(scope, input->name,
-       trm_tensor_new(scope->graph, TRM_TENSOR_INPUT, input->name, &type, NULL));
+  trm_scope_bind(scope, input->name,
+                 trm_tensor_new(scope->graph, TRM_TENSOR_INPUT, input->name, &type, NULL));
   trm_context_pop(&context);
 }
 
@@ -247,7 +264,7 @@ static void import_model(trm_scope *scope, trm_onnx_model *model, const trm_onnx
   trm_import import = {.model = model, .arena = trm_arena_child(trm_scratch())};
   import.written.arena = import.arena;
   if (options) import.options = *options;
-  trm_onnx_require_supported(model);
+  trm_onnx_require_supported(model, false);
   scope->opset = model->opset;
   for (int i = 0; i < model->info.input_count; i++) add_input(model, scope, i);
   import_contents(&import, scope, &model->graph);
@@ -285,7 +302,7 @@ trm_status trm_onnx_add_initializer(trm_onnx_model *model, const char *name, trm
   TRM_REQUIRE(
       kind == TRM_TENSOR_CONSTANT || (kind == TRM_TENSOR_VARIABLE && graph == TRM_MAIN_GRAPH),
       "initializer '%s' can only be a constant, or a variable of the main graph", name);
-  *out_tensor = load_initializer(model, stored, trm_graph_at(module, graph), kind)->id;
+  *out_tensor = trm_load_initializer(model, stored, trm_graph_at(module, graph), kind)->id;
   return TRM_LEAVE();
 }
 
@@ -315,11 +332,11 @@ trm_status trm_onnx_scope_bind(trm_onnx_scope *scope, const char *name, trm_tens
   trm_tensor *x = trm_tensor_at(graph->module, tensor);
   TRM_REQUIRE(x->graph == graph, "'%s' cannot be bound to a tensor of graph '%s' in graph '%s'",
               name, x->graph->name, graph->name);
-  bind(&scope->top, name, x);
+  trm_scope_bind(&scope->top, name, x);
   return TRM_LEAVE();
 }
 
 trm_tensor_id trm_onnx_scope_find(const trm_onnx_scope *scope, const char *name) {
-  const trm_tensor *x = find_here(&scope->top, name);
+  const trm_tensor *x = trm_scope_find(&scope->top, name);
   return x ? x->id : TRM_NONE;
 }

@@ -13,6 +13,9 @@ typedef struct trm_import {
   int depth, nodes;
   /* A set of tensors that ops write in place. */
   trm_table written;
+  /* A runner is importing, and can take a node with subgraphs step by step as it runs. */
+  bool can_defer;
+  bool must_defer; /* That is the only way for the node that has failed. */
 } trm_import;
 
 /* The names of one ONNX graph. A subgraph that is inlined adds to its parent's trm_graph; any other
@@ -60,6 +63,17 @@ extern const trm_rule trm_onnx_rules[], trm_graphcore_rules[];
 extern const trm_rule trm_popart_rules[];
 /* NULL for an unknown domain. */
 const trm_rule *trm_rules_of(const char *domain);
+
+/* A NULL tensor is an argument that a function's caller left out. */
+void trm_scope_bind(trm_scope *scope, const char *name, trm_tensor *x);
+/* NULL if this scope itself does not bind the name. */
+trm_tensor *trm_scope_find(const trm_scope *scope, const char *name);
+/* Adds the node's ops, and binds its results. */
+void trm_import_node(trm_import *import, trm_scope *scope, const trm_onnx_node *node);
+/* The node's attributes, with the function's `arguments` in place of references to them. */
+trm_onnx_attrs trm_resolve_attrs(const trm_onnx_node *node, trm_onnx_attrs arguments);
+trm_tensor *trm_load_initializer(trm_onnx_model *model, const trm_onnx_tensor *stored,
+                                 trm_graph *graph, trm_tensor_kind kind);
 
 /* A scope below the node's, for `graph`. */
 trm_scope *trm_scope_below(const trm_node *n, trm_graph *graph);

@@ -2,9 +2,10 @@
  * one iteration to the next, or depend on its number, it is unrolled instead. */
 #include <inttypes.h>
 
+#include "ir/sizes.h"
 #include "onnx/import.h"
 
-enum { UNBOUNDED = -1, MAX_UNROLLED = 4096 };
+enum { UNBOUNDED = -1, MAX_UNROLLED = 4096, MOST_WORTH_UNROLLING = 8 };
 
 typedef struct {
   trm_node *node;
@@ -27,7 +28,7 @@ static trm_tensors part(trm_tensors list, int from, int to) {
 }
 
 static trm_tensor *integer(trm_builder *b, int64_t value) {
-  return trm_scalar_constant(b, TRM_INT64, (trm_scalar){.i = value});
+  return trm_size_scalar(b, TRM_INT64, value);
 }
 
 static trm_tensor *scalar(trm_builder *b, trm_tensor *x, trm_dtype dtype, const char *role) {
@@ -41,9 +42,10 @@ static bool is_known_as(const trm_tensor *flag, bool value) {
   return trm_is_known(flag) && trm_load(TRM_BOOL, flag->data, 0).i == value;
 }
 
-static int64_t known_limit(const loop *l) {
+static trm_size known_limit(const loop *l) {
+  if (l->limit && l->limit->sizes) return trm_size_max(l->limit->sizes[0], 0);
   if (!l->limit || !trm_is_known(l->limit)) return UNBOUNDED;
-  return TRM_MAX(trm_load(TRM_INT64, l->limit->data, 0).i, 0);
+  return TRM_MAX(trm_known_sizes(l->limit, "").at[0], 0);
 }
 
 /* Bodies declare these scalars in several ways. */
@@ -109,7 +111,7 @@ static trm_tensor *goes_on(trm_builder *b, trm_tensor *condition, trm_tensor *in
 static void carry_states(const loop *l, carries *c, trm_tensors parameters, trm_tensors results) {
   for (int i = 0; i < parameters.count; i++) {
     const trm_type *before = &parameters.at[i]->type, *after = &results.at[i]->type;
-    if (!trm_same_type(before, after))
+    if (!trm_types_agree(before, after))
       trm_raise(TRM_UNSUPPORTED, "carried value %d changes from %s to %s in one iteration", i,
                 trm_show(before).text, trm_show(after).text);
     carry(c, l->states.at[i], parameters.at[i], results.at[i]);
@@ -183,6 +185,10 @@ static bool unroll(const loop *l, trm_tensors *out) {
   trm_node *n = l->node;
   int64_t count = known_limit(l);
   if (l->limit && count == UNBOUNDED) return false;
+  /* A runner compiles the body once for all iterations. */
+  if (n->import->can_defer && l->is_loop && (!l->limit || count > MOST_WORTH_UNROLLING))
+    return false;
+  count = trm_size_fix(count);
 
   step s = {l->condition, l->states, TRM_NO_TENSORS};
   trm_tensors *slices = TRM_NEW(trm_scratch(), trm_tensors, l->stack_count);
@@ -219,6 +225,7 @@ static trm_tensors import_iterations(loop *l) {
   *failure = try_to_roll(l, &outputs);
   l->node->import->depth = depth;
   if (*failure && !(trm_status_code(*failure) == TRM_UNSUPPORTED && unroll(l, &outputs))) {
+    l->node->import->must_defer |= l->is_loop;
     trm_status reason = *failure;
     *failure = NULL;
     trm_propagate(reason);

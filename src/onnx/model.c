@@ -2,6 +2,7 @@
 #include "onnx/model.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 static void release(void *resource) {
@@ -41,7 +42,7 @@ static trm_onnx_value *values_of(trm_arena *arena, trm_onnx_declarations list) {
   return values;
 }
 
-static trm_onnx_model *finish(trm_onnx_model *model, trm_span bytes) {
+static trm_onnx_model *finish(trm_onnx_model *model, trm_bytes bytes) {
   model->content = bytes;
   trm_onnx_read(model, bytes);
   trm_onnx_map_external(model);
@@ -88,7 +89,7 @@ trm_status trm_onnx_parse(const void *data, size_t bytes, const char *folder,
     model->folder = trm_onnx_real_path(&model->arena, folder);
     trm_context_pop(&context);
   }
-  *out_model = finish(model, (trm_span){trm_copy(&model->arena, data, bytes), bytes});
+  *out_model = finish(model, (trm_bytes){trm_copy(&model->arena, data, bytes), bytes});
   return TRM_LEAVE();
 }
 
@@ -101,7 +102,7 @@ trm_status trm_onnx_content(trm_onnx_model *model, const char *location, const v
   TRM_ENTER();
   trm_context context = {trm_describe_string, location, NULL};
   if (location) trm_context_push(&context);
-  trm_span content = location ? trm_onnx_external_file(model, location) : model->content;
+  trm_bytes content = location ? trm_onnx_external_file(model, location) : model->content;
   *out_data = content.at;
   *out_bytes = content.size;
   return TRM_LEAVE();
@@ -161,12 +162,15 @@ static bool fits(const trm_type *given, const trm_type *declared) {
   return declared->rank < 0 || declared->rank == given->rank;
 }
 
-static void set_input_type(trm_onnx_model *model, const char *name, const trm_type *type) {
-  int index = find_input(model, name);
+static void describe_input(const void *name, char *out, size_t capacity) {
+  snprintf(out, capacity, "input '%s'", (const char *)name);
+}
+
+trm_type trm_onnx_input_type(const trm_onnx_model *model, int index, const trm_type *type) {
   const trm_onnx_declaration *input = &model->graph.inputs.at[index];
   const trm_onnx_value *declared = &input->value;
-  trm_context_push(
-      &(trm_context){trm_describe_string, trm_format(trm_scratch(), "input '%s'", name), NULL});
+  trm_context context = {describe_input, declared->name, NULL};
+  trm_context_push(&context);
   if (input->refused) trm_raise(TRM_UNSUPPORTED, "is %s, which is not supported", input->refused);
   trm_dtype dtype = type->dtype ? type->dtype : declared->type.dtype;
   trm_onnx_type(
@@ -174,7 +178,14 @@ static void set_input_type(trm_onnx_model *model, const char *name, const trm_ty
   trm_type given = trm_type_of(dtype, type->rank, type->dims);
   TRM_REQUIRE(fits(&given, &declared->type), "must be %s, but is given %s", show_declared(declared),
               trm_show(&given).text);
-  model->inputs[index].type = given;
+  trm_context_pop(&context);
+  return given;
+}
+
+static void set_input_type(trm_onnx_model *model, const char *name, const trm_type *type) {
+  int index = find_input(model, name);
+  const trm_onnx_value *declared = &model->graph.inputs.at[index].value;
+  trm_type given = model->inputs[index].type = trm_onnx_input_type(model, index, type);
   model->is_given[index] = true;
   for (int i = 0; i < declared->type.rank; i++)
     if (declared->dim_names[i]) bind_dimension(model, declared->dim_names[i], given.dims[i]);

@@ -22,7 +22,7 @@ typedef struct trm_onnx_graph trm_onnx_graph;
 
 typedef struct trm_onnx_tensor {
   trm_onnx_value value;
-  trm_span message;
+  trm_bytes message;
 } trm_onnx_tensor;
 
 typedef struct trm_onnx_attr {
@@ -45,6 +45,7 @@ typedef struct trm_onnx_node {
 typedef struct trm_onnx_declaration {
   trm_onnx_value value;
   const char *refused; /* What it is, if not a tensor. */
+  bool is_sequence, is_optional;
 } trm_onnx_declaration;
 typedef TRM_VEC(trm_onnx_declaration) trm_onnx_declarations;
 
@@ -69,7 +70,7 @@ struct trm_onnx_model {
   const char *folder; /* With no links in it, as is `real_folder`. May be NULL. */
   /* Where the model's file really lies, if `path` is a link. */
   const char *real_folder;
-  trm_span content;
+  trm_bytes content;
   trm_onnx_graph graph;
   int64_t opset;
   TRM_VEC(trm_onnx_property) properties;
@@ -84,7 +85,7 @@ struct trm_onnx_model {
 
 /* Fills `graph`, `opset`, `properties`, `functions` and `locations`. The model borrows the bytes.
  */
-void trm_onnx_read(trm_onnx_model *model, trm_span bytes);
+void trm_onnx_read(trm_onnx_model *model, trm_bytes bytes);
 /* Puts each node of the graph and of its subgraphs after those that it needs. A cycle raises. */
 void trm_onnx_order_nodes(trm_onnx_graph *graph);
 /* Absent, unless the node has such a hint and it holds integers. */
@@ -98,25 +99,30 @@ void trm_onnx_push_path(const trm_onnx_model *model, trm_context *context);
 
 /* Lists the model's ops in its info. */
 void trm_onnx_survey(trm_onnx_model *model);
+/* Why only a runner can take such a node, or NULL. */
+const char *trm_onnx_needs_runner(const char *domain, const char *type);
 /* Raises one error that names every op that cannot be imported. */
-void trm_onnx_require_supported(const trm_onnx_model *model);
+void trm_onnx_require_supported(const trm_onnx_model *model, bool has_runner);
+/* Raises unless the type fits what the model declares for its input. A dtype of 0 is the model's.
+ */
+trm_type trm_onnx_input_type(const trm_onnx_model *model, int index, const trm_type *type);
 
 /* Checks that the type is complete and supported. */
 trm_type trm_onnx_type(const trm_onnx_value *value);
 /* The value of an entry of a tensor's `external_data`, in scratch memory, or NULL. */
-const char *trm_onnx_external_entry(trm_span tensor, const char *key);
+const char *trm_onnx_external_entry(trm_bytes tensor, const char *key);
 /* Adds the tensor, with no name, to a graph. */
 trm_tensor *trm_onnx_load(trm_onnx_model *model, const trm_onnx_tensor *stored, trm_graph *graph,
                           trm_tensor_kind kind);
 
 /* Maps the model's own file, and sets its folders. */
-trm_span trm_onnx_map_model(trm_onnx_model *model);
+trm_bytes trm_onnx_map_model(trm_onnx_model *model);
 /* An absolute path with no links in it. */
 char *trm_onnx_real_path(trm_arena *arena, const char *path);
 /* Maps the files at all `locations` now, so that they are of one version with the model's own. One
  * that cannot be read is an error only when its data is needed. */
 void trm_onnx_map_external(trm_onnx_model *model);
 /* The whole of such a file, which lasts as long as the model. */
-trm_span trm_onnx_external_file(trm_onnx_model *model, const char *location);
+trm_bytes trm_onnx_external_file(trm_onnx_model *model, const char *location);
 
 #endif

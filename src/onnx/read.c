@@ -14,13 +14,13 @@ static void count_field(reader *r) {
               TRM_ONNX_MAX_FIELDS);
 }
 
-static bool next(reader *r, trm_span *message, trm_field *field) {
+static bool next(reader *r, trm_bytes *message, trm_field *field) {
   if (message->size) count_field(r);
   return trm_wire_next(message, field);
 }
 
 static const char *read_string(reader *r, const trm_field *field) {
-  trm_span text = trm_wire_bytes(field);
+  trm_bytes text = trm_wire_bytes(field);
   return memcpy(TRM_NEW(r->arena, char, text.size + 1), text.at, text.size);
 }
 
@@ -48,7 +48,7 @@ static void add_dim(trm_onnx_value *value, int64_t size, const char *name) {
   value->type.dims[value->type.rank++] = size;
 }
 
-static trm_onnx_tensor read_tensor(reader *r, trm_span message) {
+static trm_onnx_tensor read_tensor(reader *r, trm_bytes message) {
   enum { DIMS = 1, DATA_TYPE = 2, NAME = 8, DATA_LOCATION = 14 };
   trm_onnx_tensor tensor = {.value.name = "", .message = message};
   bool is_external = false;
@@ -58,7 +58,7 @@ static trm_onnx_tensor read_tensor(reader *r, trm_span message) {
     if (f.number == NAME) tensor.value.name = read_name(r, &f);
     if (f.number == DATA_LOCATION) is_external |= trm_wire_int(&f) != 0;
     if (f.number != DIMS) continue;
-    for (trm_span dims = trm_wire_numbers(&f, TRM_WIRE_VARINT); dims.size;) {
+    for (trm_bytes dims = trm_wire_numbers(&f, TRM_WIRE_VARINT); dims.size;) {
       int64_t size = (int64_t)trm_wire_take(&dims, TRM_WIRE_VARINT);
       TRM_REQUIRE(size >= 0, "a stored tensor has a negative size");
       add_dim(&tensor.value, size, NULL);
@@ -69,7 +69,7 @@ static trm_onnx_tensor read_tensor(reader *r, trm_span message) {
   return tensor;
 }
 
-static void read_dimension(reader *r, trm_span message, trm_onnx_value *value) {
+static void read_dimension(reader *r, trm_bytes message, trm_onnx_value *value) {
   enum { VALUE = 1, SYMBOL = 2 };
   int64_t size = -1;
   const char *name = "";
@@ -82,13 +82,13 @@ static void read_dimension(reader *r, trm_span message, trm_onnx_value *value) {
   add_dim(value, TRM_MAX(size, -1), is_symbol ? name : NULL);
 }
 
-static void read_tensor_type(reader *r, trm_span message, trm_onnx_value *value) {
+static void read_tensor_type(reader *r, trm_bytes message, trm_onnx_value *value) {
   enum { ELEMENT = 1, SHAPE = 2, SHAPE_DIM = 1 };
   for (trm_field f, dim; next(r, &message, &f);) {
     if (f.number == ELEMENT) value->type.dtype = (trm_dtype)read_small_int(&f);
     if (f.number != SHAPE) continue;
     value->type.rank = 0;
-    for (trm_span shape = trm_wire_bytes(&f); next(r, &shape, &dim);)
+    for (trm_bytes shape = trm_wire_bytes(&f); next(r, &shape, &dim);)
       if (dim.number == SHAPE_DIM) read_dimension(r, trm_wire_bytes(&dim), value);
   }
 }
@@ -97,15 +97,17 @@ static trm_onnx_declaration undeclared(const char *name) {
   return (trm_onnx_declaration){{.name = name, .type.rank = -1}, NULL};
 }
 
-static trm_onnx_declaration read_declaration(reader *r, trm_span message) {
+static trm_onnx_declaration read_declaration(reader *r, trm_bytes message) {
   enum { NAME = 1, TYPE = 2, TENSOR = 1, SEQUENCE = 4, MAP = 5, SPARSE = 8, OPTIONAL = 9 };
   trm_onnx_declaration declared = undeclared("");
   for (trm_field f, kind; next(r, &message, &f);) {
     if (f.number == NAME) declared.value.name = read_name(r, &f);
     if (f.number != TYPE) continue;
-    for (trm_span type = trm_wire_bytes(&f); next(r, &type, &kind);) {
+    for (trm_bytes type = trm_wire_bytes(&f); next(r, &type, &kind);) {
       if (kind.number == TENSOR) read_tensor_type(r, trm_wire_bytes(&kind), &declared.value);
       if (kind.number == SEQUENCE) declared.refused = "a sequence";
+      declared.is_sequence |= kind.number == SEQUENCE;
+      declared.is_optional |= kind.number == OPTIONAL;
       if (kind.number == MAP) declared.refused = "a map";
       if (kind.number == SPARSE) declared.refused = "a sparse tensor";
       if (kind.number == OPTIONAL) declared.refused = "an optional value";
@@ -114,7 +116,7 @@ static trm_onnx_declaration read_declaration(reader *r, trm_span message) {
   return declared;
 }
 
-static trm_onnx_graph read_graph(reader *r, trm_span message);
+static trm_onnx_graph read_graph(reader *r, trm_bytes message);
 
 typedef struct {
   TRM_VEC(int64_t) ints;
@@ -123,7 +125,7 @@ typedef struct {
 } attr_values;
 
 static void read_numbers(reader *r, const trm_field *field, trm_wire_type type, attr_values *into) {
-  for (trm_span list = trm_wire_numbers(field, type); list.size;) {
+  for (trm_bytes list = trm_wire_numbers(field, type); list.size;) {
     count_field(r);
     uint64_t bits = trm_wire_take(&list, type);
     float number;
@@ -148,7 +150,7 @@ static trm_attr plain_attr(reader *r, const char *name, int64_t type, attr_value
   return (trm_attr){name, TRM_ATTR_INTS, v.ints.count, .ints = v.ints.at};
 }
 
-static trm_onnx_attr read_attr(reader *r, trm_span message) {
+static trm_onnx_attr read_attr(reader *r, trm_bytes message) {
   enum { NAME = 1, F, I, S, T, G, FLOATS, INTS, STRINGS, TENSORS, GRAPHS };
   enum { TYPE_PROTO = 14, TYPE_PROTOS, TYPE = 20, REFERENCE, SPARSE_TENSOR, SPARSE_TENSORS };
   trm_onnx_attr attr = {0};
@@ -210,7 +212,7 @@ static int small_hint(const trm_onnx_node *node, const char *name) {
   return values.count ? (int)values.at[0] : 0;
 }
 
-static trm_onnx_node read_node(reader *r, trm_span message) {
+static trm_onnx_node read_node(reader *r, trm_bytes message) {
   enum { INPUT = 1, OUTPUT, NAME, TYPE, ATTRIBUTE, DOMAIN_NAME = 7, OVERLOAD };
   trm_onnx_node node = {.type = "", .domain = "", .overload = ""};
   for (trm_field f; next(r, &message, &f);) {
@@ -252,7 +254,7 @@ static void drop_initialized_inputs(trm_onnx_graph *graph) {
   graph->inputs.count = kept;
 }
 
-static trm_onnx_graph read_graph(reader *r, trm_span message) {
+static trm_onnx_graph read_graph(reader *r, trm_bytes message) {
   enum { NODE = 1, NAME = 2, INITIALIZER = 5, INPUT = 11, OUTPUT = 12, SPARSE_INITIALIZER = 15 };
   TRM_REQUIRE(r->depth++ <= TRM_ONNX_MAX_DEPTH, "subgraphs nest deeper than the limit of %d",
               TRM_ONNX_MAX_DEPTH);
@@ -282,7 +284,7 @@ static trm_onnx_graph read_graph(reader *r, trm_span message) {
 }
 
 /* Sets `opset` if the entry is for ONNX's own domain. */
-static void read_opset(reader *r, trm_span message, int64_t *opset) {
+static void read_opset(reader *r, trm_bytes message, int64_t *opset) {
   enum { DOMAIN_NAME = 1, VERSION = 2 };
   const char *domain = "";
   int version = 0;
@@ -293,7 +295,7 @@ static void read_opset(reader *r, trm_span message, int64_t *opset) {
   if (!*domain) *opset = version;
 }
 
-static trm_onnx_property read_property(reader *r, trm_span message) {
+static trm_onnx_property read_property(reader *r, trm_bytes message) {
   enum { KEY = 1, VALUE = 2 };
   trm_onnx_property property = {"", ""};
   for (trm_field f; next(r, &message, &f);) {
@@ -308,7 +310,7 @@ static const char *function_key(const char *domain, const char *name, const char
                     overload);
 }
 
-static void read_function(reader *r, trm_span message, trm_table *functions) {
+static void read_function(reader *r, trm_bytes message, trm_table *functions) {
   enum { NAME = 1, INPUT = 4, OUTPUT, NODE = 7, OPSET = 9, DOMAIN_NAME, DEFAULT, OVERLOAD = 13 };
   trm_onnx_function *function = TRM_NEW(r->arena, trm_onnx_function, 1);
   trm_onnx_graph *body = &function->body;
@@ -343,7 +345,7 @@ trm_onnx_function *trm_onnx_callee(const trm_onnx_model *model, const trm_onnx_n
   return function;
 }
 
-void trm_onnx_read(trm_onnx_model *model, trm_span bytes) {
+void trm_onnx_read(trm_onnx_model *model, trm_bytes bytes) {
   enum { GRAPH = 7, OPSET = 8, PROPERTY = 14, FUNCTION = 25 };
   static const char pointer[] = "version https://git-lfs";
   TRM_REQUIRE(bytes.size < sizeof pointer || memcmp(bytes.at, pointer, sizeof pointer - 1) != 0,

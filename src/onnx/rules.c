@@ -63,13 +63,12 @@ static void broadcast_at_axis(trm_node *n) {
 
 static void slope_per_channel(trm_node *n) {
   const trm_type *x = &trm_operand(n, 0)->type, *slope = &trm_operand(n, 1)->type;
-  if (slope->rank == 1 && x->rank > 2 && slope->dims[0] == x->dims[1]) align_second(n, 1);
+  if (slope->rank == 1 && x->rank > 2 && trm_size_eq(slope->dims[0], x->dims[1]))
+    align_second(n, 1);
 }
 
-static int64_t product(const trm_type *type, int from, int to) {
-  int64_t count = 1;
-  for (int i = from; i < to; i++) count *= type->dims[i];
-  return count;
+static trm_size product(const trm_type *type, int from, int to) {
+  return trm_size_product(type->dims + from, to - from);
 }
 
 /* Emits the node on its first input seen as a matrix, and gives the result that input's shape. */
@@ -130,7 +129,7 @@ static void group_norm(trm_node *n) {
   const trm_type *x = &trm_operand(n, 0)->type;
   for (int i = 1; i < 3 && x->rank > 1; i++) {
     trm_tensor *p = trm_operand(n, i);
-    int64_t groups = trm_elements(p), channels = x->dims[1];
+    int64_t groups = trm_size_fix(trm_elements(p)), channels = trm_size_fix(x->dims[1]);
     if (!groups || channels % groups) continue;
     trm_tensor *column = trm_emit_reshape(n->b, p, TRM_DIMS(groups, 1));
     trm_tensor *shape = trm_int_vector(n->b, TRM_DIMS(groups, channels / groups));

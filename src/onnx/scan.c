@@ -63,7 +63,7 @@ static trm_tensor *concatenate_rows(trm_builder *b, trm_tensor *rows, direction 
   trm_tensor *y = orient(b, rows, d, false);
   int64_t dims[TRM_MAX_RANK];
   for (int i = 0; i + 1 < rows->type.rank; i++)
-    dims[i] = rows->type.dims[i + 1] * (i == d.axis ? rows->type.dims[0] : 1);
+    dims[i] = trm_size_mul(rows->type.dims[i + 1], i == d.axis ? rows->type.dims[0] : 1);
   return trm_emit_reshape(b, y, rows->type.rank - 1, dims);
 }
 
@@ -76,9 +76,9 @@ static trm_tensors scan_over(trm_node *n, const scan *s, trm_tensors operands) {
       x = with_scanned_axis(n->b, x, trm_axis(d.axis, x->type.rank),
                             &s->body->inputs.at[i].value.type);
     TRM_PUSH(trm_scratch(), scanned, x);
-    TRM_REQUIRE(x->type.dims[0] == scanned.at[0]->type.dims[0],
-                "scans inputs of lengths %" PRId64 " and %" PRId64, scanned.at[0]->type.dims[0],
-                x->type.dims[0]);
+    TRM_REQUIRE(trm_size_eq(x->type.dims[0], scanned.at[0]->type.dims[0]),
+                "scans inputs of lengths %" PRId64 " and %" PRId64,
+                trm_hint(scanned.at[0]->type.dims[0]), trm_hint(x->type.dims[0]));
   }
   trm_tensors outputs = trm_import_rows(n, s->body, states, scanned);
   for (int i = s->state_count; i < outputs.count; i++) {
@@ -92,12 +92,13 @@ static trm_tensors scan_over(trm_node *n, const scan *s, trm_tensors operands) {
 /* In opset 8, every operand has a batch axis in front. */
 static trm_tensors scan_each(trm_node *n, const scan *s, trm_tensors operands) {
   if (trm_optional_operand(n, 0)) trm_raise(TRM_UNSUPPORTED, "'sequence_lens' is not supported");
-  int64_t batch = operands.at[0]->type.dims[0];
+  int64_t batch = trm_size_fix(operands.at[0]->type.dims[0]);
   trm_tensors *rows = TRM_NEW(trm_scratch(), trm_tensors, s->body->outputs.count);
   for (int64_t i = 0; i < batch; i++) {
     trm_tensors row = trm_tensors_new(operands.count);
     for (int j = 0; j < row.count; j++) {
-      TRM_REQUIRE(operands.at[j]->type.dims[0] == batch, "its inputs differ in batch size");
+      TRM_REQUIRE(trm_size_eq(operands.at[j]->type.dims[0], batch),
+                  "its inputs differ in batch size");
       row.at[j] =
           trm_emit_binary(n->b, "Gather", operands.at[j], trm_number(n->b, TRM_INT64, (double)i));
     }

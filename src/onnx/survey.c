@@ -10,29 +10,31 @@ typedef struct {
   TRM_VEC(const trm_onnx_graph *) graphs;
 } survey;
 
-static const struct {
-  const char *types, *reason;
-} refusals[] = {
-    {"StringConcat StringNormalizer StringSplit RegexFullMatch TfIdfVectorizer",
-     "works on strings or text"},
-    {"SequenceAt SequenceConstruct SequenceEmpty SequenceErase SequenceInsert SequenceLength "
-     "SequenceMap SplitToSequence ConcatFromSequence",
-     "works on sequences"},
-    {"Optional OptionalGetElement OptionalHasElement", "works on optional values"},
-    {"NonZero Unique Compress NonMaxSuppression ImageDecoder",
-     "gives a shape that depends on data"},
-};
+const char *trm_onnx_needs_runner(const char *domain, const char *type) {
+  static const struct {
+    const char *types, *reason;
+  } families[] = {
+      {"SequenceAt SequenceConstruct SequenceEmpty SequenceErase SequenceInsert SequenceLength "
+       "SequenceMap SplitToSequence ConcatFromSequence",
+       "works on sequences"},
+      {"Optional OptionalGetElement OptionalHasElement", "works on optional values"},
+      {"NonZero Unique Compress NonMaxSuppression", "gives a shape that depends on data"},
+  };
+  for (int i = 0; !*domain && i < TRM_COUNT(families); i++)
+    if (trm_word_index(families[i].types, type) >= 0) return families[i].reason;
+  return NULL;
+}
 
 static const char *refusal_of(const trm_onnx_node *node) {
   const trm_rule *rule = trm_rules_of(node->domain);
   if (!rule) return "belongs to an unknown domain";
-  if (trm_op_def_find(node->type)) return NULL;
+  if (trm_op_def_find(node->type) || trm_onnx_needs_runner(node->domain, node->type)) return NULL;
   for (; rule->types; rule++)
     if ((rule->rename || rule->stands_alone) && trm_word_index(rule->types, node->type) >= 0)
       return NULL;
-  for (int i = 0; i < TRM_COUNT(refusals); i++)
-    if (trm_word_index(refusals[i].types, node->type) >= 0) return refusals[i].reason;
-  return "is not implemented";
+  const char *textual = "StringConcat StringNormalizer StringSplit RegexFullMatch TfIdfVectorizer";
+  return trm_word_index(textual, node->type) >= 0 ? "works on strings or text"
+                                                  : "is not implemented";
 }
 
 static void count_use(survey *s, const trm_onnx_node *node) {
@@ -98,13 +100,15 @@ void trm_onnx_survey(trm_onnx_model *model) {
   model->info.op_count = s.uses.count;
 }
 
-void trm_onnx_require_supported(const trm_onnx_model *model) {
+void trm_onnx_require_supported(const trm_onnx_model *model, bool has_runner) {
   trm_text list = {.arena = trm_scratch()};
   for (int i = 0; i < model->info.op_count; i++) {
     const trm_onnx_op_use *use = &model->info.ops[i];
-    if (use->refusal)
+    const char *refusal =
+        use->refusal || has_runner ? use->refusal : trm_onnx_needs_runner(use->domain, use->type);
+    if (refusal)
       trm_append(&list, "\n  %s%s%s (%d node%s) %s", use->domain, *use->domain ? "." : "",
-                 use->type, use->count, use->count == 1 ? "" : "s", use->refusal);
+                 use->type, use->count, use->count == 1 ? "" : "s", refusal);
   }
   if (list.length) trm_raise(TRM_UNSUPPORTED, "the model has unsupported ops:%s", list.chars);
 }

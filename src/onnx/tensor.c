@@ -45,12 +45,12 @@ trm_type trm_onnx_type(const trm_onnx_value *value) {
   return trm_type_of(type->dtype, type->rank, type->dims);
 }
 
-const char *trm_onnx_external_entry(trm_span tensor, const char *key) {
+const char *trm_onnx_external_entry(trm_bytes tensor, const char *key) {
   enum { KEY = 1, VALUE = 2 };
   for (trm_field f, part; trm_wire_next(&tensor, &f);) {
     if (f.number != EXTERNAL_DATA) continue;
-    trm_span name = {0}, value = {(const uint8_t *)"", 0};
-    for (trm_span entry = trm_wire_bytes(&f); trm_wire_next(&entry, &part);) {
+    trm_bytes name = {0}, value = {(const uint8_t *)"", 0};
+    for (trm_bytes entry = trm_wire_bytes(&f); trm_wire_next(&entry, &part);) {
       if (part.number == KEY) name = trm_wire_bytes(&part);
       if (part.number == VALUE) value = trm_wire_bytes(&part);
     }
@@ -60,7 +60,7 @@ const char *trm_onnx_external_entry(trm_span tensor, const char *key) {
   return NULL;
 }
 
-static uint64_t external_number(trm_span tensor, const char *key, uint64_t fallback) {
+static uint64_t external_number(trm_bytes tensor, const char *key, uint64_t fallback) {
   const char *text = trm_onnx_external_entry(tensor, key);
   if (!text) return fallback;
   char *end;
@@ -71,20 +71,20 @@ static uint64_t external_number(trm_span tensor, const char *key, uint64_t fallb
   return (uint64_t)number;
 }
 
-static trm_span external_data(trm_onnx_model *model, trm_span tensor, size_t bytes) {
+static trm_bytes external_data(trm_onnx_model *model, trm_bytes tensor, size_t bytes) {
   const char *location = trm_onnx_external_entry(tensor, "location");
   TRM_REQUIRE(location && *location, "has external data with no location");
   trm_context context = {trm_describe_string,
                          trm_format(trm_scratch(), "external data '%s'", location), NULL};
   trm_context_push(&context);
-  trm_span file = trm_onnx_external_file(model, location);
+  trm_bytes file = trm_onnx_external_file(model, location);
   uint64_t offset = external_number(tensor, "offset", 0);
   uint64_t length = external_number(tensor, "length", bytes);
   TRM_REQUIRE(offset <= file.size && length <= file.size - offset,
               "has %zu bytes, too few for %" PRIu64 " at offset %" PRIu64 "; is it truncated?",
               file.size, length, offset);
   trm_context_pop(&context);
-  return (trm_span){file.at + offset, (size_t)length};
+  return (trm_bytes){file.at + offset, (size_t)length};
 }
 
 typedef struct {
@@ -102,12 +102,12 @@ static typed_field field_for(trm_dtype dtype) {
 }
 
 /* Counts the entries of a typed field, and stores `size` low bytes of each if there is a place. */
-static size_t decode(trm_span tensor, trm_dtype dtype, size_t size, uint8_t *out) {
+static size_t decode(trm_bytes tensor, trm_dtype dtype, size_t size, uint8_t *out) {
   typed_field wanted = field_for(dtype);
   size_t count = 0;
   for (trm_field f; trm_wire_next(&tensor, &f);) {
     if (f.number != wanted.number) continue;
-    for (trm_span list = trm_wire_numbers(&f, wanted.wire); list.size; count++) {
+    for (trm_bytes list = trm_wire_numbers(&f, wanted.wire); list.size; count++) {
       uint64_t bits = trm_wire_take(&list, wanted.wire);
       if (dtype == TRM_BOOL) bits = bits != 0;
       if (out) memcpy(out + count * size, &bits, size);
@@ -117,9 +117,9 @@ static size_t decode(trm_span tensor, trm_dtype dtype, size_t size, uint8_t *out
 }
 
 /* The elements as they lie in a file, or nothing if they must be decoded. */
-static trm_span dense_data(trm_onnx_model *model, trm_span tensor, const trm_type *type) {
+static trm_bytes dense_data(trm_onnx_model *model, trm_bytes tensor, const trm_type *type) {
   typed_field typed = field_for(type->dtype);
-  trm_span raw = {0}, packed = {0}, rest = tensor;
+  trm_bytes raw = {0}, packed = {0}, rest = tensor;
   bool has_typed = false;
   for (trm_field f; trm_wire_next(&rest, &f);) {
     if (f.number == SEGMENT) trm_raise(TRM_UNSUPPORTED, "tensors in segments are not supported");
@@ -127,10 +127,10 @@ static trm_span dense_data(trm_onnx_model *model, trm_span tensor, const trm_typ
       return external_data(model, tensor, trm_type_bytes(type));
     if (f.number == RAW_DATA) raw = trm_wire_bytes(&f);
     if (f.number != typed.number) continue;
-    packed = has_typed ? (trm_span){0} : trm_wire_numbers(&f, typed.wire);
+    packed = has_typed ? (trm_bytes){0} : trm_wire_numbers(&f, typed.wire);
     has_typed = true;
   }
-  return raw.size ? raw : typed.wire == TRM_WIRE_VARINT ? (trm_span){0} : packed;
+  return raw.size ? raw : typed.wire == TRM_WIRE_VARINT ? (trm_bytes){0} : packed;
 }
 
 static void require_size(const trm_type *type, size_t stored) {
@@ -138,7 +138,7 @@ static void require_size(const trm_type *type, size_t stored) {
               trm_show(type).text, trm_type_bytes(type), stored);
 }
 
-static const void *decoded_data(trm_span tensor, const trm_type *type, trm_arena *owner) {
+static const void *decoded_data(trm_bytes tensor, const trm_type *type, trm_arena *owner) {
   size_t elements = (size_t)trm_type_elements(type), size = trm_dtype_size(type->dtype);
   size_t entries = decode(tensor, type->dtype, size, NULL);
   /* PopART packs two halves into each entry. */
@@ -151,9 +151,9 @@ static const void *decoded_data(trm_span tensor, const trm_type *type, trm_arena
   return data;
 }
 
-static const void *data_of(trm_onnx_model *model, trm_span tensor, const trm_type *type,
+static const void *data_of(trm_onnx_model *model, trm_bytes tensor, const trm_type *type,
                            trm_arena *owner) {
-  trm_span dense = dense_data(model, tensor, type);
+  trm_bytes dense = dense_data(model, tensor, type);
   if (!dense.at) return decoded_data(tensor, type, owner);
   require_size(type, dense.size);
   if (dense.size >= BORROWED_BYTES && type->dtype != TRM_BOOL) {

@@ -10,18 +10,18 @@ static void require_sound(bool holds) {
   TRM_REQUIRE(holds, "this is not an ONNX model, or it is truncated or corrupt");
 }
 
-static trm_span take_bytes(trm_span *from, uint64_t size) {
+static trm_bytes take_bytes(trm_bytes *from, uint64_t size) {
   require_sound(size <= from->size);
-  trm_span front = {from->at, (size_t)size};
+  trm_bytes front = {from->at, (size_t)size};
   from->at += size;
   from->size -= (size_t)size;
   return front;
 }
 
-uint64_t trm_wire_take(trm_span *numbers, trm_wire_type type) {
+uint64_t trm_wire_take(trm_bytes *numbers, trm_wire_type type) {
   uint64_t bits = 0;
   if (type != TRM_WIRE_VARINT) {
-    trm_span fixed = take_bytes(numbers, type == TRM_WIRE_FIXED64 ? 8 : 4);
+    trm_bytes fixed = take_bytes(numbers, type == TRM_WIRE_FIXED64 ? 8 : 4);
     memcpy(&bits, fixed.at, fixed.size);
     return bits;
   }
@@ -33,7 +33,7 @@ uint64_t trm_wire_take(trm_span *numbers, trm_wire_type type) {
   }
 }
 
-bool trm_wire_next(trm_span *message, trm_field *out_field) {
+bool trm_wire_next(trm_bytes *message, trm_field *out_field) {
   if (!message->size) return false;
   uint64_t key = trm_wire_take(message, TRM_WIRE_VARINT);
   trm_field field = {key >> 3, (trm_wire_type)(key & 7), *message};
@@ -51,16 +51,16 @@ bool trm_wire_next(trm_span *message, trm_field *out_field) {
 
 int64_t trm_wire_int(const trm_field *field) {
   require_sound(field->type == TRM_WIRE_VARINT);
-  trm_span payload = field->payload;
+  trm_bytes payload = field->payload;
   return (int64_t)trm_wire_take(&payload, TRM_WIRE_VARINT);
 }
 
-trm_span trm_wire_bytes(const trm_field *field) {
+trm_bytes trm_wire_bytes(const trm_field *field) {
   require_sound(field->type == TRM_WIRE_BYTES);
   return field->payload;
 }
 
-trm_span trm_wire_numbers(const trm_field *field, trm_wire_type type) {
+trm_bytes trm_wire_numbers(const trm_field *field, trm_wire_type type) {
   require_sound(field->type == type || field->type == TRM_WIRE_BYTES);
   return field->payload;
 }

@@ -14,7 +14,7 @@ void trm_poison_working_memory(trm_replica *replica) {
   replica->guarded = NULL;
 }
 
-static bool is_live(const trm_span *span, const trm_launch *launch) {
+static bool is_live(const trm_allocation *span, const trm_launch *launch) {
   return launch && span->start <= launch->position && launch->position <= span->end;
 }
 
@@ -38,14 +38,14 @@ void trm_move_guards(trm_replica *replica, const trm_launch *next) {
   const trm_launch *last = replica->guarded;
   if (next && !writes_memory(next)) return;
   for (int i = 0; i < plan->working.count; i++) {
-    const trm_span *span = &plan->working.at[i].span;
+    const trm_allocation *span = &plan->working.at[i].span;
     if (!is_live(span, last)) continue;
     require_poison(replica, span->offset + span->bytes - TRM_GUARD_BYTES, TRM_GUARD_BYTES,
                    "it wrote past the end of a buffer");
     if (!is_live(span, next)) memset(working_memory(replica) + span->offset, POISON, span->bytes);
   }
   for (int i = 0; last && i < plan->working.count; i++) {
-    const trm_span *span = &plan->working.at[i].span;
+    const trm_allocation *span = &plan->working.at[i].span;
     if (is_live(span, next) && !is_live(span, last))
       require_poison(replica, span->offset, span->bytes,
                      "it or an earlier op wrote to dead memory");

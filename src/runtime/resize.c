@@ -33,7 +33,7 @@ static void arrange(trm_session *session, int first_launch) {
 }
 
 void trm_bind_session_sizes(trm_session *session) {
-  if (trm_has_symbols()) {
+  if (trm_current_symbols()) {
     session->formulas = trm_formulas_new(&session->arena);
     bind_places(session, session->formulas);
     trm_finish_formulas(session->formulas);

@@ -151,6 +151,7 @@ trm_session *trm_compile_session(trm_module *module, const trm_session_options *
   trm_arena arena = {0};
   trm_session *session = TRM_NEW(&arena, trm_session, 1);
   session->arena = arena;
+  session->owners = 1;
   session->turn = (pthread_mutex_t)PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
   if (options) session->options = *options;
   trm_status status = start(session, module, workspace);
@@ -167,7 +168,7 @@ trm_status trm_session_create(trm_module *module, const trm_session_options *opt
 }
 
 void trm_session_free(trm_session *session) {
-  if (!session) return;
+  if (!session || --session->owners) return;
   trm_save_unsaved_profile(session);
   trm_free_forms(session);
   trm_free_variables(session);

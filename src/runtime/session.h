@@ -43,6 +43,7 @@ typedef struct trm_profile trm_profile;
 
 struct trm_session {
   trm_arena arena;
+  atomic_int owners;
   pthread_mutex_t turn;
   const trm_backend *backend;
   trm_session_options options;

@@ -36,6 +36,13 @@ static void install(trm_replica *replica, int index, trm_weight *weight) {
   replica->session->extents.are_current = false;
 }
 
+void trm_attach_read_only(trm_session *session, trm_tensor_id id, trm_weight *weight) {
+  int index = trm_variable_index(session, id);
+  TRM_ASSERT(!is_written(session, index));
+  for (int i = 0; i < session->replica_count; i++)
+    install(&session->replicas[i], index, trm_weight_share(weight));
+}
+
 void trm_make_variables(trm_session *session, const trm_module *source) {
   const trm_plan *plan = &session->plan;
   int count = session->variables.count;

@@ -29,6 +29,7 @@ bool bind_failed(trm_status status);
 /* Converters for "O&". */
 int bind_to_module(PyObject *capsule, void *out_module);
 int bind_to_session(PyObject *capsule, void *out_session);
+int bind_to_model(PyObject *capsule, void *out_model);
 /* From (dtype, dims). */
 int bind_to_type(PyObject *pair, void *out_type);
 
@@ -42,6 +43,11 @@ PyObject *bind_from_text(const char *text);
 void *bind_alloc(PyObject *keeper, Py_ssize_t count, size_t size);
 /* A tuple of integers, likewise. */
 int32_t *bind_ids(PyObject *keeper, PyObject *tuple, int *out_count);
+
+/* A `should_stop` that runs signal handlers. After the run, the second raises what one raised, and
+ * gives whether there was any. */
+bool bind_should_stop(void *context);
+bool bind_raise_interruption(void);
 
 /* Runs without the interpreter's lock. False with an exception. */
 bool bind_run(trm_session *session, const trm_binding *bindings, int count);

@@ -11,7 +11,7 @@ static void free_scope(PyObject *capsule) {
   trm_onnx_scope_free(PyCapsule_GetPointer(capsule, scope_name));
 }
 
-static int to_model(PyObject *capsule, void *out_model) {
+int bind_to_model(PyObject *capsule, void *out_model) {
   return (*(trm_onnx_model **)out_model = PyCapsule_GetPointer(capsule, model_name)) != NULL;
 }
 
@@ -58,7 +58,7 @@ static PyObject *values(PyObject *self, PyObject *args) {
   trm_onnx_model *model;
   trm_onnx_info info;
   int which;
-  if (!PyArg_ParseTuple(args, "O&i", to_model, &model, &which)) return NULL;
+  if (!PyArg_ParseTuple(args, "O&i", bind_to_model, &model, &which)) return NULL;
   trm_onnx_describe(model, &info);
   const trm_onnx_value *list = !which ? info.inputs : which == 1 ? info.initializers : info.outputs;
   int count = !which ? info.input_count : which == 1 ? info.initializer_count : info.output_count;
@@ -70,7 +70,7 @@ static PyObject *values(PyObject *self, PyObject *args) {
 static PyObject *ops(PyObject *self, PyObject *capsule) {
   trm_onnx_model *model;
   trm_onnx_info info;
-  if (!to_model(capsule, &model)) return NULL;
+  if (!bind_to_model(capsule, &model)) return NULL;
   trm_onnx_describe(model, &info);
   PyObject *tuple = PyTuple_New(info.op_count);
   for (int i = 0; tuple && i < info.op_count; i++) {
@@ -85,7 +85,7 @@ static PyObject *ops(PyObject *self, PyObject *capsule) {
 static PyObject *properties(PyObject *self, PyObject *capsule) {
   trm_onnx_model *model;
   trm_onnx_info info;
-  if (!to_model(capsule, &model)) return NULL;
+  if (!bind_to_model(capsule, &model)) return NULL;
   trm_onnx_describe(model, &info);
   PyObject *tuple = PyTuple_New(info.property_count);
   for (int i = 0; tuple && i < info.property_count; i++)
@@ -100,7 +100,7 @@ static PyObject *content(PyObject *self, PyObject *args) {
   const char *location;
   const void *data;
   size_t bytes;
-  if (!PyArg_ParseTuple(args, "O&z", to_model, &model, &location) ||
+  if (!PyArg_ParseTuple(args, "O&z", bind_to_model, &model, &location) ||
       bind_failed(trm_onnx_content(model, location, &data, &bytes)))
     return NULL;
   return PyMemoryView_FromMemory((char *)data, (Py_ssize_t)bytes, PyBUF_READ);
@@ -110,14 +110,16 @@ static PyObject *set_input_type(PyObject *self, PyObject *args) {
   trm_onnx_model *model;
   const char *name;
   trm_type type;
-  if (!PyArg_ParseTuple(args, "O&sO&", to_model, &model, &name, bind_to_type, &type)) return NULL;
+  if (!PyArg_ParseTuple(args, "O&sO&", bind_to_model, &model, &name, bind_to_type, &type))
+    return NULL;
   return bind_failed(trm_onnx_set_input_type(model, name, &type)) ? NULL : Py_NewRef(Py_None);
 }
 
 static PyObject *to_module(PyObject *self, PyObject *capsule) {
   trm_onnx_model *model;
   trm_module *module;
-  if (!to_model(capsule, &model) || bind_failed(trm_onnx_to_module(model, &module))) return NULL;
+  if (!bind_to_model(capsule, &model) || bind_failed(trm_onnx_to_module(model, &module)))
+    return NULL;
   return bind_from_module(module);
 }
 
@@ -126,8 +128,8 @@ static PyObject *add_initializer(PyObject *self, PyObject *args) {
   trm_module *module;
   const char *name;
   int graph, kind, tensor;
-  if (!PyArg_ParseTuple(args, "O&sO&ii", to_model, &model, &name, bind_to_module, &module, &graph,
-                        &kind) ||
+  if (!PyArg_ParseTuple(args, "O&sO&ii", bind_to_model, &model, &name, bind_to_module, &module,
+                        &graph, &kind) ||
       bind_failed(
           trm_onnx_add_initializer(model, name, module, graph, (trm_tensor_kind)kind, &tensor)))
     return NULL;
@@ -165,7 +167,8 @@ static PyObject *import(PyObject *self, PyObject *args) {
   trm_onnx_scope *scope;
   trm_onnx_model *model;
   int training, replicas;
-  if (!PyArg_ParseTuple(args, "O&O&pi", to_scope, &scope, to_model, &model, &training, &replicas))
+  if (!PyArg_ParseTuple(args, "O&O&pi", to_scope, &scope, bind_to_model, &model, &training,
+                        &replicas))
     return NULL;
   trm_onnx_options options = {training, replicas};
   return bind_failed(trm_onnx_import(scope, model, &options)) ? NULL : Py_NewRef(Py_None);

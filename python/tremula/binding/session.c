@@ -46,7 +46,7 @@ static void on_source(void *context, const char *text) {
 /* What a signal's handler raised in this thread's run. It waits here while stream callbacks run. */
 static _Thread_local struct { PyObject *type, *value, *traceback; } interruption;
 
-static bool should_stop(void *context) {
+bool bind_should_stop(void *context) {
   PyGILState_STATE lock = PyGILState_Ensure();
   bool stops = PyErr_CheckSignals();
   if (stops) PyErr_Fetch(&interruption.type, &interruption.value, &interruption.traceback);
@@ -54,7 +54,7 @@ static bool should_stop(void *context) {
   return stops;
 }
 
-static bool raise_interruption(void) {
+bool bind_raise_interruption(void) {
   if (!interruption.type) return false;
   PyErr_Restore(interruption.type, interruption.value, interruption.traceback);
   interruption.type = NULL;
@@ -82,7 +82,7 @@ static bool add(void *transport, void *data, size_t bytes) {
 static PyObject *session_create(PyObject *self, PyObject *args) {
   trm_module *module;
   observers watching;
-  trm_session_options options = {.should_stop = should_stop,
+  trm_session_options options = {.should_stop = bind_should_stop,
                                  .context = &watching,
                                  .transport = {.gather = gather, .add = add}};
   int checks, rounds, refuses;
@@ -112,7 +112,7 @@ static PyObject *session_create(PyObject *self, PyObject *args) {
   trm_status status = trm_session_create(module, &options, &session);
   PyEval_RestoreThread(thread);
   Py_DECREF(keeper);
-  raise_interruption();
+  bind_raise_interruption();
   if (bind_failed(status)) return NULL;
   PyObject *capsule = PyErr_Occurred() ? NULL : PyCapsule_New(session, capsule_name, free_session);
   if (!capsule) trm_session_free(session);
@@ -163,7 +163,7 @@ bool bind_run(trm_session *session, const trm_binding *bindings, int count) {
   PyThreadState *thread = PyEval_SaveThread();
   trm_status status = trm_session_run(session, bindings, count);
   PyEval_RestoreThread(thread);
-  bool failed = raise_interruption();
+  bool failed = bind_raise_interruption();
   failed |= bind_failed(status);
   return !failed;
 }

@@ -18,6 +18,7 @@ typedef struct {
 typedef struct {
   int step;
   trm_relation relation;
+  const char *description;
 } test;
 
 typedef struct {
@@ -134,8 +135,21 @@ trm_fit trm_evaluate_formulas(trm_formulas *formulas, const int64_t *given, int 
   return TRM_FITS_ANEW;
 }
 
+const char *trm_describe_misfit(const trm_formulas *formulas, const int64_t *given) {
+  const trm_formulas *f = formulas;
+  for (const trm_fixed_slot *each = f->fixed_slots.at;
+       each < f->fixed_slots.at + f->fixed_slots.count; each++)
+    if (given[each->slot] != each->value)
+      return trm_format(trm_scratch(), "%s changed", each->name);
+  if (!compute(f, given)) return "a size is 0 or 1";
+  for (const test *each = f->tests.at; each < f->tests.at + f->tests.count; each++)
+    if (!passes(each->relation, f->values[each->step]))
+      return trm_format(trm_scratch(), "it fails the guard %s", each->description);
+  return "";
+}
+
 /* With the negative terms on the other side, and the symbols on the left. */
-static void describe_guard(trm_text *text, const trm_guard *guard) {
+static const char *describe_guard(trm_arena *arena, const trm_guard *guard) {
   static const char *const signs[][2] = {{"==", "=="}, {"!=", "!="}, {">=", "<="}};
   trm_polynomial p = trm_terms_of(guard->size), positive = {0};
   for (int i = 0; i < p.count; i++)
@@ -143,9 +157,9 @@ static void describe_guard(trm_text *text, const trm_guard *guard) {
   trm_size sides[] = {trm_size_from(positive), 0};
   sides[1] = trm_size_from(trm_add_multiple(positive, &(trm_term){.coefficient = -1}, p));
   bool swaps = !trm_is_symbolic(sides[0]);
-  trm_append(text, "guard %s %s %s%s%s\n", trm_show_size(sides[swaps]),
-             signs[guard->relation][swaps], trm_show_size(sides[!swaps]),
-             *guard->cause ? ", for " : "", guard->cause);
+  return trm_format(arena, "%s %s %s%s%s", trm_show_size(sides[swaps]),
+                    signs[guard->relation][swaps], trm_show_size(sides[!swaps]),
+                    *guard->cause ? ", for " : "", guard->cause);
 }
 
 void trm_finish_formulas(trm_formulas *formulas) {
@@ -153,7 +167,9 @@ void trm_finish_formulas(trm_formulas *formulas) {
   const trm_symbols *symbols = trm_current_symbols();
   trm_text text = {.arena = f->arena};
   for (int i = 0; i < symbols->fixed_slots.count; i++) {
-    TRM_PUSH(f->arena, f->fixed_slots, symbols->fixed_slots.at[i]);
+    trm_fixed_slot fixed = symbols->fixed_slots.at[i];
+    fixed.name = trm_copy_string(f->arena, fixed.name);
+    TRM_PUSH(f->arena, f->fixed_slots, fixed);
     f->slot_count = TRM_MAX(f->slot_count, symbols->fixed_slots.at[i].slot + 1);
   }
   for (const trm_atom *atom = symbols->atoms.at; atom < symbols->atoms.at + symbols->atoms.count;
@@ -165,8 +181,9 @@ void trm_finish_formulas(trm_formulas *formulas) {
   }
   for (int i = 0; i < symbols->guards.count; i++) {
     const trm_guard *guard = &symbols->guards.at[i];
-    TRM_PUSH(f->arena, f->tests, (test){step_for(f, guard->size), guard->relation});
-    describe_guard(&text, guard);
+    const char *description = describe_guard(f->arena, guard);
+    TRM_PUSH(f->arena, f->tests, (test){step_for(f, guard->size), guard->relation, description});
+    trm_append(&text, "guard %s\n", description);
   }
   f->description = trm_text_chars(&text);
   f->values = TRM_NEW(f->arena, int64_t, f->steps.count);

@@ -169,7 +169,8 @@ int64_t trm_size_fix(trm_size a) {
 }
 
 void trm_fix_symbols(void) {
-  for (int number = 1; trm_has_symbols() && number <= trm_current_symbols()->atoms.count; number++)
+  for (int number = 1; trm_current_symbols() && number <= trm_current_symbols()->atoms.count;
+       number++)
     trm_size_fix(trm_atom_size(trm_atom_at(number)));
 }
 

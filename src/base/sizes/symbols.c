@@ -9,7 +9,7 @@ enum { INDEX_SHIFT = 16, MAX_EXPRESSIONS = 1 << (TRM_SIZE_TAG_SHIFT - INDEX_SHIF
 
 trm_symbols *trm_symbols_new(trm_arena *arena) {
   trm_symbols *symbols = TRM_NEW(arena, trm_symbols, 1);
-  symbols->arena = symbols->known_atoms.arena = arena;
+  symbols->arena = symbols->known_slots.arena = symbols->known_atoms.arena = arena;
   symbols->known_expressions.arena = symbols->known_guards.arena = arena;
   return symbols;
 }
@@ -23,8 +23,6 @@ void trm_use_symbols(trm_symbols *symbols) {
   trm_current_frame()->symbols = symbols;
   if (symbols) symbols->is_frozen = false;
 }
-
-bool trm_has_symbols(void) { return trm_current_symbols(); }
 
 void trm_freeze_symbols(void) {
   if (trm_current_symbols()) trm_current_symbols()->is_frozen = true;
@@ -40,8 +38,7 @@ int trm_expression_index(trm_size handle) {
   return (int)(handle >> INDEX_SHIFT & (MAX_EXPRESSIONS - 1));
 }
 
-bool trm_is_handle(trm_size x) {
-  const trm_symbols *symbols = trm_current_symbols();
+bool trm_is_handle_of(const trm_symbols *symbols, trm_size x) {
   int index = trm_expression_index(x);
   return symbols && index < symbols->expressions.count && x == handle_of(index);
 }
@@ -141,13 +138,17 @@ trm_size trm_atom_size(const trm_atom *atom) {
 
 trm_size trm_size_given(int slot, int64_t value, bool varies, const char *name) {
   trm_symbols *symbols = trm_current_symbols();
+  TRM_REQUIRE(!trm_table_find(&symbols->known_slots, &slot, sizeof slot), "slot %d is given twice",
+              slot);
+  *trm_table_slot(&symbols->known_slots, &slot, sizeof slot) = symbols;
   if (varies && value >= TRM_LEAST_SYMBOL && value < TRM_SIZE_LIMIT)
     return trm_atom_size(&(trm_atom){.kind = TRM_ATOM_SYMBOL,
                                      .slot = slot,
                                      .name = trm_copy_string(symbols->arena, name),
                                      .hint = value,
                                      .bounds = {TRM_LEAST_SYMBOL, TRM_SIZE_LIMIT}});
-  TRM_PUSH(symbols->arena, symbols->fixed_slots, (trm_fixed_slot){slot, value});
+  TRM_PUSH(symbols->arena, symbols->fixed_slots,
+           (trm_fixed_slot){slot, value, trm_copy_string(symbols->arena, name)});
   return value;
 }
 

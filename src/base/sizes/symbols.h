@@ -56,6 +56,7 @@ typedef struct trm_guard {
 typedef struct trm_fixed_slot {
   int slot;
   int64_t value;
+  const char *name;
 } trm_fixed_slot;
 
 struct trm_symbols {
@@ -64,12 +65,11 @@ struct trm_symbols {
   TRM_VEC(trm_expression) expressions;
   TRM_VEC(trm_guard) guards;
   TRM_VEC(trm_fixed_slot) fixed_slots;
-  trm_table known_atoms, known_expressions, known_guards;
+  trm_table known_slots, known_atoms, known_expressions, known_guards;
   int replacements;
   bool is_frozen;
 };
 
-trm_symbols *trm_current_symbols(void);
 trm_atom *trm_atom_at(int number);
 /* The polynomial that is just this atom. An equal one from before is used again. */
 trm_size trm_atom_size(const trm_atom *atom);
