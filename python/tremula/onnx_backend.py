@@ -2,19 +2,21 @@
 
     outputs = tremula.onnx_backend.prepare(model).run(inputs)
 
-A model is compiled when it is first run, for the sizes of those inputs. Once a size has changed, one
-executable serves all its values.
+A model is compiled when it is first run, for the sizes of those inputs. Once a size has changed,
+one executable serves all its values.
+
+The classes have the methods of those in `onnx.backend.base`. They do not derive from them, since
+importing `onnx` takes longer than compiling most models.
 """
 
 from __future__ import annotations
 
+import collections
 import os
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import onnx
-from onnx.backend import base
 
 from tremula._errors import Code, Error
 from tremula._onnx import Model
@@ -30,11 +32,16 @@ __all__ = [
     "supports_device",
 ]
 
-_Source = onnx.ModelProto | str | os.PathLike[str] | bytes
+if TYPE_CHECKING:
+    import onnx
+
+    _Source = onnx.ModelProto | str | os.PathLike[str] | bytes
 
 
 def _open(model: _Source) -> Model:
-    return Model(model.SerializeToString() if isinstance(model, onnx.ModelProto) else model)
+    return Model(
+        model if isinstance(model, str | os.PathLike | bytes) else model.SerializeToString()
+    )
 
 
 def _refuse_unknown(keywords: Collection[str], *known: str) -> None:
@@ -43,13 +50,24 @@ def _refuse_unknown(keywords: Collection[str], *known: str) -> None:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
 
 
-class PreparedModel(base.BackendRep):
+def _outputs_class(names: list[str]) -> Any:
+    """A named tuple that can also be indexed by name."""
+    positions = {name: index for index, name in enumerate(names)}
+
+    def item(self: tuple[Any, ...], key: Any) -> Any:
+        return tuple.__getitem__(self, positions[key] if isinstance(key, str) else key)
+
+    fields = collections.namedtuple("Outputs", names, rename=True)  # type: ignore[misc]
+    return type("Outputs", (fields,), {"__slots__": (), "__getitem__": item})
+
+
+class PreparedModel:
     """A model, and the executables that it has needed so far."""
 
     def __init__(self, model: _Source) -> None:
         opened = _open(model)
         self._inputs = [value.name for value in opened.inputs]
-        self._result = base.namedtupledict("Outputs", [value.name for value in opened.outputs])
+        self._result = _outputs_class([value.name for value in opened.outputs])
         self._runner = Runner(opened)
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
@@ -65,14 +83,15 @@ class PreparedModel(base.BackendRep):
         values = [inputs] if isinstance(inputs, np.ndarray) else list(inputs)
         if len(values) != len(self._inputs):
             raise Error(f"the model's inputs are {self._inputs}, but {len(values)} are given")
-        return self._result(*self._runner.run(values))
+        outputs: tuple[Any, ...] = self._result(*self._runner.run(values))
+        return outputs
 
     def explain(self) -> str:
         """Each executable's symbols and guards, and why no earlier one served."""
         return self._runner.explain()
 
 
-class Backend(base.Backend):
+class Backend:
     """Each `model` is a ModelProto, its bytes, or a path."""
 
     @classmethod
@@ -92,6 +111,12 @@ class Backend(base.Backend):
         return PreparedModel(model)
 
     @classmethod
+    def run_model(
+        cls, model: _Source, inputs: Any, device: str = "CPU", **kwargs: Any
+    ) -> tuple[Any, ...]:
+        return cls.prepare(model, device, **kwargs).run(inputs)
+
+    @classmethod
     def run_node(
         cls,
         node: onnx.NodeProto,
@@ -101,6 +126,8 @@ class Backend(base.Backend):
         **kwargs: Any,
     ) -> tuple[Any, ...]:
         """The keyword `opset_version` picks an opset other than the newest."""
+        import onnx
+
         _refuse_unknown(kwargs, "opset_version")
         given, made = (
             [onnx.ValueInfoProto(name=name) for name in names if name]

@@ -41,14 +41,15 @@ void trm_take_hints(void *words, size_t bytes);
 
 /* Arithmetic. Division rounds down, and a divisor is positive. */
 
-trm_size trm_symbolic_combination(trm_size a, trm_size b, int64_t b_factor);
+trm_size trm_symbolic_sum(trm_size a, trm_size b);
+trm_size trm_symbolic_difference(trm_size a, trm_size b);
 trm_size trm_symbolic_product(trm_size a, trm_size b);
 
 static inline trm_size trm_size_add(trm_size a, trm_size b) {
-  return trm_is_symbolic(a) || trm_is_symbolic(b) ? trm_symbolic_combination(a, b, 1) : a + b;
+  return trm_is_symbolic(a) || trm_is_symbolic(b) ? trm_symbolic_sum(a, b) : a + b;
 }
 static inline trm_size trm_size_sub(trm_size a, trm_size b) {
-  return trm_is_symbolic(a) || trm_is_symbolic(b) ? trm_symbolic_combination(a, b, -1) : a - b;
+  return trm_is_symbolic(a) || trm_is_symbolic(b) ? trm_symbolic_difference(a, b) : a - b;
 }
 static inline trm_size trm_size_mul(trm_size a, trm_size b) {
   return trm_is_symbolic(a) || trm_is_symbolic(b) ? trm_symbolic_product(a, b) : a * b;

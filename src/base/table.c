@@ -9,11 +9,21 @@ struct trm_entry {
   void *value;
 };
 
-/* FNV-1a. */
+static uint64_t mix(uint64_t hash, uint64_t word) {
+  hash = (hash ^ word) * 0x9E3779B97F4A7C15U;
+  return hash ^ hash >> 29;
+}
+
+/* A word at a time. Each step is a bijection, so changing any one word changes the result. */
 uint64_t trm_hash(const void *data, size_t bytes) {
-  uint64_t hash = 0xcbf29ce484222325U;
-  for (size_t i = 0; i < bytes; i++) hash = (hash ^ ((const uint8_t *)data)[i]) * 0x100000001b3U;
-  return hash ^ hash >> 32;
+  uint64_t hash = mix(0, bytes), word;
+  const char *at = data;
+  for (; bytes >= sizeof word; bytes -= sizeof word, at += sizeof word) {
+    memcpy(&word, at, sizeof word);
+    hash = mix(hash, word);
+  }
+  for (word = 0; bytes; bytes--) word = word << 8 | (uint8_t)at[bytes - 1];
+  return mix(mix(hash, word), 0);
 }
 
 static struct trm_entry *probe(const trm_table *table, const void *key, size_t bytes,

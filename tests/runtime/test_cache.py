@@ -27,7 +27,7 @@ def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("TREMULA_CACHE_DIR", str(folder))
     monkeypatch.setenv("TREMULA_DEVICE", "cpu")
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]), prepend=os.pathsep)
-    return folder / "kernels-1"
+    return folder / "kernels-2"
 
 
 def start(*launcher, program=PROGRAM, **env):
@@ -66,7 +66,7 @@ def test_a_second_process_compiles_nothing(cache, tmp_path):
 )
 def test_a_damaged_entry_is_replaced(cache, damage):
     run()
-    (entry,) = cache.iterdir()
+    (entry,) = cache.glob("*.so")
     whole = entry.read_bytes()
     assert damage(whole) != whole
     entry.write_bytes(damage(whole))
@@ -81,11 +81,11 @@ def test_a_cache_that_cannot_be_made_is_done_without(cache, folder):
 
 def test_an_entry_that_cannot_be_saved_leaves_nothing_behind(cache):
     run()
-    (entry,) = cache.iterdir()
+    (entry,) = cache.glob("*.so")
     entry.unlink()
     entry.mkdir()
     assert run() == (RIGHT, "")
-    assert list(cache.iterdir()) == [entry]
+    assert sorted(path.suffix for path in cache.iterdir()) == [".kernel", ".so"]
 
 
 def test_a_cache_that_others_can_write_is_not_used(cache):
@@ -97,7 +97,7 @@ def test_a_cache_that_others_can_write_is_not_used(cache):
 
 def test_processes_fill_it_at_once(cache):
     assert [each.communicate() for each in [start() for _ in range(3)]] == [(RIGHT, "")] * 3
-    assert len(list(cache.iterdir())) == 1
+    assert sorted(path.suffix for path in cache.iterdir()) == [".kernel", ".so"]
 
 
 def test_with_no_compiler_the_reference_back_end_runs(cache):
@@ -116,7 +116,7 @@ def test_a_failing_compiler_is_named(cache, tmp_path, script):
 
 def test_an_entry_may_be_truncated_while_its_code_is_in_use(cache):
     run()
-    (entry,) = cache.iterdir()
+    (entry,) = cache.glob("*.so")
     truncating = f"""
 from harness import step
 from tremula._session import Session
@@ -139,3 +139,48 @@ def test_folders_may_be_mounted_noexec(cache, tmp_path):
     folders = {"TMPDIR": str(folder), "TREMULA_CACHE_DIR": str(folder)}
     assert run(*mounting, folder, CC=counting, **folders) == (RIGHT * 2, "")
     assert log.read_text() == "\n"
+
+
+MANY = """
+import sys
+import numpy as np
+from harness import run
+from tremula._ir import Module
+
+module = Module()
+lengths = [int(word) for word in sys.argv[1:]]
+inputs = [module.main.add_input((n,), np.float32) for n in lengths]
+module.main.set_outputs([module.main.add_op("Exp", [x]).outputs[0] for x in inputs])
+print(sum(y.sum() for y in run(module, *(np.zeros(n, np.float32) for n in lengths))))
+"""
+
+
+def run_many(*lengths, **env):
+    command = [sys.executable, "-c", MANY, *map(str, lengths)]
+    done = subprocess.run(command, env=os.environ | env, capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == (f"{float(sum(lengths))}\n", "")
+
+
+def test_a_kernel_is_found_whatever_it_was_built_with(cache, tmp_path):
+    log = tmp_path / "calls"
+    counting = compiler(tmp_path, f'echo >> {shlex.quote(str(log))}; exec cc "$@"')
+    run_many(300, 400, CC=counting)
+    run_many(500, 600, CC=counting)
+    run_many(400, 500, CC=counting)
+    assert log.read_text() == "\n\n"
+
+
+def test_what_was_used_longest_ago_makes_room(cache):
+    run_many(300)
+    run_many(400)
+    oldest = set(cache.iterdir())
+    run_many(500)
+    used = set(cache.iterdir()) - oldest
+    for path in oldest:
+        os.utime(path, (0, 0))
+    limit = sum(max(path.stat().st_blocks * 512, path.stat().st_size) for path in cache.iterdir())
+    run_many(600, TREMULA_CACHE_MIB=str(limit / 2**20))
+    left = set(cache.iterdir())
+    assert used <= left
+    assert len(oldest & left) < len(oldest)
+    assert sum(path.stat().st_size for path in left) <= limit

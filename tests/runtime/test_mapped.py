@@ -14,6 +14,7 @@ from harness import assert_close, random
 from onnx_models import parse, with_weight
 from tremula import Error, onnx_backend
 from tremula._onnx import Model
+from tremula._runner import Runner
 
 W, X = random(40, 50), random(40, 50, seed=1)
 
@@ -70,10 +71,10 @@ def test_files_may_change_before_the_first_run(tmp_path, monkeypatch, change, ex
 def test_external_data_that_comes_later_is_not_taken(tmp_path):
     path = save(tmp_path, W, external=True)
     (tmp_path / "w").unlink()
-    prepared = onnx_backend.prepare(path)
+    model = Model(path)
     (tmp_path / "w").write_bytes((-W).tobytes())
     with pytest.raises(Error, match="'w': was missing or changing when the model was opened"):
-        prepared.run([X])
+        Runner(model)
 
 
 @pytest.mark.usefixtures("reference")

@@ -55,6 +55,8 @@ struct trm_runner {
   TRM_VEC(trm_stage *) stages; /* Of all flows. */
   trm_random_state random;     /* One for all sessions, so that none repeats another's numbers. */
   bool takes_symbols;
+  /* The sizes that the model leaves open are symbols before they have changed. */
+  bool starts_symbolic;
   trm_runner_info info;
 };
 

@@ -159,14 +159,11 @@ trm_status trm_runner_predict(trm_runner *runner, const trm_type *types, int cou
   require_counts(graph, count, graph->outputs.count);
   trm_data *values = trm_data_new(runner->main->names.count);
   for (int i = 0; i < count; i++) {
-    const trm_type *declared = &graph->inputs.at[i].value.type;
     trm_type type = trm_onnx_input_type(runner->model, i, &types[i]);
     /* Its elements are read only if they decide sizes. */
     TRM_REQUIRE(!runner->main->names.at[i].decides_sizes, "the elements of input '%s' decide sizes",
                 graph->inputs.at[i].value.name);
-    trm_datum *x = trm_borrow(&values->at[i], &(trm_value){.type = type, .data = values});
-    for (int axis = 0; axis < type.rank; axis++)
-      x->varying |= (uint64_t)(declared->rank < 0 || declared->dims[axis] < 0) << axis;
+    trm_borrow(&values->at[i], &(trm_value){.type = type, .data = values});
   }
   trm_text text = {.arena = trm_scratch()};
   trm_predict_stage(&text, runner->main, values);

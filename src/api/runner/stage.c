@@ -119,13 +119,19 @@ static trm_tensor *known_tensor(builder *s, int index) {
   return holds_sizes ? trm_size_tensor(&b, type, sizes) : trm_constant(&b, type, datum->value.data);
 }
 
+static bool is_open(const trm_name *name, int axis) {
+  return name->declared && (name->declared->type.rank < 0 || name->declared->type.dims[axis] < 0);
+}
+
 static trm_tensor *input_tensor(builder *s, int index) {
   const trm_datum *datum = s->values->at[index];
   const trm_name *name = &s->flow->names.at[index];
   trm_type type = datum->value.type;
   for (int axis = 0; axis < type.rank; axis++)
     type.dims[axis] = give(s, s->described.first_slots[index] + axis,
-                           !datum->is_known && datum->varying >> axis & 1, label_of(s, name, axis));
+                           (!datum->is_known && datum->varying >> axis & 1) ||
+                               (s->flow->runner->starts_symbolic && is_open(name, axis)),
+                           label_of(s, name, axis));
   TRM_PUSH(trm_scratch(), s->inputs, index);
   return trm_tensor_new(s->scope.graph, TRM_TENSOR_INPUT, name->text, &type, NULL);
 }
@@ -219,6 +225,9 @@ static void import_nodes(builder *s) {
     graph->ops.count = op_count;
   }
   s->has_learned |= !has_any;
+  /* Where sizes depend on data, no two runs are alike, and fixed variants would go to waste. */
+  if (!flow->runner->starts_symbolic && memchr(s->is_done, false, (size_t)flow->graph->nodes.count))
+    s->has_learned = flow->runner->starts_symbolic = true;
   s->module->needed = NULL;
 }
 
@@ -260,11 +269,13 @@ static wiring wire(builder *s) {
         name->maker != TRM_NONE && s->is_done[name->maker] && !s->stage->is_done[name->maker];
     if (!is_new || !(is_live[i] || name->is_output)) continue;
     trm_tensor *y = trm_scope_find(&s->scope, name->text);
-    result made = {i, y->sizes || (trm_is_known(y) && trm_elements(y) <= TRM_MOST_SIZES)};
-    int count = y->sizes ? (int)trm_elements(y) : y->type.rank;
+    /* A float that is known cannot be a symbol, so each value would take a variant. */
+    bool is_known = !trm_is_float(y->type.dtype) && (y->sizes || trm_is_known(y));
+    result made = {i, is_known && trm_elements(y) <= TRM_MOST_SIZES};
+    const trm_size *sizes = made.is_known ? y->sizes : y->type.dims;
+    int count = !made.is_known ? y->type.rank : sizes ? (int)trm_elements(y) : 0;
     for (int j = 0; j < count; j++)
-      made.varying |=
-          (uint64_t)trm_is_symbolic(trm_size_settled((y->sizes ? y->sizes : y->type.dims)[j])) << j;
+      made.varying |= (uint64_t)trm_is_symbolic(trm_size_settled(sizes[j])) << j;
     trm_graph_add_output(s->scope.graph, y);
     TRM_PUSH(trm_scratch(), wired.results, made);
   }
@@ -367,9 +378,12 @@ static void describe_waiting(trm_text *text, const trm_flow_node *node) {
 
 void trm_predict_stage(trm_text *text, trm_flow *flow, const trm_data *values) {
   const trm_stage *stage = flow->first;
+  bool started_symbolic = flow->runner->starts_symbolic;
+  flow->runner->starts_symbolic = true;
   description described = describe(flow, stage, values);
   const bool *varies = TRM_NEW(trm_scratch(), bool, described.call.given_count);
   builder *s = import_stage(flow, stage, values, described, varies);
+  flow->runner->starts_symbolic = started_symbolic;
   trm_formulas *formulas = trm_formulas_new(trm_arena_child(trm_scratch()));
   trm_finish_formulas(formulas);
   trm_append(text, "%s", trm_describe_formulas(formulas));

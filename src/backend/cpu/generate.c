@@ -53,22 +53,17 @@ static functions print_kernels(trm_module *module) {
 void trm_generate_code(trm_program *program) {
   functions all = print_kernels(program->module);
   if (!all.count) return;
-  int count = TRM_MIN((all.count + KERNELS_PER_FILE - 1) / KERNELS_PER_FILE, program->threads);
-  const char **sources = TRM_NEW(trm_scratch(), const char *, count);
-  void **handles = TRM_NEW(trm_scratch(), void *, count);
+  const trm_session_options *options = program->options;
+  trm_build build = {.cache_dir = options->cache_dir,
+                     .prelude = prelude,
+                     .kernels_per_file = KERNELS_PER_FILE,
+                     .most_files = program->threads};
+  for (int i = 0; i < all.count; i++) trm_add_kernel(&build, "", all.at[i]->body);
   trm_report_progress(program, 40);
-  for (int file = 0; file < count; file++) {
-    trm_text text = {.arena = trm_scratch()};
-    trm_append(&text, "%s", prelude);
-    for (int i = file; i < all.count; i += count)
-      trm_append(&text, "\nTRM_KERNEL(kernel%d) %s", i, all.at[i]->body);
-    sources[file] = text.chars;
-    if (program->options->on_source)
-      program->options->on_source(program->options->context, text.chars);
-  }
-  trm_load_sources(program->arena, program->options->cache_dir, sources, count, handles);
+  if (options->on_source) options->on_source(options->context, trm_whole_source(&build));
+  void **handles = trm_load_libraries(program->arena, &build);
   for (int i = 0; i < all.count; i++) {
-    void *code = dlsym(handles[i % count], trm_format(trm_scratch(), "kernel%d", i));
+    void *code = dlsym(handles[build.kernels.at[i].library], build.kernels.at[i].name);
     TRM_ASSERT(code);
     for (int j = 0; j < all.at[i]->users.count; j++)
       all.at[i]->users.at[j]->code = (trm_code_fn *)code;

@@ -4,7 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
-#include <inttypes.h>
+
 #include <limits.h>
 #include <spawn.h>
 #include <stdio.h>
@@ -16,17 +16,15 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "backend/cache.h"
 #include "backend/cpu/isa.h"
 #include "base/environment.h"
 #include "base/error.h"
-#include "base/table.h"
+
 #include "base/text.h"
 
 #define FORMAT(...) trm_format(trm_scratch(), __VA_ARGS__)
 
 typedef struct {
-  trm_cache_entry entry;
   const char *library, *log;
   pid_t compiler;
 } unit;
@@ -94,10 +92,11 @@ static void close_file(void *descriptor) { close(*(int *)descriptor); }
 /* Loads a library from a file in memory, which nothing else can change and no mount's `noexec`
  * covers. NULL on failure. */
 static void *load_from_memory(trm_text library) {
-  int *descriptor = TRM_NEW(trm_scratch(), int, 1);
+  trm_arena *open = trm_arena_child(trm_scratch());
+  int *descriptor = TRM_NEW(open, int, 1);
   *descriptor = memfd_create("tremula-kernels", MFD_CLOEXEC);
   if (*descriptor < 0) return NULL;
-  trm_arena_defer(trm_scratch(), close_file, descriptor);
+  trm_arena_defer(open, close_file, descriptor);
   /* A debugger opens the library by its name too, so that cannot say "self". */
   char process[PATH_MAX];
   struct stat facts;
@@ -110,7 +109,9 @@ static void *load_from_memory(trm_text library) {
   trm_append(&path, "%s/fd", process);
   for (ino_t bits = facts.st_ino; bits; bits >>= 1) trm_append(&path, bits & 1 ? "/." : "/");
   trm_append(&path, "/%d", *descriptor);
-  return dlopen(path.chars, RTLD_NOW);
+  void *handle = dlopen(path.chars, RTLD_NOW);
+  trm_arena_free(open);
+  return handle;
 }
 
 /* The library that the compiler made, or nothing. */
@@ -132,37 +133,45 @@ static void *load_compiled(const unit *u, trm_text library) {
 
 static void unload(void *handle) { dlclose(handle); }
 
-void trm_load_sources(trm_arena *owner, const char *cache_dir, const char *const *sources,
-                      int count, void **out_handles) {
+/* False if a library from the cache cannot be loaded. */
+static bool load_cached(trm_arena *owner, const trm_build *build, void **handles) {
+  for (int i = 0; i < build->libraries.count; i++) {
+    if (build->libraries.at[i].source) continue;
+    handles[i] = load_from_memory(build->libraries.at[i].code);
+    if (!handles[i]) return false;
+    trm_arena_defer(owner, unload, handles[i]);
+  }
+  return true;
+}
+
+void **trm_load_libraries(trm_arena *owner, trm_build *build) {
   const char *command = FORMAT(
       "%s -O2 %s -fopenmp-simd -ffp-contract=off -fno-trapping-math -fno-math-errno -fwrapv "
       "-fno-strict-aliasing -fno-stack-protector -fno-asynchronous-unwind-tables -w -pipe "
       "-fPIC -shared -nostdlib",
       trm_environment("CC", "cc"), trm_host_target()->flags);
-  const char *work = NULL;
   struct utsname host;
   uname(&host);
-  unit *units = TRM_NEW(trm_scratch(), unit, count);
-  for (int i = 0; i < count; i++) {
-    unit *u = &units[i];
-    u->entry =
-        trm_cache_entry_for(cache_dir, FORMAT("%s %s\n%s", host.machine, command, sources[i]));
-    trm_text cached = trm_cache_read(&u->entry);
-    out_handles[i] = cached.length ? load_from_memory(cached) : NULL;
-    if (out_handles[i]) {
-      trm_arena_defer(owner, unload, out_handles[i]);
-      continue;
-    }
+  build->compiler = FORMAT("%s %s", host.machine, command);
+  void **handles = TRM_NEW(trm_scratch(), void *, build->kernels.count);
+  trm_find_libraries(build, true);
+  if (!load_cached(owner, build, handles)) trm_find_libraries(build, false);
+
+  trm_library *libraries = build->libraries.at;
+  unit *units = TRM_NEW(trm_scratch(), unit, build->libraries.count);
+  const char *work = NULL;
+  for (int i = 0; i < build->libraries.count; i++) {
+    if (!libraries[i].source) continue;
+
     if (!work) work = make_work_folder();
-    start_compiler(
-        u, command, sources[i],
-        FORMAT("%s/%016" PRIx64, work, trm_hash(u->entry.recipe, strlen(u->entry.recipe))));
+    start_compiler(&units[i], command, libraries[i].source, FORMAT("%s/%d", work, i));
   }
-  for (int i = 0; i < count; i++) {
-    if (out_handles[i]) continue;
-    trm_text library = finish_compiler(&units[i]);
-    out_handles[i] = load_compiled(&units[i], library);
-    trm_arena_defer(owner, unload, out_handles[i]);
-    trm_cache_write(&units[i].entry, library.chars, library.length);
+  for (int i = 0; i < build->libraries.count; i++) {
+    if (!libraries[i].source) continue;
+    libraries[i].code = finish_compiler(&units[i]);
+    handles[i] = load_compiled(&units[i], libraries[i].code);
+    trm_arena_defer(owner, unload, handles[i]);
   }
+  if (work) trm_save_libraries(build);
+  return handles;
 }

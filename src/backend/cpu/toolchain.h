@@ -2,13 +2,13 @@
 #ifndef TRM_BACKEND_CPU_TOOLCHAIN_H
 #define TRM_BACKEND_CPU_TOOLCHAIN_H
 
-#include "base/arena.h"
+#include "backend/cache.h"
 
 /* Says why nothing can be compiled here, or gives NULL. */
 const char *trm_compiler_obstacle(void);
 
-/* Compiles each source, all at once, and gives handles for dlsym that last as long as `owner`. */
-void trm_load_sources(trm_arena *owner, const char *cache_dir, const char *const *sources,
-                      int count, void **out_handles);
+/* Finds or compiles the build's libraries, and gives for each a handle for dlsym that lasts as long
+ * as `owner`. It sets the build's `compiler`. */
+void **trm_load_libraries(trm_arena *owner, trm_build *build);
 
 #endif

@@ -25,9 +25,7 @@ typedef TRM_VEC(function *) functions;
 
 typedef struct {
   const trm_device *device;
-  const char *source;
-  trm_cache_entry entry;
-  trm_text code;
+  trm_library *library;
   char *compiled, failure[1024];
 } unit;
 
@@ -71,10 +69,11 @@ static void print_kernels(const trm_graph *graph, trm_device *device, trm_table 
 static void compile_unit(const void *context, int64_t index, int thread) {
   (void)thread;
   unit *u = (unit *)context + index;
-  if (u->code.length) return;
-  const char *failure =
-      u->device->driver->compile(u->source, u->device->architecture, &u->compiled, &u->code.length);
-  u->code.chars = u->compiled;
+  trm_library *library = u->library;
+  if (!library->source) return;
+  const char *failure = u->device->driver->compile(library->source, u->device->architecture,
+                                                   &u->compiled, &library->code.length);
+  library->code.chars = u->compiled;
   if (failure) snprintf(u->failure, sizeof u->failure, "%s", failure);
 }
 
@@ -86,33 +85,36 @@ void trm_generate_gpu_code(trm_program *program) {
   functions all = {0};
   device->calls = TRM_NEW(program->arena, trm_gpu_call, program->module->ops.count);
   print_kernels(trm_program_main(program), device, &(trm_table){.arena = trm_scratch()}, &all);
-  int count = TRM_MIN((all.count + KERNELS_PER_FILE - 1) / KERNELS_PER_FILE, program->threads);
-  unit *units = TRM_NEW(trm_scratch(), unit, count);
+  trm_build build = {.cache_dir = options->cache_dir,
+                     .compiler = trm_format(trm_scratch(), "Tremula " TRM_VERSION " NVRTC %d sm_%d",
+                                            device->compiler, device->architecture),
+                     .prelude = prelude,
+                     .kernels_per_file = KERNELS_PER_FILE,
+                     .most_files = program->threads};
+  for (int i = 0; i < all.count; i++)
+    trm_add_kernel(&build, trm_format(trm_scratch(), ", %d", all.at[i]->pointers), all.at[i]->body);
   trm_report_progress(program, 40);
-  for (int file = 0; file < count; file++) {
-    trm_text text = {.arena = trm_scratch()};
-    trm_append(&text, "%s", prelude);
-    for (int i = file; i < all.count; i += count)
-      trm_append(&text, "\nTRM_KERNEL(kernel%d, %d) %s", i, all.at[i]->pointers, all.at[i]->body);
-    if (options->on_source) options->on_source(options->context, text.chars);
-    const char *recipe = trm_format(trm_scratch(), "Tremula " TRM_VERSION " NVRTC %d sm_%d\n%s",
-                                    device->compiler, device->architecture, text.chars);
-    units[file] = (unit){device, text.chars, trm_cache_entry_for(options->cache_dir, recipe)};
-    units[file].code = trm_cache_read(&units[file].entry);
-    trm_arena_defer(trm_scratch(), free_compiled, &units[file]);
+  if (options->on_source && all.count)
+    options->on_source(options->context, trm_whole_source(&build));
+  trm_find_libraries(&build, true);
+  int count = build.libraries.count;
+  unit *units = TRM_NEW(trm_scratch(), unit, count);
+  for (int i = 0; i < count; i++) {
+    units[i] = (unit){device, &build.libraries.at[i]};
+    trm_arena_defer(trm_scratch(), free_compiled, &units[i]);
   }
   trm_parallel(program->threads, count, compile_unit, units);
-  for (int file = 0; file < count; file++) {
-    const unit *u = &units[file];
-    void *library, *kernel;
-    trm_gpu_check(*u->failure ? u->failure : NULL);
-    if (u->compiled) trm_cache_write(&u->entry, u->code.chars, u->code.length);
-    TRM_GPU(device, load, u->code.chars, u->code.length, &library);
-    for (int i = file; i < all.count; i += count) {
-      trm_gpu_check(
-          device->driver->find_kernel(library, trm_format(trm_scratch(), "kernel%d", i), &kernel));
-      for (int j = 0; j < all.at[i]->users.count; j++) all.at[i]->users.at[j]->handle = kernel;
-    }
+  void **loaded = TRM_NEW(trm_scratch(), void *, count);
+  for (int i = 0; i < count; i++) {
+    trm_gpu_check(*units[i].failure ? units[i].failure : NULL);
+    TRM_GPU(device, load, units[i].library->code.chars, units[i].library->code.length, &loaded[i]);
+  }
+  trm_save_libraries(&build);
+  for (int i = 0; i < all.count; i++) {
+    void *kernel;
+    trm_gpu_check(device->driver->find_kernel(loaded[build.kernels.at[i].library],
+                                              build.kernels.at[i].name, &kernel));
+    for (int j = 0; j < all.at[i]->users.count; j++) all.at[i]->users.at[j]->handle = kernel;
   }
   trm_report_progress(program, 90);
 }

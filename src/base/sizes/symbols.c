@@ -152,30 +152,36 @@ trm_size trm_size_given(int slot, int64_t value, bool varies, const char *name) 
   return value;
 }
 
-/* The steps on the way to a result are freed with it. */
-static trm_size finish(trm_arena mark, trm_polynomial result) {
-  trm_size size = trm_size_from(result);
-  trm_arena_rewind(trm_scratch(), mark);
-  return size;
+typedef enum { SUM = 1, DIFFERENCE, PRODUCT, EXACT_QUOTIENT } operation;
+#define NO_QUOTIENT INT64_MIN
+
+static trm_size work_out(operation op, trm_size a, trm_size b) {
+  trm_polynomial p = settled_terms(a), q = settled_terms(b), remainder = {0};
+  if (op == PRODUCT) return trm_size_from(trm_multiply_polynomials(p, q));
+  if (op != EXACT_QUOTIENT)
+    return trm_size_from(trm_add_multiple(p, &(trm_term){.coefficient = op == SUM ? 1 : -1}, q));
+  trm_polynomial quotient = q.count ? trm_divide_polynomials(p, q, &remainder) : q;
+  return q.count && !remainder.count ? trm_size_from(quotient) : NO_QUOTIENT;
 }
 
-static trm_arena scratch_mark(void) {
-  /* With a chunk in use, rewinding to the mark does not free and allocate one each time. */
-  if (!trm_scratch()->chunk) trm_alloc(trm_scratch(), 1, 1);
-  return *trm_scratch();
+static trm_size remembered(operation op, trm_size a, trm_size b) {
+  trm_symbols *symbols = trm_current_symbols();
+  if (!symbols->memos) symbols->memos = TRM_NEW(symbols->arena, trm_memo, 1 << TRM_MEMO_BITS);
+  trm_memo *memo =
+      &symbols->memos[trm_hash((int64_t[]){a, b, op}, 3 * sizeof a) >> (64 - TRM_MEMO_BITS)];
+  if (memo->a != a || memo->b != b || memo->operation != (int)op ||
+      memo->replacements != symbols->replacements) {
+    trm_arena mark = *trm_scratch();
+    trm_size result = work_out(op, a, b);
+    *memo = (trm_memo){a, b, result, op, symbols->replacements};
+    trm_arena_rewind(trm_scratch(), mark);
+  }
+  return memo->result;
 }
 
-trm_size trm_symbolic_combination(trm_size a, trm_size b, int64_t b_factor) {
-  trm_arena mark = scratch_mark();
-  trm_polynomial p = settled_terms(a), q = settled_terms(b);
-  return finish(mark, trm_add_multiple(p, &(trm_term){.coefficient = b_factor}, q));
-}
-
-trm_size trm_symbolic_product(trm_size a, trm_size b) {
-  trm_arena mark = scratch_mark();
-  trm_polynomial p = settled_terms(a), q = settled_terms(b);
-  return finish(mark, trm_multiply_polynomials(p, q));
-}
+trm_size trm_symbolic_sum(trm_size a, trm_size b) { return remembered(SUM, a, b); }
+trm_size trm_symbolic_difference(trm_size a, trm_size b) { return remembered(DIFFERENCE, a, b); }
+trm_size trm_symbolic_product(trm_size a, trm_size b) { return remembered(PRODUCT, a, b); }
 
 trm_size trm_size_product(const trm_size *sizes, int count) {
   trm_size product = 1;
@@ -189,12 +195,9 @@ bool trm_size_divides(trm_size b, trm_size a, trm_size *out_quotient) {
     if (divides && out_quotient) *out_quotient = a / b;
     return divides;
   }
-  trm_arena mark = scratch_mark();
-  trm_polynomial p = settled_terms(a), q = settled_terms(b), remainder = {.count = 1};
-  trm_polynomial quotient = q.count ? trm_divide_polynomials(p, q, &remainder) : q;
-  if (!remainder.count && out_quotient) *out_quotient = trm_size_from(quotient);
-  trm_arena_rewind(trm_scratch(), mark);
-  return !remainder.count;
+  trm_size quotient = remembered(EXACT_QUOTIENT, a, b);
+  if (quotient != NO_QUOTIENT && out_quotient) *out_quotient = quotient;
+  return quotient != NO_QUOTIENT;
 }
 
 int64_t trm_size_factor(trm_size a) {

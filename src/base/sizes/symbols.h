@@ -59,6 +59,14 @@ typedef struct trm_fixed_slot {
   const char *name;
 } trm_fixed_slot;
 
+/* A recent result of arithmetic. Passes ask for the same few again and again. */
+typedef struct trm_memo {
+  trm_size a, b, result;
+  int operation, replacements;
+} trm_memo;
+
+enum { TRM_MEMO_BITS = 10 };
+
 struct trm_symbols {
   trm_arena *arena;
   TRM_VEC(trm_atom) atoms;
@@ -66,6 +74,7 @@ struct trm_symbols {
   TRM_VEC(trm_guard) guards;
   TRM_VEC(trm_fixed_slot) fixed_slots;
   trm_table known_slots, known_atoms, known_expressions, known_guards;
+  trm_memo *memos; /* NULL until there is a symbol. */
   int replacements;
   bool is_frozen;
 };
