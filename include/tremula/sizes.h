@@ -37,7 +37,9 @@ TRM_API trm_status trm_size_apply(trm_module *module, trm_size_fn fn, trm_size a
                                   trm_size *out_result);
 TRM_API bool trm_size_is_expression(trm_module *module, trm_size size);
 
-/* A tensor of any element type that holds these sizes. */
+enum { TRM_MOST_SIZES = 64 };
+
+/* A tensor of any element type that holds these sizes, of which there are at most that many. */
 TRM_API trm_status trm_graph_add_sizes(trm_module *module, trm_graph_id graph, const trm_type *type,
                                        const trm_size *sizes, trm_tensor_id *out_tensor);
 

@@ -7,7 +7,7 @@ import functools
 import itertools
 import numbers
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -18,6 +18,8 @@ from tremula import _core
 from tremula._types import Array, Shape, dense, dtype_code, dtype_of
 
 NONE: int = _core.TRM_NONE  # The id of no tensor and of no op.
+LEAST_SYMBOL: int = _core.TRM_LEAST_SYMBOL
+MOST_SIZES: int = _core.TRM_MOST_SIZES
 _INTS, _FLOATS = _core.TRM_ATTR_INTS, _core.TRM_ATTR_FLOATS
 _STRINGS, _GRAPH = _core.TRM_ATTR_STRINGS, _core.TRM_ATTR_GRAPH
 
@@ -55,6 +57,16 @@ class Trait(enum.IntFlag):
     RANDOM = _core.TRM_TRAIT_RANDOM
     STOPS_GRADIENT = _core.TRM_TRAIT_STOPS_GRADIENT
     SUBGRAPHS = _core.TRM_TRAIT_SUBGRAPHS
+
+
+class SizeFn(enum.IntEnum):
+    ADD = _core.TRM_SIZE_ADD
+    MUL = _core.TRM_SIZE_MUL
+    DIV = _core.TRM_SIZE_DIV
+    HINT = _core.TRM_SIZE_HINT
+    EQ = _core.TRM_SIZE_EQ
+    LE = _core.TRM_SIZE_LE
+    FIX = _core.TRM_SIZE_FIX
 
 
 class Origin(NamedTuple):
@@ -114,6 +126,8 @@ def _attribute(name: str, value: Any) -> tuple[str, int, tuple[Any, ...]]:
 class Module:
     def __init__(self, handle: object = None) -> None:
         self.handle = handle or _core.module_create()
+        # Makes an object of a size that may be an expression, for tensors' shapes.
+        self.wrap_size: Callable[[int], Any] | None = None
 
     @property
     def main(self) -> Graph:
@@ -125,6 +139,15 @@ class Module:
 
     def create_graph(self, name: str) -> Graph:
         return Graph(self, _core.graph_create(self.handle, name))
+
+    def give_size(self, slot: int, value: int, varies: bool, name: str) -> int:
+        return int(_core.give_size(self.handle, slot, value, varies, name))
+
+    def apply_size(self, fn: SizeFn, a: int, b: int) -> int:
+        return int(_core.size_apply(self.handle, fn, a, b))
+
+    def is_expression(self, size: int) -> bool:
+        return bool(_core.size_is_expression(self.handle, size))
 
     def verify(self) -> None:
         _core.module_verify(self.handle)
@@ -154,7 +177,8 @@ class Tensor(_Handle):
 
     @functools.cached_property
     def shape(self) -> Shape:
-        return tuple(self._describe()[1][1])
+        sizes, wrap = self._describe()[1][1], self.module.wrap_size
+        return tuple(map(wrap, sizes) if wrap else sizes)
 
     @functools.cached_property
     def dtype(self) -> np.dtype[Any]:
@@ -289,6 +313,10 @@ class Graph(_Handle):
     ) -> Tensor:
         array = dense(data, dtype)
         return self._add(Kind.CONSTANT, name, array.shape, array.dtype, array)
+
+    def add_sizes(self, sizes: Iterable[int]) -> Tensor:
+        """An int64 vector of at most MOST_SIZES, which may be expressions."""
+        return Tensor(self.module, _core.add_sizes(self.module.handle, self.id, tuple(sizes)))
 
     def add_variable(
         self, shape: Iterable[int], dtype: DTypeLike, name: str = "", data: ArrayLike | None = None

@@ -49,6 +49,22 @@ class VariableInfo(NamedTuple):
     is_on_device: bool
 
 
+class Call(NamedTuple):
+    """One call of a function that has variants. `tremula/sizes.h` documents it."""
+
+    variants: object
+    kind: bytes
+    given: tuple[int, ...]
+
+    def find(self, after: int = 0) -> int:
+        """Resizes the next variant that serves it, and gives its number; or 0."""
+        return int(_core.variants_find(self, after))
+
+
+def new_variants() -> object:
+    return _core.variants_create()
+
+
 class Session:
     """`run` takes a tuple with a binding for each of `streams`.
 
@@ -74,11 +90,13 @@ class Session:
         on_progress: Callable[[int], object] | None = None,
         on_program: Callable[[str, str], object] | None = None,
         on_source: Callable[[str], object] | None = None,
+        call: Call | None = None,
     ) -> None:
+        """With `call` it is variant `number`, and the one numbered `dropped`, unless 0, is gone."""
         self.local = range(first_replica, first_replica + replicas)
         self.total_replicas = total_replicas or replicas
         self.transport = link = _processes.join(first_replica, replicas, self.total_replicas)
-        self.handle = _core.session_create(
+        self.handle, self.number, self.dropped = _core.session_create(
             module.handle,
             device,
             replicas,
@@ -93,6 +111,7 @@ class Session:
             on_progress,
             on_program,
             on_source,
+            call,
         )
         info = _core.describe_session(self.handle)
         self.device: str = info[0]
@@ -106,6 +125,10 @@ class Session:
         self.is_random: bool = info[6]
         self._attached: dict[tuple[int, int], Weight] = {}
         self.run: Callable[[tuple[Binding, ...]], None] = functools.partial(_core.run, self.handle)
+
+    def shapes(self, first: int, count: int) -> list[Shape]:
+        """Those that these streams have now. `streams` has the first call's."""
+        return [shape for _, shape in _core.stream_types(self.handle, first, count)]
 
     def describe(self, variable: Tensor) -> VariableInfo:
         return VariableInfo(*_core.describe_variable(self.handle, variable.id))

@@ -6,8 +6,6 @@
 
 #include "ir/builder.h"
 
-enum { TRM_MOST_SIZES = 64 };
-
 /* Sizes(): its parameters are its elements. */
 extern const trm_op_def trm_sizes_def;
 

@@ -44,6 +44,9 @@ void *bind_alloc(PyObject *keeper, Py_ssize_t count, size_t size);
 /* A tuple of integers, likewise. */
 int32_t *bind_ids(PyObject *keeper, PyObject *tuple, int *out_count);
 
+/* From (variants, kind, given), whose bytes it borrows. NULL with an exception set on failure. */
+trm_variants *bind_to_call(PyObject *keeper, PyObject *triple, trm_call *out_call);
+
 /* A `should_stop` that runs signal handlers. After the run, the second raises what one raised, and
  * gives whether there was any. */
 bool bind_should_stop(void *context);

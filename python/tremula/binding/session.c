@@ -78,7 +78,8 @@ static bool add(void *transport, void *data, size_t bytes) {
   return exchange(transport, "add", data, bytes);
 }
 
-/* The transport is borrowed, and must outlive the session. */
+/* The transport is borrowed, and must outlive the session. With a call, the session is a variant.
+ * Gives it, its number, and that of the variant that made room. */
 static PyObject *session_create(PyObject *self, PyObject *args) {
   trm_module *module;
   observers watching;
@@ -86,12 +87,13 @@ static PyObject *session_create(PyObject *self, PyObject *args) {
                                  .context = &watching,
                                  .transport = {.gather = gather, .add = add}};
   int checks, rounds, refuses;
-  PyObject *volatile_ids;
-  if (!PyArg_ParseTuple(
-          args, "O&zi(iiO)pppzOyyOOO", bind_to_module, &module, &options.device, &options.replicas,
-          &options.transport.process, &options.transport.processes, &options.transport.context,
-          &checks, &rounds, &refuses, &options.disabled_passes, &volatile_ids, &options.cache_dir,
-          &options.profile_dir, &watching.on_progress, &watching.on_program, &watching.on_source))
+  PyObject *volatile_ids, *triple;
+  if (!PyArg_ParseTuple(args, "O&zi(iiO)pppzOyyOOOO", bind_to_module, &module, &options.device,
+                        &options.replicas, &options.transport.process, &options.transport.processes,
+                        &options.transport.context, &checks, &rounds, &refuses,
+                        &options.disabled_passes, &volatile_ids, &options.cache_dir,
+                        &options.profile_dir, &watching.on_progress, &watching.on_program,
+                        &watching.on_source, &triple))
     return NULL;
   if (!*options.cache_dir) options.cache_dir = NULL;
   if (!*options.profile_dir) options.profile_dir = NULL;
@@ -103,20 +105,26 @@ static PyObject *session_create(PyObject *self, PyObject *args) {
   if (watching.on_source != Py_None) options.on_source = on_source;
   PyObject *keeper = PyList_New(0);
   if (keeper) options.volatile_variables = bind_ids(keeper, volatile_ids, &options.volatile_count);
-  if (!keeper || !options.volatile_variables) {
+  trm_call call;
+  trm_variants *variants = NULL;
+  if (!keeper || !options.volatile_variables ||
+      (triple != Py_None && !(variants = bind_to_call(keeper, triple, &call)))) {
     Py_XDECREF(keeper);
     return NULL;
   }
   trm_session *session = NULL;
+  int64_t number = 0, dropped = 0;
   PyThreadState *thread = PyEval_SaveThread();
-  trm_status status = trm_session_create(module, &options, &session);
+  trm_status status = variants ? trm_variants_compile(variants, &call, module, &options, &session,
+                                                      &number, &dropped)
+                               : trm_session_create(module, &options, &session);
   PyEval_RestoreThread(thread);
   Py_DECREF(keeper);
   bind_raise_interruption();
   if (bind_failed(status)) return NULL;
   PyObject *capsule = PyErr_Occurred() ? NULL : PyCapsule_New(session, capsule_name, free_session);
   if (!capsule) trm_session_free(session);
-  return capsule;
+  return Py_BuildValue("NLL", capsule, (long long)number, (long long)dropped);
 }
 
 static PyObject *describe_session(PyObject *self, PyObject *capsule) {
@@ -134,6 +142,21 @@ static PyObject *describe_session(PyObject *self, PyObject *capsule) {
   }
   return Py_BuildValue("siiinNN", info.device, info.replicas, info.threads, info.launch_count,
                        (Py_ssize_t)info.working_bytes, streams, PyBool_FromLong(info.is_random));
+}
+
+/* The type of each stream, at the sizes that the session now has. */
+static PyObject *stream_types(PyObject *self, PyObject *args) {
+  trm_session *session;
+  int first, count;
+  if (!PyArg_ParseTuple(args, "O&ii", bind_to_session, &session, &first, &count)) return NULL;
+  PyObject *types = PyTuple_New(count);
+  for (int i = 0; types && i < count; i++) {
+    const trm_stream_info *stream = trm_session_stream(session, first + i);
+    PyObject *type = stream ? bind_from_type(&stream->type)
+                            : PyErr_Format(PyExc_IndexError, "there is no stream %d", first + i);
+    if (!type || PyTuple_SetItem(types, i, type)) Py_CLEAR(types);
+  }
+  return types;
 }
 
 /* The callback gets the replica, and a memoryview that it must not keep. */
@@ -228,6 +251,7 @@ static PyObject *random_state(PyObject *self, PyObject *args) {
 PyMethodDef bind_session_methods[] = {
     {"session_create", session_create, METH_VARARGS, NULL},
     {"describe_session", describe_session, METH_O, NULL},
+    {"stream_types", stream_types, METH_VARARGS, NULL},
     {"run", (PyCFunction)(void (*)(void))run, METH_FASTCALL, NULL},
     {"copy_variable", copy_variable, METH_VARARGS, NULL},
     {"random_state", random_state, METH_VARARGS, NULL},

@@ -10,8 +10,9 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from tremula.torch import dialect, gradients
-from tremula.torch.rules.table import assign, become
+from tremula.torch.rules.table import assign, become, cast, common_type
 from tremula.torch.subscripts import subscript
+from tremula.torch.symbols import SYMBOLIC
 from tremula.torch.tensors import StandIn
 from tremula.torch.tracer import current, error
 
@@ -41,8 +42,11 @@ def _register_hook(x: torch.Tensor, hook: Callable[..., Any]) -> Any:
 
 
 def _from_data(make: Handler, data: Any, *args: Any, **kwargs: Any) -> torch.Tensor:
-    """PyTorch would read the scalar tensors in a list."""
-    if not isinstance(data, list | tuple) or StandIn not in map(type, tree_leaves(data)):
+    """PyTorch would read the scalar tensors in a list, and fix symbolic numbers."""
+    if isinstance(data, SYMBOLIC):
+        return cast(data, (args[0] if args else kwargs.get("dtype")) or common_type(data))
+    is_list = isinstance(data, list | tuple)
+    if not is_list or {StandIn, *SYMBOLIC}.isdisjoint(map(type, tree_leaves(data))):
         return make(data, *args, **kwargs)
     parts = [_from_data(make, item, *args, **kwargs) for item in data]
     return torch.stack(parts).detach()

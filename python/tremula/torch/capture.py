@@ -13,10 +13,12 @@ from tremula import _ir
 from tremula.torch import gradients, modes, walks
 from tremula.torch.effects import Arguments, Effects
 from tremula.torch.inputs import InputLayouts, Inputs
+from tremula.torch.layouts import Layout
 from tremula.torch.loss import find_loss
 from tremula.torch.reads import Reads
 from tremula.torch.sharing import Sharing, Spans
 from tremula.torch.structure import flatten, unflatten
+from tremula.torch.symbols import Symbols
 from tremula.torch.tracer import Tracer
 
 
@@ -58,14 +60,17 @@ def capture(
     training: bool = False,
     narrow: bool = True,
     in_memory_order: bool = False,
+    symbols: Symbols | None = None,
+    layouts: Sequence[Layout] | None = None,
 ) -> Capture:
     """No element of the arguments' tensors is read, and none of `state`, which names the weights.
 
     With `reads`, Python's state is left as it was, and the capture has the changes as effects.
+    With `symbols`, the arguments' tensors may have other `layouts`, whose numbers are symbolic.
     """
-    tracer, effects = Tracer(state, training, narrow), Effects()
+    tracer, effects = Tracer(state, training, narrow, symbols), Effects()
     examples, form = flatten((args, kwargs))
-    inputs = Inputs(tracer, examples, in_memory_order=in_memory_order)
+    inputs = Inputs(tracer, examples, layouts, in_memory_order=in_memory_order)
     with modes.intercepting(tracer):
         copies = unflatten(form, inputs.stand_ins)
         if training:
@@ -98,9 +103,9 @@ def capture(
     effects.stored = [x._replace(value=kept(x.value)) for x in effects.stored]
     for name, final in [(name, kept(finals[name])) for name in updated]:
         tracer.main.graph.add_op("Assign", [tracer.variables[name], final], in_place=True)
-    layouts, sharing = inputs.layouts(), None
+    assumed, sharing = inputs.layouts(), None
     if training or updated or changed:
-        sharing = Spans(tracer.tensors).sharing(layouts.for_graph(examples))
+        sharing = Spans(tracer.tensors).sharing(assumed.for_graph(examples))
     return Capture(
         module=tracer.module,
         inputs=inputs.values,
@@ -115,6 +120,6 @@ def capture(
         loss=loss,
         callbacks=tracer.callbacks,
         seed=tracer.seed,
-        layouts=layouts,
+        layouts=assumed,
         sharing=sharing,
     )

@@ -1,22 +1,18 @@
 """What a graph from Dynamo asks of a back end, besides its ops."""
 
-import operator
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, fx
 
 from tremula.torch.results import Gradients
+from tremula.torch.signatures import Axes, Varying
 from tremula.torch.tracer import current
 
 Function = Callable[..., Any]
-_ARITHMETIC = frozenset(
-    {operator.add, operator.sub, operator.mul, operator.truediv}
-    | {operator.iadd, operator.isub, operator.imul, operator.itruediv}
-)
 _FRAME = re.compile(r'^ *File "(.*)", line (\d+)', re.MULTILINE)
 _PYTORCH = os.path.dirname(torch.__file__) + os.sep
 
@@ -42,41 +38,42 @@ def _example(node: Any) -> Any:
     return node.meta.get("example_value") if isinstance(node, fx.Node) else None
 
 
-def _is_floats(node: Any) -> bool:
-    example = _example(node)
-    return isinstance(example, Tensor) and example.is_floating_point() and example.dim() > 0
-
-
-def _may_stay_a_tensor(number: fx.Node) -> bool:
-    """Whether each use gives the same result for a float64 scalar tensor as for the number."""
-    return all(
-        user.target in _ARITHMETIC
-        and (
-            any(map(_is_floats, user.args))
-            or (isinstance(_example(user), torch.SymFloat) and _may_stay_a_tensor(user))
-        )
-        for user in number.users
-    )
-
-
-def _unwrap_floats(graph: fx.GraphModule) -> list[int]:
+def _unwrap_numbers(graph: fx.Graph) -> tuple[list[int], list[int]]:
     """Dynamo passes a float that has changed as a tensor, and the graph calls `item()` on it.
 
-    Takes those calls out. Arithmetic can use the tensor, so that one executable serves all values.
-    The arguments at the positions returned must be given as numbers.
+    Takes those calls out. Gives the positions of such floats, and those of numbers of other types.
     """
-    numbers = []
-    for position, node in enumerate(graph.graph.find_nodes(op="placeholder")):
+    floats, others = list[int](), list[int]()
+    for position, node in enumerate(graph.find_nodes(op="placeholder")):
         items = list(node.users)
         if items and all(user.op == "call_method" and user.target == "item" for user in items):
             example = _example(node)
             is_float = example.dtype == torch.float64 and not example.dim()
-            if not is_float or not all(map(_may_stay_a_tensor, items)):
-                numbers.append(position)
+            (floats if is_float else others).append(position)
             for item in items:
                 item.replace_all_uses_with(node)
-                graph.graph.erase_node(item)
-    return numbers
+                graph.erase_node(item)
+    return floats, others
+
+
+def _symbolic_axes(numbers: Sequence[Any]) -> frozenset[int]:
+    """A symbol that Dynamo has since found to be a constant is not one."""
+    return frozenset(
+        axis
+        for axis, n in enumerate(numbers)
+        if isinstance(n, torch.SymInt) and not n.node.expr.is_number
+    )
+
+
+def _varying(graph: fx.Graph, floats: list[int]) -> Varying:
+    tensors, integers = {}, set()
+    for position, x in enumerate(map(_example, graph.find_nodes(op="placeholder"))):
+        if isinstance(x, Tensor) and x.layout == torch.strided and not x.is_nested:
+            if any(axes := Axes(_symbolic_axes(x.shape), _symbolic_axes(x.stride()))):
+                tensors[position] = axes
+        elif _symbolic_axes([x]):
+            integers.add(position)
+    return Varying(tensors, integers, floats)
 
 
 def _gradients(graph: fx.Graph) -> Gradients:
@@ -90,10 +87,16 @@ def _gradients(graph: fx.Graph) -> Gradients:
     )
 
 
-def adapt(graph: fx.GraphModule, compiler: Callable[[Function, Gradients], Function]) -> Function:
+def adapt(
+    graph: fx.GraphModule, compiler: Callable[[Function, Gradients, Varying], Function]
+) -> Function:
     """The function for Dynamo to call, around what `compiler` makes of the graph."""
-    numbers = _unwrap_floats(graph)
-    compiled = compiler(lambda *args: _WithUsersLines(graph).run(*args), _gradients(graph.graph))
+    floats, numbers = _unwrap_numbers(graph.graph)
+    compiled = compiler(
+        lambda *args: _WithUsersLines(graph).run(*args),
+        _gradients(graph.graph),
+        _varying(graph.graph, floats),
+    )
     switches = graph.graph.find_nodes(op="call_function", target=torch._C._set_grad_enabled)
     last_grad_mode = switches[-1].args[0] if switches else None
 

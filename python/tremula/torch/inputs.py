@@ -15,6 +15,7 @@ from tremula._types import Shape
 from tremula.torch import memory
 from tremula.torch.errors import Error
 from tremula.torch.layouts import Layout
+from tremula.torch.symbols import fixed, raw
 from tremula.torch.tensors import Alias, Storage
 from tremula.torch.tracer import Tracer
 
@@ -88,7 +89,14 @@ def write_back(target: Tensor, value: Tensor) -> None:
 class Inputs:
     """The inputs of a capture in progress. No element of the examples is read."""
 
-    def __init__(self, tracer: Tracer, examples: Sequence[Tensor], *, in_memory_order: bool):
+    def __init__(
+        self,
+        tracer: Tracer,
+        examples: Sequence[Tensor],
+        layouts: Sequence[Layout] | None,
+        *,
+        in_memory_order: bool,
+    ):
         """`in_memory_order` spares a permuted input its copy, and ties the graph to its strides."""
         self._tracer, self._examples = tracer, examples
         self._orders: dict[int, Shape] = {}
@@ -100,17 +108,16 @@ class Inputs:
         for index, x in enumerate(examples):
             if x.layout != torch.strided or x.is_nested:
                 raise Error(f"input {index} is sparse or nested, which is not supported")
-            layout = Layout.of(x)
+            layout = layouts[index] if layouts else Layout.of(x)
             if in_memory_order and not x.is_contiguous() and layout.is_dense():
                 self._orders[index] = layout.order
-            self.stand_ins.append(tracer.stand_in(self._add(x, index), x.dtype))
+            self.stand_ins.append(tracer.stand_in(self._add(x, layout, index), x.dtype))
 
-    def _add(self, x: Tensor, owner: int) -> Alias:
+    def _add(self, x: Tensor, layout: Layout, owner: int) -> Alias:
         tracer, order = self._tracer, self._orders.get(len(self.values))
-        layout = Layout.of(x)
         shape = layout.permuted(order).shape if order else layout.shape
         value = tracer.main.graph.add_input(
-            shape, tracer.dtype(x.dtype), f"input/{len(self.values)}"
+            raw(shape), tracer.dtype(x.dtype), f"input/{len(self.values)}"
         )
         self.values.append(value)
         if order:
@@ -123,11 +130,11 @@ class Inputs:
         return alias
 
     def _window(self, index: int, layout: Layout) -> Storage:
-        x = self._examples[index]
+        x, layout = self._examples[index], Layout(*fixed(layout))
         with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
             view = x.as_strided([layout.extent], [1], layout.offset)
             self._windows.append(Window(index, layout.offset - Layout.of(x).offset, layout.extent))
-            storage = self._add(view, index).storage
+            storage = self._add(view, Layout.of(view), index).storage
         storage.base = self._storages[index]
         return storage
 

@@ -36,7 +36,7 @@ class Layout(NamedTuple):
     @classmethod
     def of(cls, x: torch.Tensor) -> Layout:
         with torch._C.DisableTorchFunction():  # It is not the model that asks.
-            return cls(tuple(x.shape), x.stride(), int(x.storage_offset()))
+            return cls(tuple(x.shape), x.stride(), x.storage_offset())  # type: ignore[arg-type]
 
     @classmethod
     def row_major(cls, shape: Sequence[int]) -> Layout:
@@ -119,7 +119,8 @@ class Layout(NamedTuple):
         for distance, times in moves:
             total = 0
             for index, (stride, _, step) in enumerate(runs):
-                digit, distance = divmod(distance, stride)
+                digit = 0 if distance < stride else distance // stride
+                distance -= digit * stride
                 reached[index] += digit * times
                 total += digit * step
             if distance and times:
@@ -130,8 +131,8 @@ class Layout(NamedTuple):
         return Layout(self.shape, tuple(steps[1:]), steps[0])
 
     def positions(self) -> np.ndarray[tuple[int, ...], np.dtype[np.int64]]:
-        positions = np.array([self.offset], np.int64)
-        for size, stride in zip(self.shape, self.strides, strict=True):
+        positions = np.array([int(self.offset)], np.int64)
+        for size, stride in zip(map(int, self.shape), map(int, self.strides), strict=True):
             positions = np.unique(np.add.outer(positions, np.arange(size) * stride))
         return positions
 

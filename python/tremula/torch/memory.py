@@ -19,6 +19,7 @@ BYTE = np.dtype(np.uint8)
 
 class Builder(Protocol):
     def literal(self, data: Array) -> Tensor: ...
+    def sizes(self, values: Sequence[int]) -> Tensor: ...
     def add(
         self, op_type: str, inputs: Sequence[Tensor | None], outputs: int = 1, /, **attrs: Any
     ) -> list[Tensor]: ...
@@ -27,7 +28,7 @@ class Builder(Protocol):
 def reshape(b: Builder, value: Tensor, shape: Sequence[int]) -> Tensor:
     if value.shape == tuple(shape):
         return value
-    return b.add("Reshape", [value, b.literal(np.array(shape, np.int64))], allowzero=1)[0]
+    return b.add("Reshape", [value, b.sizes(shape)], allowzero=1)[0]
 
 
 def _take(b: Builder, value: Tensor, layout: Layout) -> Tensor:
@@ -52,7 +53,7 @@ def inverse(order: Sequence[int]) -> list[int]:
 
 def spread(b: Builder, value: Tensor, home: Layout, length: int) -> Tensor:
     """The first `length` positions of a storage that has only zeros besides `value`."""
-    zero, size = b.literal(np.zeros((), value.dtype)), b.literal(np.array([length], np.int64))
+    zero, size = b.literal(np.zeros((), value.dtype)), b.sizes([length])
     return _put(b, b.add("Expand", [zero, size])[0], value, home)
 
 

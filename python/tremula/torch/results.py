@@ -4,7 +4,7 @@ Code after a graph break can tell a view from a copy. So the graph returns each 
 and in memory order, and the results are views of those storages or of the arguments.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -14,6 +14,7 @@ from tremula.torch import memory
 from tremula.torch.errors import Error
 from tremula.torch.layouts import Layout
 from tremula.torch.structure import flatten, unflatten
+from tremula.torch.symbols import fixed, is_symbolic, raw
 from tremula.torch.tensors import Storage
 from tremula.torch.tracer import current
 
@@ -48,11 +49,15 @@ class _View(NamedTuple):
     home: int  # Among the arguments, and then the computed storages.
     dtype: torch.dtype
     layout: Layout | None  # None for the home itself. Its offset is in bytes from the home's.
+    is_symbolic: bool  # Then the layout has positions among a run's sizes, in place of numbers.
 
-    def of(self, home: Tensor) -> Tensor:
+    def of(self, home: Tensor, sizes: Sequence[int]) -> Tensor:
         if self.layout is None:
             return home
         shape, strides, distance = self.layout
+        if self.is_symbolic:
+            shape, strides = (tuple(sizes[i] for i in each) for each in (shape, strides))
+            distance = sizes[distance]
         offset = (home.storage_offset() * home.itemsize + distance) // self.dtype.itemsize
         if self.dtype == home.dtype:
             return home.as_strided(shape, strides, offset)
@@ -75,6 +80,15 @@ class Results:
 
     def __init__(self, args: Sequence[Any], returned: Any) -> None:
         tracer = current()
+        self._sizes: dict[int, int] = {}  # Those that a run must work out, and their positions.
+        self._integers: dict[int, int] = {}  # The results that are such sizes.
+        if tracer.symbols and isinstance(returned, tuple):
+            for index, y in enumerate(returned):
+                if isinstance(y, torch.SymInt):
+                    self._integers[index] = self._position(y)
+            returned = tuple(
+                None if i in self._integers else fixed(y) for i, y in enumerate(returned)
+            )
         tensors, self._structure = flatten(returned)
         self._views: list[_View] = []
         self._computed: list[Tensor] = []
@@ -95,7 +109,16 @@ class Results:
             else:
                 same = y.dtype == dtype and layout == given[home]
                 same = same and not any(v.home == home and not v.layout for v in self._views)
-            self._views.append(_View(home, y.dtype, None if same else layout))
+            if varies := not same and is_symbolic(layout):
+                shape, strides = (tuple(map(self._position, each)) for each in layout[:2])
+                layout = Layout(shape, strides, self._position(layout.offset))
+            self._views.append(_View(home, y.dtype, None if same else layout, varies))
+        if tracer.symbols and self._sizes:
+            sizes = tracer.sizes([tracer.symbols.wrap(size) for size in self._sizes])
+            self._computed.append(tracer.wrap(sizes, torch.int64))
+
+    def _position(self, size: Any) -> int:
+        return self._sizes.setdefault(raw(size), len(self._sizes))
 
     def take_computed(self) -> list[Tensor]:
         """The stand-ins that the graph must return."""
@@ -105,22 +128,34 @@ class Results:
     def build(self, args: Sequence[Any], computed: Sequence[Tensor], gradients: Gradients) -> Any:
         """What the function returns, from what one run computed."""
         homes = [*args, *computed]
-        if not gradients.results:
-            return unflatten(self._structure, self._without_gradients(homes))
-        return unflatten(self._structure, self._with_gradients(homes, len(args), gradients.results))
+        sizes = homes.pop().tolist() if self._sizes else ()
+        if gradients.results:
+            tensors = self._with_gradients(homes, sizes, len(args), gradients.results)
+        else:
+            tensors = self._without_gradients(homes, sizes)
+        returned = unflatten(self._structure, tensors)
+        if not self._integers:
+            return returned
+        return tuple(
+            sizes[self._integers[i]] if i in self._integers else y for i, y in enumerate(returned)
+        )
 
-    def _without_gradients(self, homes: list[Any]) -> Iterator[Tensor]:
-        for view in self._views:
-            yield view.of(homes[view.home]).detach() if view.layout else homes[view.home]
+    def _without_gradients(self, homes: list[Any], sizes: Sequence[int]) -> list[Tensor]:
+        return [
+            view.of(homes[view.home], sizes).detach() if view.layout else homes[view.home]
+            for view in self._views
+        ]
 
-    def _with_gradients(self, homes: list[Any], count: int, needed: frozenset[int]) -> list[Tensor]:
+    def _with_gradients(
+        self, homes: list[Any], sizes: Sequence[int], count: int, needed: frozenset[int]
+    ) -> list[Tensor]:
         for home in {self._views[index].home for index in needed}:
             if home >= count:
                 homes[home] = refusing_backward(homes[home], homes[:count])
         tensors = []
         with torch.enable_grad():
             for index, view in enumerate(self._views):
-                y = view.of(homes[view.home])
+                y = view.of(homes[view.home], sizes)
                 keep = index in needed or (view.home < count and not view.layout)
                 tensors.append(y if keep or not y.requires_grad else y.detach())
         return tensors

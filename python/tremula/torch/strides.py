@@ -15,6 +15,7 @@ from torch import Tensor
 
 from tremula._types import Shape
 from tremula.torch.layouts import Layout, dense_strides
+from tremula.torch.symbols import SYMBOLIC, fixed, hint, is_symbolic
 from tremula.torch.tracer import Tracer
 
 # Costly ops whose results are row-major whatever the operands.
@@ -37,7 +38,7 @@ class _Operand(NamedTuple):
     dtype: torch.dtype
 
 
-def _mapped(change: Callable[[Any], Any], kind: type, item: Any) -> Any:
+def _mapped(change: Callable[[Any], Any], kind: type | tuple[type, ...], item: Any) -> Any:
     if isinstance(item, kind):
         return change(item)
     if type(item) in (list, tuple):
@@ -102,10 +103,18 @@ def _try(func: Any, operands: Any, names: list[str]) -> list[Layout]:
     return []
 
 
+def _operand(x: Tensor) -> _Operand:
+    """Asking for the order of its axes, and whether it has gaps, makes guards of the answers."""
+    layout = Layout.of(x)
+    if is_symbolic(layout):
+        layout.permuted(layout.order).is_dense()
+    return _Operand(Layout(*hint(layout)), x.dtype)
+
+
 def _asked(tracer: Tracer, func: Any, args: Any, kwargs: Any, shapes: list[Shape]) -> list[Shape]:
     names = [name for name in kwargs if name not in ("device", "pin_memory", "generator")]
     given = (*args, *(kwargs[name] for name in names))
-    operands = _mapped(lambda x: _Operand(Layout.of(x), x.dtype), Tensor, given)
+    operands = _mapped(_operand, Tensor, _mapped(hint, SYMBOLIC, given))
     rank = max((x.dim() for x in _tensors(given)), default=0)
     for attempt in _attempts(operands, rank):
         key = repr((func, attempt, names))
@@ -116,8 +125,11 @@ def _asked(tracer: Tracer, func: Any, args: Any, kwargs: Any, shapes: list[Shape
             break
     strides = [dense_strides(shape) for shape in shapes]
     for index, (y, shape) in enumerate(zip(found, shapes, strict=False)):
-        if y.shape == shape:
-            strides[index] = y.strides
+        if y.shape == hint(shape):
+            is_dense = is_symbolic(shape) and hint(grown := _grown(y, shape)) == y.strides
+            strides[index] = grown if is_dense else y.strides
+            if not is_dense:
+                fixed(shape)
         elif _kinds(y.shape) == _kinds(shape) and y.size:
             strides[index] = _grown(y, shape)
     return strides

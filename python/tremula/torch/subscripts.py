@@ -77,7 +77,7 @@ def subscript(method: Callable[..., Any], x: Tensor, key: Any, *value: Any) -> A
     for part in parts:
         if part is ...:
             axes += [None] * (x.dim() + 1 - sum(p is not None for p in parts))
-        elif not isinstance(part, int):
+        elif not isinstance(part, int | torch.SymInt):
             axes.append(part if isinstance(part, Tensor) or _moves(part) else None)
     if windows:
         # Every axis up to the last gets an index, each along its own axis of the result.

@@ -16,6 +16,7 @@ from tremula import _ir
 from tremula._types import NAMES, Array, dtype_named
 from tremula.torch.errors import Error
 from tremula.torch.layouts import Layout
+from tremula.torch.symbols import hint
 
 _NAMES = {getattr(torch, name): name for name in NAMES.values()}
 _INTEGERS_BY_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -125,9 +126,9 @@ class Storage:
 
     @property
     def span(self) -> tuple[int, int]:
-        """The addresses of its first byte, and of the one after its last."""
+        """The addresses of its first byte, and of the one after its last, in the call at hand."""
         assert self.place
-        layout, itemsize = self.placed, self.place.dtype.itemsize
+        layout, itemsize = Layout(*hint(self.placed)), self.place.dtype.itemsize
         start = self.place.address + layout.offset * itemsize
         return start, start + layout.extent * itemsize
 

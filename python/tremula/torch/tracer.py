@@ -17,6 +17,7 @@ from tremula._types import Array
 from tremula.torch import dialect, memory, walks
 from tremula.torch.errors import Error
 from tremula.torch.layouts import Layout, address_of
+from tremula.torch.symbols import Symbols, is_symbolic, raw
 from tremula.torch.tensors import (
     Alias,
     Neighbours,
@@ -29,7 +30,7 @@ from tremula.torch.tensors import (
     torch_dtype,
 )
 
-Operand = torch.Tensor | Array | None
+Operand = torch.Tensor | Array | _ir.Tensor | None  # The last but one holds symbolic sizes.
 UNREGISTERED = "tensor/"  # Starts the name of a variable that is no parameter or buffer.
 _VARYING_OPS = ("Random", "Dropout", "Bernoulli", "Host", "Print", "If", "Repeat")
 
@@ -89,8 +90,15 @@ def _require_dense(x: torch.Tensor) -> None:
 
 
 class Tracer:
-    def __init__(self, state: Mapping[str, torch.Tensor], training: bool, narrow: bool) -> None:
-        self.module = _ir.Module()
+    def __init__(
+        self,
+        state: Mapping[str, torch.Tensor],
+        training: bool,
+        narrow: bool,
+        symbols: Symbols | None = None,
+    ) -> None:
+        self.symbols = symbols
+        self.module = symbols.module if symbols else _ir.Module()
         self.main = self.scope = Scope(self.module.main)
         self.training, self.narrow = training, narrow
         self.names = {id(tensor): name for name, tensor in state.items()}
@@ -129,6 +137,8 @@ class Tracer:
         file, line = self.line or _ir.user_line()
         name = "/".join([*self.name_scopes, op_type]) if self.name_scopes else None
         origin = _ir.Origin(name, file, line, self.device)
+        if self.symbols:
+            attrs = {key: raw(value) for key, value in attrs.items()}
         try:
             op = self.scope.graph.add_op(op_type, inputs, attrs, outputs=outputs, origin=origin)
         except tremula.Error as failure:
@@ -143,6 +153,16 @@ class Tracer:
         if key not in self.literals:
             self.literals[key] = self.scope.graph.add_constant(data)
         return self.literals[key]
+
+    def sizes(self, values: Sequence[int]) -> _ir.Tensor:
+        """An int64 vector."""
+        if not (self.symbols and is_symbolic(values)):
+            return self.literal(np.array(values, np.int64))
+        sizes, most = raw(values), _ir.MOST_SIZES
+        parts = [
+            self.scope.graph.add_sizes(sizes[i : i + most]) for i in range(0, len(sizes), most)
+        ]
+        return self.add("Concat", parts, axis=0)[0] if parts[1:] else parts[0]
 
     def alias(self, x: torch.Tensor) -> Alias:
         """A real tensor is a variable. The model may look at one that it did not register."""
@@ -203,7 +223,10 @@ class Tracer:
                     "model was compiled; return it from there to use it here"
                 )
             outer = scope.borrowed[storage] = self._bring(storage, scope.parent)
-            storage.value, storage.scope = scope.graph.add_input(outer.shape, outer.dtype), scope
+            storage.value, storage.scope = (
+                scope.graph.add_input(raw(outer.shape), outer.dtype),
+                scope,
+            )
         return storage.value
 
     @contextlib.contextmanager
@@ -235,16 +258,18 @@ class Tracer:
         return alias.storage.needs_gradient and not alias.detached
 
     def is_known(self, x: torch.Tensor) -> bool:
-        storage = self.alias(x).storage
+        alias = self.alias(x)
+        storage = alias.storage
         here = storage.scope is self.scope and storage not in self.scope.borrowed
-        return storage.known and here
+        return storage.known and here and not (self.symbols and is_symbolic(alias.placed))
 
     def write(self, target: torch.Tensor, source: torch.Tensor) -> None:
         """`source` has the shape and the type of `target`."""
         alias, value = self.alias(target), self.read(source)
         storage, layout = alias.storage, alias.placed
         recorded = torch.is_grad_enabled() and not alias.detached
-        known, graded = self.is_known(source), self.needs_gradient(source)
+        known = self.is_known(source) and not (self.symbols and is_symbolic(layout))
+        graded = self.needs_gradient(source)
         if storage.false_view:
             raise error(
                 "this write would not reach a tensor that should share the memory: view() was "
@@ -270,7 +295,7 @@ class Tracer:
         # As in PyTorch, a write that autograd does not see leaves the gradient's path as it was.
         if not recorded and storage.needs_gradient:
             passes = self.module.create_graph("unchanged")
-            passes.set_outputs([passes.add_input(old.shape, old.dtype)])
+            passes.set_outputs([passes.add_input(raw(old.shape), old.dtype)])
             [value], known = self.add("WithGradient", [value, old], graph=passes.id), False
         elif not recorded and graded:
             [value] = self.add("Detach", [value])
@@ -395,11 +420,18 @@ class Tracer:
     ) -> list[torch.Tensor]:
         """A result has the PyTorch type of the first operand that the graph holds as it does."""
         values = [
-            self.read(x) if isinstance(x, torch.Tensor) else None if x is None else self.literal(x)
+            self.read(x)
+            if isinstance(x, torch.Tensor)
+            else self.literal(x)
+            if isinstance(x, np.ndarray | np.generic)
+            else x
             for x in operands
         ]
         tensors = [x for x in operands if isinstance(x, torch.Tensor)]
         known = not op_type.startswith(_VARYING_OPS) and all(map(self.is_known, tensors))
+        if known and self.symbols:
+            holds_sizes = any(isinstance(x, _ir.Tensor) for x in operands)
+            known = not holds_sizes and not is_symbolic(list(attrs.values()))
         graded = self.training and any(map(self.needs_gradient, tensors))
         kinds = {self.dtype(x.dtype): x.dtype for x in reversed(tensors)}
         return [

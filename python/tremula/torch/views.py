@@ -1,13 +1,15 @@
 """Ops that give another view of a storage. A meta tensor works out the layout of each."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from tremula.torch.layouts import Layout
+from tremula.torch.symbolic_views import VIEWS
+from tremula.torch.symbols import fixed, hint, is_symbolic
 from tremula.torch.tensors import Alias, StandIn
 from tremula.torch.tracer import current, error
 
@@ -18,9 +20,42 @@ UNMARKED = RESHAPES | {"unsafe_split", "unsafe_split_with_sizes"}
 _UNBOUNDED = 2**56
 
 
-def _meta(x: Tensor) -> Tensor:
-    whole = torch.empty(_UNBOUNDED, dtype=x.dtype, device="meta")
-    return whole.as_strided(*current().alias(x).placed)
+def _meta(layout: Layout, dtype: torch.dtype) -> Tensor:
+    return torch.empty(_UNBOUNDED, dtype=dtype, device="meta").as_strided(*layout)
+
+
+def _ask_pytorch(func: Any, meta: Tensor, args: Any, kwargs: dict[str, Any]) -> Any:
+    """None for a reshape that the strides do not allow."""
+    if func is aten.view.dtype or func._opname not in RESHAPES:
+        return func(meta, *args, **kwargs)
+    result = meta.reshape(args[0])
+    is_view = result._cdata == meta._cdata or torch._C._is_alias_of(result, meta)  # type: ignore[attr-defined]
+    return result if is_view else None
+
+
+def _each(function: Callable[[Any], Any], results: Any) -> Any:
+    return list(map(function, results)) if isinstance(results, list) else function(results)
+
+
+def _layouts(func: Any, x: Tensor, args: Any, kwargs: dict[str, Any]) -> tuple[Any, torch.dtype]:
+    """The layout of the view, or a list of them, or None as above; and their element type."""
+    tracer = current()
+    layout = tracer.alias(x).placed
+    if tracer.symbols and is_symbolic([layout, args, *kwargs.values()]):
+        function = None if func is aten.view.dtype or kwargs else VIEWS.get(func._opname)
+        if function:
+            wanted = _ask_pytorch(func, _meta(hint(layout), x.dtype), hint(args), {})
+            if wanted is None:
+                return None, x.dtype
+            found = function(layout, *args)
+            if _each(hint, found) == _each(Layout.of, wanted):
+                return found, x.dtype
+        layout, args = fixed(layout), fixed(args)
+        kwargs = {name: fixed(value) for name, value in kwargs.items()}
+    result = _ask_pytorch(func, _meta(layout, x.dtype), args, kwargs)
+    if result is None:
+        return None, x.dtype
+    return _each(Layout.of, result), result.dtype if isinstance(result, Tensor) else x.dtype
 
 
 def _reshaped_copy(func: Any, x: Tensor, *args: Any) -> Any:
@@ -35,26 +70,20 @@ def _reshaped_copy(func: Any, x: Tensor, *args: Any) -> Any:
 
 def view(func: Any, x: Tensor, *args: Any, **kwargs: Any) -> Any:
     tracer = current()
-    base, meta = tracer.alias(x), _meta(x)
-    if func is aten.view.dtype:
-        result = func(meta, *args, **kwargs)
-    elif func._opname in RESHAPES:
-        result = meta.reshape(args[0])
-        if result._cdata != meta._cdata and not torch._C._is_alias_of(result, meta):  # type: ignore[attr-defined]
-            return _reshaped_copy(func, x, *args)
-    else:
-        result = func(meta, *args, **kwargs)
+    base, (layouts, dtype) = tracer.alias(x), _layouts(func, x, args, kwargs)
+    if layouts is None:
+        return _reshaped_copy(func, x, *args)
     unseen = func is aten.detach.default or not torch.is_grad_enabled()
     detached = base.detached or (unseen and base.storage.needs_gradient)
 
-    def stand_in(y: Tensor) -> StandIn:
-        if y.is_complex():
+    def stand_in(layout: Layout) -> StandIn:
+        storage = base.storage
+        if dtype.is_complex:
             raise error("complex numbers are not supported")
-        layout, storage = Layout.of(y), base.storage
-        if y.dtype != x.dtype:
-            if y.itemsize > x.itemsize:  # The offset must be a multiple of the new size.
+        if dtype != x.dtype:
+            if dtype.itemsize > x.itemsize:  # The offset must be a multiple of the new size.
                 tracer.offsets_used.add(storage)
-            return tracer.stand_in(tracer.retyped(x, y.dtype, layout), y.dtype)
+            return tracer.stand_in(tracer.retyped(x, dtype, layout), dtype)
         if func is aten.as_strided.default:
             tracer.strides_matter = True
             if len(args) > 2 and args[2] is not None:
@@ -62,12 +91,12 @@ def view(func: Any, x: Tensor, *args: Any, **kwargs: Any) -> Any:
             storage = tracer.reaching(storage, layout)
         return tracer.stand_in(Alias(storage, layout, detached), x.dtype)
 
-    return stand_in(result) if isinstance(result, Tensor) else [stand_in(y) for y in result]
+    return _each(stand_in, layouts)
 
 
 def resized(x: Tensor, size: Sequence[int], memory_format: Any = None) -> Tensor:
     """What `resize_` makes of `x`: its storage from its first element on, grown if need be."""
-    tracer = current()
+    tracer, size = current(), fixed(size)
     if x.shape == tuple(size) and memory_format is None:
         return x.detach() if not x.requires_grad else x.view(size)
     alias, count = tracer.alias(x), math.prod(size)

@@ -274,6 +274,7 @@ trm_status trm_graph_differentiate(trm_module *module, const trm_gradient_graph 
                                    const trm_gradient_graph *known, int known_count,
                                    const trm_gradient_graph **out_results, int *out_count) {
   TRM_ENTER();
+  trm_use_symbols(module->symbols);
   job r = {module, known, known_count};
   trm_graph *graph = trm_graph_at(module, request->forward);
   TRM_REQUIRE(graph->id != TRM_MAIN_GRAPH, "only a subgraph can be differentiated");

@@ -32,7 +32,7 @@ def _attention(
         allowed = current().elements(mask, "attention")
         if allowed.all():
             mask = None
-        elif (allowed == np.tri(query.shape[-2], key.shape[-2], dtype=bool)).all():
+        elif (allowed == np.tri(int(query.shape[-2]), int(key.shape[-2]), dtype=bool)).all():
             mask, is_causal = None, True
     keep = None
     if dropout_p:

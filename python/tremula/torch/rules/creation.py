@@ -19,6 +19,7 @@ from tremula.torch.rules.table import (
     rule,
     wide,
 )
+from tremula.torch.symbols import fixed, is_symbolic
 from tremula.torch.tensors import StandIn
 from tremula.torch.tracer import current, error
 
@@ -87,9 +88,11 @@ def _arange(*bounds: Number, dtype: Dtype = None, **placement: Any) -> Tensor:
     start, end, step = (0, bounds[0], 1) if len(bounds) == 1 else (*bounds, 1)[:3]
     if not step or (end - start) * step < 0:
         raise error(f"arange cannot get from {start} to {end} in steps of {step}")
-    count = math.ceil((end - start) / step)
-    values = np.arange(count) * step + start
     dtype = dtype or common_type(*bounds)
+    if is_symbolic(bounds) and common_type(*bounds) == torch.int64:
+        return cast(op("Range", *map(ints, (start, end, step))), dtype)  # type: ignore[arg-type]
+    start, end, step = fixed((start, end, step))
+    values = np.arange(math.ceil((end - start) / step)) * step + start
     return cast(op("Identity", values.astype(current().dtype(dtype))), dtype)
 
 

@@ -49,7 +49,7 @@ def _rounding(op_type: str, x: Tensor) -> Tensor:
 
 def _compare(op_type: str, x: Tensor, y: Value) -> Tensor:
     dtype = common_type(x, y)
-    if isinstance(y, int) and dtype in (torch.uint8, torch.int8, torch.int16):
+    if isinstance(y, int | torch.SymInt) and dtype in (torch.uint8, torch.int8, torch.int16):
         dtype = torch.int32  # The number may lie outside the tensor's range.
     return _apply(op_type, torch.uint8 if dtype == torch.bool else dtype, x, y)
 

@@ -5,7 +5,7 @@ may call PyTorch too. One rule serves an op's in-place and `out=` forms as well.
 """
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,6 +13,8 @@ import torch
 from torch import Tensor
 
 from tremula._types import Array
+from tremula.torch import memory
+from tremula.torch.symbols import SYMBOLIC, fixed, is_symbolic
 from tremula.torch.tensors import StandIn
 from tremula.torch.tracer import Operand, current, error
 
@@ -47,8 +49,28 @@ def op(op_type: str, /, *operands: Operand, **attrs: Any) -> Tensor:
     return current().ops(op_type, operands, 1, attrs)[0]
 
 
-def ints(values: int | Iterable[int]) -> Array:
-    return np.array(values, np.int64)
+def ints(values: int | Sequence[int]) -> Operand:
+    if not is_symbolic(values):
+        return np.array(values, np.int64)
+    tracer = current()
+    if isinstance(values, Sequence):
+        return tracer.sizes(values)
+    return memory.reshape(tracer, tracer.sizes([values]), ())
+
+
+def _symbolic(x: Any, dtype: torch.dtype) -> Tensor:
+    """A number that changes from call to call, as a scalar."""
+
+    def of_size(size: int) -> Tensor:
+        assert tracer.symbols
+        return cast(op("Identity", ints(tracer.symbols.wrap(size))), torch.float64)
+
+    tracer = current()
+    if isinstance(x, torch.SymBool) or not is_symbolic(x):
+        return cast(fixed(x), dtype)
+    return cast(
+        op("Identity", ints(x)) if isinstance(x, torch.SymInt) else x.node.tensor(of_size), dtype
+    )
 
 
 def number(value: Number, dtype: torch.dtype) -> Array:
@@ -64,6 +86,8 @@ def number(value: Number, dtype: torch.dtype) -> Array:
 def cast(x: Value, dtype: torch.dtype) -> Tensor:
     """`x` itself if it is a tensor of that type."""
     tracer = current()
+    if isinstance(x, SYMBOLIC):
+        return _symbolic(x, dtype)
     if not isinstance(x, Tensor):
         return tracer.wrap(tracer.literal(number(x, dtype)), dtype, known=True)
     return x if x.dtype == dtype else tracer.copy(x, dtype)
@@ -87,8 +111,9 @@ def common_type(*values: Value | None) -> torch.dtype:
         elif isinstance(x, complex):
             raise error("complex numbers are not supported")
         elif x is not None:
-            whole = torch.bool if isinstance(x, bool) else torch.int64
-            ranked[2].append(torch.get_default_dtype() if isinstance(x, float) else whole)
+            whole = torch.bool if isinstance(x, bool | torch.SymBool) else torch.int64
+            is_float = isinstance(x, float | torch.SymFloat)
+            ranked[2].append(torch.get_default_dtype() if is_float else whole)
     kinds = [functools.reduce(torch.promote_types, set(group)) for group in ranked if group]
     return max(kinds, key=_category)
 
@@ -112,7 +137,7 @@ def axis_of(dim: int, x: Tensor, extra: int = 0) -> int:
 
 def spread(values: int | Iterable[int], count: int) -> list[int]:
     """One value for each of `count` axes."""
-    given = [values] if isinstance(values, int) else list(values)
+    given = [values] if isinstance(values, int | torch.SymInt) else list(values)
     return given * count if len(given) == 1 else given
 
 

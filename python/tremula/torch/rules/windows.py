@@ -7,6 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from tremula.torch.rules.table import family, ints, like, op, ops, rule, spread
+from tremula.torch.symbols import hint
 from tremula.torch.tracer import current
 
 Sizes = Sequence[int]
@@ -131,6 +132,11 @@ def _nearest(exact: bool, x: Tensor, size: Sizes, *scales: float | None) -> Tens
     given = x
     for axis, (old, new) in enumerate(zip(x.shape[2:], size, strict=True)):
         scale = scales[axis] if axis < len(scales) else None
+        times = hint(new) // hint(old)
+        if times.bit_count() == 1 and scale in (None, times) and new == old * times:
+            x = x.repeat_interleave(times, axis + 2)  # Positions are exact for a power of two.
+            continue
+        old, new = int(old), int(new)
         if (
             new in (old, 2 * old)
             and scale not in (None, 1, 2)
