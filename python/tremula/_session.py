@@ -123,6 +123,7 @@ class Session:
             Stream(name, dtype_of(code), shape, out) for name, (code, shape), out in info[5]
         ]
         self.is_random: bool = info[6]
+        self.guards: str = info[7]
         self._attached: dict[tuple[int, int], Weight] = {}
         self.run: Callable[[tuple[Binding, ...]], None] = functools.partial(_core.run, self.handle)
 

@@ -140,8 +140,9 @@ static PyObject *describe_session(PyObject *self, PyObject *capsule) {
         Py_BuildValue("NNN", bind_from_text(stream->name), bind_from_type(&stream->type),
                       PyBool_FromLong(stream->is_output)));
   }
-  return Py_BuildValue("siiinNN", info.device, info.replicas, info.threads, info.launch_count,
-                       (Py_ssize_t)info.working_bytes, streams, PyBool_FromLong(info.is_random));
+  return Py_BuildValue("siiinNNN", info.device, info.replicas, info.threads, info.launch_count,
+                       (Py_ssize_t)info.working_bytes, streams, PyBool_FromLong(info.is_random),
+                       bind_from_text(info.guards));
 }
 
 /* The type of each stream, at the sizes that the session now has. */

@@ -203,6 +203,7 @@ class Compiled:
         if reason is not None:
             self._takes_symbols = False
             _log.info("a graph is compiled again for each size and float, since: %s", reason)
+        _log.debug("executable %d of a graph:\n%s", self.compilations, executable.session.guards)
         self._executables[executable.session.number] = executable
         self._executables.pop(executable.session.dropped, None)
         self._kinds = {each.key: each.kind for each in self._executables.values()}

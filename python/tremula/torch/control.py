@@ -8,6 +8,7 @@ from torch import Tensor
 
 from tremula import _ir
 from tremula.torch import gradients
+from tremula.torch.symbols import raw
 from tremula.torch.tracer import Tracer, active, error
 
 Body = Callable[..., Any]
@@ -44,7 +45,9 @@ def for_loop(count: int, body: Body, inputs: list[Tensor]) -> list[Tensor]:
     with tracer.subgraph("for_loop") as scope:
         # Any of them may come to need a gradient in a later iteration.
         carried = [
-            tracer.wrap(scope.graph.add_input(v.shape, v.dtype), x.dtype, graded=tracer.training)
+            tracer.wrap(
+                scope.graph.add_input(raw(v.shape), v.dtype), x.dtype, graded=tracer.training
+            )
             for v, x in zip(values, inputs, strict=True)
         ]
         results = _call(tracer, body, carried)

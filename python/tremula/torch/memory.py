@@ -13,6 +13,7 @@ import numpy as np
 from tremula._ir import Tensor
 from tremula._types import Array
 from tremula.torch.layouts import Layout
+from tremula.torch.symbols import are_identical
 
 BYTE = np.dtype(np.uint8)
 
@@ -26,7 +27,7 @@ class Builder(Protocol):
 
 
 def reshape(b: Builder, value: Tensor, shape: Sequence[int]) -> Tensor:
-    if value.shape == tuple(shape):
+    if are_identical(value.shape, shape):
         return value
     return b.add("Reshape", [value, b.sizes(shape)], allowzero=1)[0]
 
@@ -61,7 +62,7 @@ def read(b: Builder, value: Tensor, home: Layout | None, layout: Layout) -> Tens
     """The elements at `layout`, which is inside `home`. No `home` means row-major."""
     if home is None:
         return _take(b, value, layout)
-    if layout == home:
+    if are_identical(layout, home):
         return value
     if inner := layout.within(home):
         return _take(b, value, inner)

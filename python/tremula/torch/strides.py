@@ -15,7 +15,7 @@ from torch import Tensor
 
 from tremula._types import Shape
 from tremula.torch.layouts import Layout, dense_strides
-from tremula.torch.symbols import SYMBOLIC, fixed, hint, is_symbolic
+from tremula.torch.symbols import SYMBOLIC, are_identical, fixed, hint, is_symbolic
 from tremula.torch.tracer import Tracer
 
 # Costly ops whose results are row-major whatever the operands.
@@ -136,7 +136,7 @@ def _asked(tracer: Tracer, func: Any, args: Any, kwargs: Any, shapes: list[Shape
 
 
 def _kinds(shape: Shape) -> list[int]:
-    return [min(size, _SMALL) for size in shape]
+    return [_SMALL if size >= _SMALL else size for size in shape]
 
 
 def settle(tracer: Tracer, func: Any, args: Any, kwargs: dict[str, Any], results: Any) -> Any:
@@ -163,7 +163,7 @@ def settle(tracer: Tracer, func: Any, args: Any, kwargs: dict[str, Any], results
         storage = alias.storage
         is_own = storage not in taken and storage.placed.size == layout.size and not storage.base
         taken.add(storage)
-        if is_own and alias.placed == layout and not alias.detached:
+        if is_own and are_identical(alias.placed, layout) and not alias.detached:
             return y
         flags = tracer.is_known(y), tracer.needs_gradient(y)
         return tracer.stand_in(

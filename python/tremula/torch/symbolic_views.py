@@ -102,6 +102,22 @@ def _unbind(x: Layout, dim: int = 0) -> list[Layout | None]:
     return [_select(x, dim, index) for index in range(x.shape[dim])]
 
 
+def _unfold(x: Layout, dim: int, size: int, step: int) -> Layout | None:
+    if not x.shape or size > x.shape[dim]:
+        return None
+    starts = _replaced(x, dim, (x.shape[dim] - size) // step + 1, step, 0)
+    return Layout((*starts.shape, size), (*starts.strides, x.strides[dim]), x.offset)
+
+
+def _diagonal(x: Layout, above: int = 0, first: int = 0, second: int = 1) -> Layout | None:
+    starts = {_axis(x, first): max(-above, 0), _axis(x, second): max(above, 0)}
+    size = min(x.shape[axis] - start for axis, start in starts.items())
+    shape, strides, offset = _without(x, list(starts))
+    offset += sum(x.strides[axis] * start for axis, start in starts.items())
+    stride = x.strides[first] + x.strides[second]
+    return Layout((*shape, size), (*strides, stride), offset) if size > 0 else None
+
+
 def _reshaped_sizes(x: Layout, sizes: Sequence[int]) -> tuple[int, ...] | None:
     """With no -1 among them."""
     if not x.size:
@@ -141,6 +157,7 @@ def _as_strided(
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "alias detach": lambda x: x,
     "as_strided": _as_strided,
+    "diagonal": _diagonal,
     "expand": _expand,
     "permute": lambda x, order: x.permuted(order),
     "select": _select,
@@ -150,6 +167,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "squeeze": _squeeze,
     "t transpose": _transpose,
     "unbind": _unbind,
+    "unfold": _unfold,
     "unsqueeze": _unsqueeze,
     "view _unsafe_view _reshape_alias": _view,
 }

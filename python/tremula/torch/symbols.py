@@ -52,6 +52,11 @@ def raw(x: Any) -> Any:
     return tuple(map(raw, x)) if isinstance(x, tuple | list) else x
 
 
+def are_identical(first: Any, second: Any) -> bool:
+    """For a shortcut. Unlike `==`, it makes no guard of sizes that happen to be equal, or not."""
+    return bool(raw(tuple(first)) == raw(tuple(second)))
+
+
 class Symbols:
     """Those of one capture."""
 

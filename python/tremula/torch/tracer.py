@@ -17,7 +17,7 @@ from tremula._types import Array
 from tremula.torch import dialect, memory, walks
 from tremula.torch.errors import Error
 from tremula.torch.layouts import Layout, address_of
-from tremula.torch.symbols import Symbols, is_symbolic, raw
+from tremula.torch.symbols import Symbols, are_identical, is_symbolic, raw
 from tremula.torch.tensors import (
     Alias,
     Neighbours,
@@ -204,7 +204,7 @@ class Tracer:
 
         The storage's value is, and after any write remains, dense and in the tensor's own shape.
         """
-        home = None if layout == Layout.row_major(value.shape) else layout
+        home = None if are_identical(layout, Layout.row_major(value.shape)) else layout
         return Alias(Storage(value, scope, known, graded, home=home))
 
     def locate(self, storage: Storage, x: torch.Tensor) -> None:

@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from tremula.torch.rules.table import family, ints, like, op, ops, rule, spread
-from tremula.torch.symbols import hint
+from tremula.torch.rules.table import RULES, cast, family, ints, like, op, ops, rule, spread
+from tremula.torch.symbols import hint, is_symbolic
 from tremula.torch.tracer import current
 
 Sizes = Sequence[int]
@@ -136,7 +137,6 @@ def _nearest(exact: bool, x: Tensor, size: Sizes, *scales: float | None) -> Tens
         if times.bit_count() == 1 and scale in (None, times) and new == old * times:
             x = x.repeat_interleave(times, axis + 2)  # Positions are exact for a power of two.
             continue
-        old, new = int(old), int(new)
         if (
             new in (old, 2 * old)
             and scale not in (None, 1, 2)
@@ -144,6 +144,11 @@ def _nearest(exact: bool, x: Tensor, size: Sizes, *scales: float | None) -> Tens
             and _is_by_pixel(given, size)
         ):
             scale = None
+        if is_symbolic((old, new)):
+            ratio = 1 / scale if scale else cast(old, torch.float32) / cast(new, torch.float32)
+            places = (torch.arange(new, dtype=torch.float32) + exact / 2) * ratio
+            x = op("Gather", x, places.long().clamp_max(old - 1), axis=axis + 2)
+            continue
         step = np.float32(1 / scale) if scale else np.float32(old) / np.float32(new)
         positions = (np.arange(new, dtype=np.float32) + np.float32(exact / 2)) * step
         sources = np.minimum(positions.astype(np.int64), old - 1)
@@ -183,6 +188,19 @@ family(
         "_upsample_bicubic2d_aa.default": {"mode": "cubic", "cubic_coeff_a": -0.5, **_SMOOTHED},
     },
 )
+
+
+def _by_size_or_scales(name: str, x: Tensor, size: Sizes | None, *rest: Any) -> Any:
+    """PyTorch's own step from here to the op with both would fix symbolic sizes."""
+    *corners, scales = rest
+    if (size is None) == (scales is None) or len(size or scales) != x.dim() - 2:
+        raise ValueError("give a size or a scale, not both, for each axis after the second")
+    size = size or [torch.sym_int(n * s) for n, s in zip(x.shape[2:], scales, strict=True)]
+    return getattr(torch.ops.aten, name).default(x, size, *corners, *scales or ())
+
+
+_UPSAMPLING = [name.partition(".")[0] for name in RULES if "upsample" in name]
+family(_by_size_or_scales, {f"{name}.vec": name for name in _UPSAMPLING})
 
 
 @rule("grid_sampler grid_sampler_2d grid_sampler_3d")
