@@ -1,4 +1,5 @@
 /* tremula bench. */
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "cli.h"
@@ -38,19 +39,16 @@ int cli_bench(const cli_arguments *arguments) {
 
   double start = cli_seconds();
   cli_job *job = cli_open(arguments);
-  cli_import(job);
-  double imported = cli_seconds();
-  cli_compile(job, (trm_session_options){0});
-  double compiled = cli_seconds();
-  cli_bind(job);
-  trm_session_info session;
-  trm_session_describe(job->session, &session);
-  printf("device     %s, %d thread%s\n", session.device, session.threads,
-         session.threads == 1 ? "" : "s");
-  printf("import     %s\n", show_time(imported - start));
-  printf("compile    %s, %d launches, %.1f MB of working memory\n", show_time(compiled - imported),
-         session.launch_count, (double)session.working_bytes * 1e-6);
-  printf("first run  %s\n", show_time(timed_step(job)));
+  cli_start(job, (trm_session_options){0});
+  double opening = cli_seconds() - start, first = timed_step(job);
+  trm_runner_info info;
+  cli_check(trm_runner_describe(job->runner, &info));
+  if (info.device)
+    printf("device     %s, %d thread%s\n", info.device, info.threads, info.threads == 1 ? "" : "s");
+  printf("import     %s\n", show_time(opening + info.import_seconds));
+  printf("compile    %s, %" PRId64 " launches, %.1f MB of working memory\n",
+         show_time(info.compile_seconds), info.launches, (double)info.working_bytes * 1e-6);
+  printf("first run  %s\n", show_time(first - info.import_seconds - info.compile_seconds));
   fflush(stdout);
 
   double *times = cli_alloc((size_t)runs * sizeof *times), total = 0;

@@ -31,22 +31,21 @@ typedef struct cli_job {
   const cli_arguments *arguments;
   trm_onnx_model *model;
   trm_onnx_info info;
-  void **feeds;          /* For each of the model's inputs: its file's data, or NULL. */
+  trm_value *inputs;     /* For each of the model's. `data` is NULL until a file gives it. */
   const char **typed_by; /* For each: the argument that gave it a shape, or NULL. */
-  trm_module *module;
-  trm_session *session;
-  trm_binding *bindings; /* One for each stream. */
-  int stream_count;
+  trm_runner *runner;
+  trm_value **outputs; /* Of the last run. */
 } cli_job;
 
 /* The steps, in order. Opening reads the input files, and gives the inputs their shapes. */
 cli_job *cli_open(const cli_arguments *arguments);
-void cli_import(cli_job *job);
-/* Adds what the command line says to `options`. */
-void cli_compile(cli_job *job, trm_session_options options);
-/* An input that has no file is made up. */
-void cli_bind(cli_job *job);
+/* Takes cli_options of these. An input that has no file is made up. */
+void cli_start(cli_job *job, trm_session_options options);
+/* The first run compiles. */
 void cli_step(const cli_job *job);
+
+/* Adds what the command line says to `options`. */
+trm_session_options cli_options(const cli_arguments *arguments, trm_session_options options);
 
 /* Splits NAME=VALUE after the longest name among `values`. Gives its index, or -1. */
 int cli_split(const char *argument, const trm_onnx_value *values, int count,

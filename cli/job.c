@@ -1,4 +1,4 @@
-/* From the command line to a session that is ready to run. */
+/* From the command line to a model that is ready to run. */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -112,7 +112,7 @@ static char *read_file(const char *path, size_t *out_size) {
 
 static void feed(cli_job *job, int index, const char *path) {
   const trm_onnx_value *input = &job->info.inputs[index];
-  if (job->feeds[index]) cli_fail(EXIT_USAGE, "input '%s' is given twice", input->name);
+  if (job->inputs[index].data) cli_fail(EXIT_USAGE, "input '%s' is given twice", input->name);
   size_t size;
   const char *contents = read_file(path, &size);
   npy_array array;
@@ -123,8 +123,8 @@ static void feed(cli_job *job, int index, const char *path) {
     cli_fail(EXIT_FAILED, "%s: holds raw bytes, but input '%s' is %s", path, input->name,
              cli_show(input));
   give_type(job, index, &array.type, path);
-  job->feeds[index] = cli_alloc(array.bytes);
-  npy_unpack(&array, job->feeds[index]);
+  job->inputs[index].data = cli_alloc(array.bytes);
+  npy_unpack(&array, job->inputs[index].data);
 }
 
 /* Files with no name go, in order, to the inputs that the named ones leave. */
@@ -138,7 +138,7 @@ static void feed_all(cli_job *job, cli_list files) {
   for (int i = 0, next = 0; i < files.count; i++) {
     if (cli_split(files.at[i], info->inputs, info->input_count, &path) >= 0) continue;
     if (strchr(path, '=') && access(path, F_OK)) fail_for_name(job, path);
-    while (next < info->input_count && job->feeds[next]) next++;
+    while (next < info->input_count && job->inputs[next].data) next++;
     if (next == info->input_count)
       cli_fail(EXIT_USAGE, "'%s' is one file too many (the model's inputs are: %s)", path,
                cli_names(info->inputs, info->input_count));
@@ -146,20 +146,28 @@ static void feed_all(cli_job *job, cli_list files) {
   }
 }
 
+static void free_outputs(const cli_job *job) {
+  for (int i = 0; i < job->info.output_count; i++) {
+    trm_value_free(job->outputs[i]);
+    job->outputs[i] = NULL;
+  }
+}
+
 static void free_job(void *resource) {
   const cli_job *job = resource;
-  trm_session_free(job->session);
-  trm_module_free(job->module);
+  free_outputs(job);
+  trm_runner_free(job->runner);
   trm_onnx_free(job->model);
 }
 
 cli_job *cli_open(const cli_arguments *arguments) {
   cli_job *job = cli_alloc(sizeof *job);
-  cli_keep(free_job, job);
   job->arguments = arguments;
   cli_check(trm_onnx_open(arguments->model, &job->model));
   trm_onnx_describe(job->model, &job->info);
-  job->feeds = cli_alloc((size_t)job->info.input_count * sizeof *job->feeds);
+  job->outputs = cli_alloc((size_t)job->info.output_count * sizeof(trm_value *));
+  cli_keep(free_job, job);
+  job->inputs = cli_alloc((size_t)job->info.input_count * sizeof *job->inputs);
   job->typed_by = cli_alloc((size_t)job->info.input_count * sizeof *job->typed_by);
   for (int i = 0; i < arguments->dims.count; i++) set_dimension(job, arguments->dims.at[i]);
   for (int i = 0; i < arguments->shapes.count; i++) set_shape(job, arguments->shapes.at[i]);
@@ -167,10 +175,7 @@ cli_job *cli_open(const cli_arguments *arguments) {
   return job;
 }
 
-void cli_import(cli_job *job) { cli_check(trm_onnx_to_module(job->model, &job->module)); }
-
-void cli_compile(cli_job *job, trm_session_options options) {
-  const cli_arguments *arguments = job->arguments;
+trm_session_options cli_options(const cli_arguments *arguments, trm_session_options options) {
   /* Options outrank the environment, and the environment outranks a session's options. */
   if (arguments->device) setenv("TREMULA_DEVICE", arguments->device, 1);
   if (arguments->threads && cli_number("--threads", arguments->threads, 1))
@@ -180,7 +185,7 @@ void cli_compile(cli_job *job, trm_session_options options) {
     const char *more = arguments->disabled_passes.at[i];
     options.disabled_passes = i ? cli_format("%s,%s", options.disabled_passes, more) : more;
   }
-  cli_check(trm_session_create(job->module, &options, &job->session));
+  return options;
 }
 
 /* Floats spread over [-1, 1) and other numbers are one or near it, so that no run is sped up by
@@ -202,20 +207,29 @@ static void make_up(const trm_type *type, unsigned char *data) {
   }
 }
 
-void cli_bind(cli_job *job) {
-  trm_session_info session;
-  trm_session_describe(job->session, &session);
-  job->stream_count = session.stream_count;
-  job->bindings = cli_alloc((size_t)session.stream_count * sizeof *job->bindings);
-  for (int i = 0; i < session.stream_count; i++) {
-    const trm_stream_info *stream = trm_session_stream(job->session, i);
-    size_t bytes = trm_type_bytes(&stream->type);
-    void *given = i < job->info.input_count ? job->feeds[i] : NULL;
-    job->bindings[i] = (trm_binding){.data = given ? given : cli_alloc(bytes), .bytes = bytes};
-    if (!given && !stream->is_output) make_up(&stream->type, job->bindings[i].data);
+static void require_sizes(const trm_onnx_value *input) {
+  bool has_all = input->type.rank >= 0;
+  for (int axis = 0; axis < input->type.rank; axis++) has_all &= input->type.dims[axis] >= 0;
+  if (!input->type.dtype)
+    cli_fail(EXIT_UNSUPPORTED, "input '%s' is no tensor of numbers", input->name);
+  if (!has_all)
+    cli_fail(EXIT_USAGE, "input '%s' is %s: give its sizes with a file, --shape or --dim",
+             input->name, cli_show(input));
+}
+
+void cli_start(cli_job *job, trm_session_options options) {
+  options = cli_options(job->arguments, options);
+  cli_check(trm_runner_create(job->model, &options, &job->runner));
+  for (int i = 0; i < job->info.input_count; i++) {
+    trm_value *x = &job->inputs[i];
+    require_sizes(&job->info.inputs[i]);
+    x->type = job->info.inputs[i].type;
+    if (!x->data) make_up(&x->type, x->data = cli_alloc(trm_type_bytes(&x->type)));
   }
 }
 
 void cli_step(const cli_job *job) {
-  cli_check(trm_session_run(job->session, job->bindings, job->stream_count));
+  free_outputs(job);
+  cli_check(trm_runner_run(job->runner, job->inputs, job->info.input_count, job->outputs,
+                           job->info.output_count));
 }

@@ -11,13 +11,12 @@ static void print_paths(void *context, const char *stem) {
 int cli_profile(const cli_arguments *arguments) {
   int64_t runs = arguments->runs ? cli_number("--runs", arguments->runs, 1) + 1 : MAX_RUNS;
   cli_job *job = cli_open(arguments);
-  cli_import(job);
-  cli_compile(job, (trm_session_options){.profile_dir =
-                                             arguments->output_dir ? arguments->output_dir : "."});
-  cli_bind(job);
+  cli_start(job, (trm_session_options){.profile_dir =
+                                           arguments->output_dir ? arguments->output_dir : "."});
+  cli_step(job);
   double end = cli_seconds() + 1;
-  for (int64_t i = 0; i < runs && (arguments->runs || i < MIN_RUNS || cli_seconds() < end); i++)
+  for (int64_t i = 1; i < runs && (arguments->runs || i < MIN_RUNS || cli_seconds() < end); i++)
     cli_step(job);
-  cli_check(trm_session_save_profile(job->session, print_paths, NULL));
+  cli_check(trm_runner_save_profiles(job->runner, print_paths, NULL));
   return 0;
 }

@@ -10,11 +10,6 @@
 
 enum { SHOWN_ELEMENTS = 8, MAX_FILE_NAME = 200 };
 
-typedef struct {
-  const trm_type *type;
-  const void *data;
-} tensor;
-
 static double from_float16(unsigned bits) {
   int exponent = (int)(bits >> 10 & 0x1f), mantissa = (int)(bits & 0x3ff);
   double size = exponent == 0x1f ? (mantissa ? NAN : INFINITY)
@@ -30,9 +25,9 @@ static double from_bfloat16(uint32_t bits) {
   return value;
 }
 
-static void print_element(tensor x, int64_t i) {
-#define AT(type) (((const type *)x.data)[i])
-  switch (x.type->dtype) {
+static void print_element(const trm_value *x, int64_t i) {
+#define AT(type) (((const type *)x->data)[i])
+  switch (x->type.dtype) {
   case TRM_FLOAT32: printf(" %g", AT(float)); break;
   case TRM_FLOAT64: printf(" %g", AT(double)); break;
   case TRM_FLOAT16: printf(" %g", from_float16(AT(uint16_t))); break;
@@ -51,16 +46,30 @@ static void print_element(tensor x, int64_t i) {
 #undef AT
 }
 
-static void print_tensor(const char *name, tensor x) {
-  int64_t count = trm_type_elements(x.type);
-  printf("%s: %s", cli_printable(name), cli_show_type(x.type));
+static void print_value(const char *name, const trm_value *x) {
+  if (x->kind != TRM_VALUE_TENSOR) {
+    printf("%s: %s\n", cli_printable(name),
+           x->kind == TRM_VALUE_NONE ? "absent" : cli_format("a sequence of %d", x->count));
+    for (int i = 0; i < x->count; i++) print_value(cli_format("%s[%d]", name, i), x->items[i]);
+    return;
+  }
+  int64_t count = trm_type_elements(&x->type);
+  printf("%s: %s", cli_printable(name), cli_show_type(&x->type));
   for (int64_t i = 0; i < count && i < SHOWN_ELEMENTS; i++) print_element(x, i);
   puts(count > SHOWN_ELEMENTS ? " ..." : "");
 }
 
 static bool write_tensor(FILE *file, const void *context) {
-  const tensor *x = context;
-  return npy_write(file, x->type, x->data);
+  const trm_value *x = context;
+  return npy_write(file, &x->type, x->data);
+}
+
+/* A sequence's tensors go into one file, one after the other, as numpy.load reads them. */
+static bool write_value(FILE *file, const void *context) {
+  const trm_value *x = context;
+  for (int i = 0; i < x->count; i++)
+    if (!write_tensor(file, x->items[i])) return false;
+  return x->kind != TRM_VALUE_TENSOR || write_tensor(file, x);
 }
 
 typedef struct {
@@ -109,30 +118,21 @@ static int plan_destinations(const cli_job *job, destination *out) {
   return count;
 }
 
-static tensor output_of(const cli_job *job, int index) {
-  int stream = job->info.input_count + index;
-  return (tensor){&trm_session_stream(job->session, stream)->type, job->bindings[stream].data};
-}
-
 int cli_run(const cli_arguments *arguments) {
   cli_job *job = cli_open(arguments);
   const trm_onnx_info *info = &job->info;
   for (int i = 0; i < info->input_count; i++)
-    if (!job->feeds[i])
+    if (!job->inputs[i].data)
       cli_fail(EXIT_USAGE, "input '%s' needs a .npy file that holds %s", info->inputs[i].name,
                cli_show(&info->inputs[i]));
-  cli_import(job);
+  cli_start(job, (trm_session_options){0});
   destination *files =
       cli_alloc((size_t)(arguments->outputs.count + info->output_count) * sizeof *files);
   int file_count = plan_destinations(job, files);
-  cli_compile(job, (trm_session_options){0});
-  cli_bind(job);
   cli_step(job);
-  for (int i = 0; i < file_count; i++) {
-    tensor y = output_of(job, files[i].output);
-    cli_save(files[i].path, write_tensor, &y);
-  }
+  for (int i = 0; i < file_count; i++)
+    cli_save(files[i].path, write_value, job->outputs[files[i].output]);
   for (int i = 0; !file_count && i < info->output_count; i++)
-    print_tensor(info->outputs[i].name, output_of(job, i));
+    print_value(info->outputs[i].name, job->outputs[i]);
   return 0;
 }

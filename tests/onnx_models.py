@@ -30,12 +30,21 @@ def run(model, *inputs):
     return onnx_backend.run_model(model, [np.asarray(x) for x in inputs])
 
 
-def assert_like_onnxruntime(model, *inputs):
+def assert_calls_like_onnxruntime(model, calls):
+    """Gives the prepared model that has made them."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     options.log_severity_level = 3
     session = onnxruntime.InferenceSession(model.SerializeToString(), options)
-    feeds = {v.name: np.asarray(x) for v, x in zip(session.get_inputs(), inputs, strict=True)}
-    for actual, expected in zip(run(model, *inputs), session.run(None, feeds), strict=True):
-        assert_close(actual, expected, atol=1e-5)
+    prepared = onnx_backend.prepare(model)
+    for inputs in calls:
+        feeds = {v.name: np.asarray(x) for v, x in zip(session.get_inputs(), inputs, strict=True)}
+        results = prepared.run(list(feeds.values()))
+        for actual, expected in zip(results, session.run(None, feeds), strict=True):
+            assert_close(actual, expected, atol=1e-5)
+    return prepared
+
+
+def assert_like_onnxruntime(model, *inputs):
+    assert_calls_like_onnxruntime(model, [inputs])

@@ -154,9 +154,15 @@ static trm_tensor *averaged(trm_builder *b, const trm_op *op, const trm_tensor *
           trm_size_add(plane.dims[i + 2], trm_size_add(w.params.before[i], w.params.after[i]));
       w.params.before[i] = 0;
     }
-    is_uniform =
-        is_uniform && trm_size_le(w.params.before[i], 0) &&
-        trm_size_le(trm_windows_reach(&w, i), trm_size_add(w.params.before[i], plane.dims[i + 2]));
+    trm_size before = w.params.before[i];
+    trm_size overhang =
+        trm_size_sub(trm_windows_reach(&w, i), trm_size_add(before, plane.dims[i + 2]));
+    /* A symbolic one depends on a remainder, so asking for its sign would take a variant for each.
+     */
+    bool stays_inside = trm_is_symbolic(overhang) ? !trm_attr_int(op, "ceil_mode", 0) &&
+                                                        (counts_padding || !w.params.after[i])
+                                                  : overhang <= 0;
+    is_uniform = is_uniform && !before && stays_inside;
     taps *= (double)w.size[i];
   }
   if (is_uniform || trm_attr_find(op, "divisor"))

@@ -73,6 +73,7 @@ trm_tensors trm_view_steps(const trm_op *view, trm_tensors operands) {
     bool is_viewed = !i || view->def->max_inputs == TRM_VARIADIC;
     stand_ins.at[i] = trm_tensor_new(dry.graph, TRM_TENSOR_INPUT, NULL, &operand->type,
                                      is_viewed ? NULL : operand->data);
+    if (!is_viewed) stand_ins.at[i]->sizes = operand->sizes;
   }
   return trm_expand(&dry, view, stand_ins);
 }

@@ -143,7 +143,7 @@ def test_damaged_array(tmp_path, damage, message):
         ("run two.onnx a.npy absent.npy", 1, "absent.npy: cannot be read"),
         ("run absent.onnx", 1, "absent.onnx: cannot be read"),
         ("run a.npy", 1, "a.npy: this is not an ONNX model"),
-        ("bench two.onnx", 1, "input 'a': dimension 0 ('N') has no size"),
+        ("bench two.onnx", 2, "input 'a' is float32[N,3]: give its sizes"),
         ("bench two.onnx --dim M=2", 1, "no input has a dimension named 'M'"),
         ("bench two.onnx --dim N=two", 2, "whole number"),
         ("bench two.onnx a.npy --dim N=4", 2, "'N=4' and 'a.npy' give input 'a' different shapes"),
@@ -163,13 +163,39 @@ def test_command_line(line, status, message):
 
 
 def test_unsupported_ops_are_listed_as_plain_text():
-    model = parse("g (float[2] x) => (float y) { a = Relu(x) b = NonZero(a) y = local.F(b) }")
+    model = parse("g (float[2] x) => (float y) { a = Relu(x) b = StringSplit(a) y = local.F(b) }")
     model.graph.node[2].op_type = "F\x1b[2J"
     onnx.save(model, "odd.onnx")
     for command in ("inspect", "bench"):
         text = tremula(f"{command} odd.onnx", 3)
-        assert "NonZero" in text
+        assert "StringSplit" in text
         assert "local.F\\x1b[2J" in text
+
+
+KEPT = """g (float[N] x, float[M] w) => (float[K] y, seq(float[?]) parts) <float none = {0}> {
+    s = Add(x, w)  positive = Greater(s, none)  y = Compress(s, positive)
+    parts = SequenceConstruct(x, y) }"""
+
+
+def test_outputs_whose_sizes_depend_on_data():
+    onnx.save(parse(KEPT), "kept.onnx")
+    np.save("x.npy", x := random(9))
+    assert "parts[1]: float32[" in tremula("run kept.onnx x.npy x.npy")
+    tremula("run kept.onnx x.npy x.npy -o y.npy -o parts.npy")
+    assert_close(np.load("y.npy"), 2 * x[x > 0])
+    with open("parts.npy", "rb") as file:
+        assert_close(np.load(file), x)
+        assert_close(np.load(file), 2 * x[x > 0])
+    assert "median" in tremula("bench kept.onnx x.npy x.npy --runs 2")
+
+
+def test_inspect_shows_symbols_guards_and_stops():
+    onnx.save(parse(KEPT), "kept.onnx")
+    text = tremula("inspect kept.onnx")
+    assert "symbol N" in text
+    assert "guard M == N, for Add" in text
+    assert "a run stops at Compress" in text
+    assert "give --dim or --shape" in tremula("inspect kept.onnx --dim N=3")
 
 
 def test_floating_point_check_names_the_op():

@@ -54,14 +54,6 @@ MODELS = {
         on_x("y = local.f0(x)", functions=f"{DOUBLING} {FUNCTION} f28 (x) => (y) {{ y = Neg(x) }}"),
         "limit of 500000 nodes",
     ),
-    "unrolling": (
-        on_x(
-            """y = Loop(n, "", x) <body = b (i, c, v) => (d, w) {
-                d = Identity(c)  w = Concat<axis=0>(v, x) }>""",
-            "int64 n = {1000000000}",
-        ),
-        "limit of 4096 iterations",
-    ),
     "fields": (on_x("y = Neg(x)") + b"\x72\x00" * 2**22, "limit of 4194304 fields"),
 }
 

@@ -12,20 +12,18 @@ RESHAPE = """g (float[N] x, int64[2] s, int64 k) => (float[A,B] y) {
     r = Reshape(x, s)  f = Cast<to=1>(k)  y = Mul(r, f) }"""
 
 
-def test_compiles_again_only_for_new_shapes_and_values_that_decide_them(monkeypatch):
-    sessions, make = [], onnx_backend.Session
-    monkeypatch.setattr(onnx_backend, "Session", lambda m: sessions.append(m) or make(m))
+def test_compiles_again_only_until_what_changes_is_a_symbol():
     prepared = onnx_backend.prepare(parse(RESHAPE))
     for shape, k, compiled in [
         ((2, 3), 1, 1),
         ((2, 3), 5, 1),
-        ((3, 2), 5, 2),
-        ((4, 2), 5, 3),
-        ((2, 3), 7, 3),
+        ((4, 5), 5, 2),
+        ((7, 2), 5, 2),
+        ((2, 3), 7, 2),
     ]:
         x = random(np.prod(shape), seed=k)
         assert_close(prepared.run([x, np.int64(shape), np.int64(k)])["y"], x.reshape(shape) * k)
-        assert len(sessions) == compiled
+        assert prepared.explain().count(" variant ") == compiled
 
 
 @pytest.mark.parametrize(
@@ -64,7 +62,7 @@ def test_run_node():
 
 def test_devices_and_compatibility():
     assert onnx_backend.is_compatible(parse(RESHAPE))
-    assert not onnx_backend.is_compatible(parse("g (float x) => (float y) { y = Unique(x) }"))
+    assert not onnx_backend.is_compatible(parse("g (float x) => (float y) { y = StringSplit(x) }"))
     assert not onnx_backend.supports_device("CUDA")
     with pytest.raises(Error, match="CUDA"):
         onnx_backend.prepare(parse(RESHAPE), "CUDA")

@@ -28,26 +28,31 @@ class Setup(NamedTuple):
 
 
 def add_gradients(module, case, inputs):
-    forward = subgraph(module, case.block)
+    forward = subgraph(module, case.block, [x.shape for x in inputs])
     record = differentiate(forward, forward.outputs, forward.inputs)[-1]
     call = module.main.add_op("Call", inputs, {"body": forward}, outputs=len(forward.outputs))
     outer = dict(zip(forward.outputs + forward.inputs, call.outputs + inputs, strict=True))
-    arguments = [module.main.add_input(dy.shape, dy.dtype) for dy in case.cotangents]
+    arguments = [
+        module.main.add_input(y.shape, y.dtype) for y in forward.outputs[: len(case.cotangents)]
+    ]
     arguments += [outer[x] for x in record.saved]
     count = len(record.required)
     call = module.main.add_op("Call", arguments, {"body": record.gradient}, outputs=count)
     found = dict(zip(record.required, call.outputs, strict=True))
-    return [
-        found.get(x) or module.main.add_constant(np.zeros(x.shape, x.dtype)) for x in forward.inputs
-    ]
+    return [found.get(x) or zeros_like(module.main, x) for x in forward.inputs]
 
 
-def add_case(module, case):
+def zeros_like(graph, x):
+    zero = graph.add_constant(np.zeros((), x.dtype))
+    return graph.add_op("Expand", [zero, graph.add_sizes(x.shape)]).outputs[0]
+
+
+def add_case(module, case, shapes=None):
     """Gives the inputs of the case, and its outputs."""
     inputs = [
         module.main.add_variable(x.shape, x.dtype, data=x)
         if index in case.variables
-        else module.main.add_input(x.shape, x.dtype)
+        else module.main.add_input(shapes[index] if shapes else x.shape, x.dtype)
         for index, x in enumerate(case.feeds[0])
     ]
     if case.cotangents is None:
@@ -57,7 +62,10 @@ def add_case(module, case):
 
 def run_between_guards(session, feeds):
     """Gives the outputs. Raises if the run wrote to an input, or beside an output."""
-    streams = [stream for stream in session.streams if stream.is_output]
+    shapes = session.shapes(0, len(session.streams))
+    streams = [
+        s._replace(shape=n) for s, n in zip(session.streams, shapes, strict=True) if s.is_output
+    ]
     sizes = [math.prod(stream.shape) * stream.dtype.itemsize for stream in streams]
     padded = [np.full(size + 2 * GUARD_BYTES, 0xFF, np.uint8) for size in sizes]
     outputs = [x[GUARD_BYTES:-GUARD_BYTES] for x in padded]
@@ -250,7 +258,7 @@ def describe(case, setup, fault, shrinks):
         fault = faults_alone(case, setup)
     module = Module()
     with contextlib.suppress(Error):  # Then the graph ends at the op that was refused.
-        subgraph(module, case.block)
+        subgraph(module, case.block, [x.shape for x in case.block.inputs])
     return f"{where}: {fault}\ninputs {sorted(case.variables)} are variables\n{module}"
 
 

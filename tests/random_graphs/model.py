@@ -68,18 +68,19 @@ def build(graph, block, inputs):
 
     for node in block.nodes:
         operands = [*map(tensor, node.inputs), *map(graph.add_constant, node.settings)]
-        attrs = node.attrs | {k: subgraph(graph.module, body) for k, body in node.bodies.items()}
+        attrs, arguments = dict(node.attrs), iter(operands[node.op == "If" :])
+        for name, body in node.bodies.items():
+            attrs[name] = subgraph(graph.module, body, [next(arguments).shape for _ in body.inputs])
         count = len(node.outputs)
         op = graph.add_op(node.op, operands, attrs, outputs=count, in_place=node.in_place)
         tensors.update(zip(node.outputs, op.outputs, strict=True))
     return [tensor(value) for value in block.outputs]
 
 
-def subgraph(module, block):
+def subgraph(module, block, shapes):
     graph = module.create_graph(f"body{len(module.graphs)}")
-    graph.set_outputs(
-        build(graph, block, [graph.add_input(x.shape, x.dtype) for x in block.inputs])
-    )
+    inputs = [graph.add_input(n, x.dtype) for x, n in zip(block.inputs, shapes, strict=True)]
+    graph.set_outputs(build(graph, block, inputs))
     return graph
 
 
@@ -129,7 +130,7 @@ class Oracle:
         operands = [x.astype(np.float64) if is_float(x.dtype) else x for x in operands]
         dtype = node.outputs[0].dtype
         y = np.asarray(node.compute(*operands))
-        if self.noise and node.error and is_float(dtype):
+        if self.noise and node.error and is_float(dtype) and y.size:
             y = self.disturb(y.astype(np.float64), np.asarray(node.error(y, *operands)), dtype)
         result = y.astype(np.float64 if self.wide and is_float(dtype) else dtype)
         if self.noise and y.dtype.kind == "f" and dtype.kind in "iu":

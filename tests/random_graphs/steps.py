@@ -25,6 +25,12 @@ def erf(x):
     return np.vectorize(math.erf, [float])(x)
 
 
+def taken(x, indices, axis):
+    """NumPy checks no index if there is nothing to take."""
+    np.arange(x.shape[axis])[indices]
+    return x.take(indices, axis)
+
+
 def scattered(base, indices, updates, axis, combine):
     base, at = base.copy(), list(np.indices(indices.shape))
     at[axis] = indices
@@ -152,7 +158,7 @@ class Steps(Values):
         size = x.shape[axis]
         if self.chance(0.5):
             indices = self.indices(self.pick([(), (1,), (5,)]), -size, size - 1)
-            self.add(Node("Gather", [x, indices], lambda a, i: a.take(i, axis), {"axis": axis}))
+            self.add(Node("Gather", [x, indices], lambda a, i: taken(a, i, axis), {"axis": axis}))
         else:
             indices = self.indices(resized(x, axis, self.pick([size, 1, 3])), -size, size - 1)
             fn = functools.partial(np.take_along_axis, axis=axis)
@@ -178,15 +184,15 @@ class Steps(Values):
         operands = [x, self.indices([1], 0, x.shape[axis] - size)]
         attrs = {"axes": [axis], "sizes": [size]}
         self.add(
-            Node("DynamicSlice", operands, lambda a, i: a.take(i + np.arange(size), axis), attrs)
+            Node("DynamicSlice", operands, lambda a, i: taken(a, i + np.arange(size), axis), attrs)
         )
 
     def along_update(self, x, axis):
         size = self.between(1, x.shape[axis])
 
         def update(a, start, b):
-            a = a.copy()
-            a[(*[slice(None)] * axis, slice(start[0], start[0] + size))] = b
+            a, places = a.copy(), taken(np.arange(a.shape[axis]), start + np.arange(size), 0)
+            a[(*[slice(None)] * axis, places)] = b
             return a
 
         operands = [x, self.indices([1], 0, x.shape[axis] - size)]

@@ -390,7 +390,8 @@ void trm_predict_stage(trm_text *text, trm_flow *flow, const trm_data *values) {
   for (int i = 0; i < flow->graph->outputs.count; i++) {
     const trm_tensor *y = trm_scope_find(&s->scope, flow->graph->outputs.at[i].value.name);
     trm_type type = y ? trm_type_of(y->type.dtype, y->type.rank, y->type.dims) : (trm_type){0};
-    if (y) trm_append(text, "output %s: %s\n", y->name, trm_show(&type).text);
+    if (y && trm_is_symbolic_type(&type))
+      trm_append(text, "output %s: %s\n", y->name, trm_show(&type).text);
   }
   const trm_stage *next = trm_stage_for(flow, s->is_done);
   for (int i = 0; i < next->ready.count; i++)

@@ -72,12 +72,26 @@ trm_window trm_window_over(const trm_op *op, const trm_type *x, const int64_t *s
   return w;
 }
 
+/* The padding after axis `i` that leaves room for just the windows that there are. The least that
+ * does so depends on a remainder, and asking for its sign would take a variant for each, so a
+ * symbolic length gets a constant that gives the same count. */
+static trm_size padding_after(const trm_window *w, int i, trm_size length) {
+  trm_size end = trm_size_add(w->params.before[i], length);
+  trm_size least = trm_size_sub(trm_windows_reach(w, i), end);
+  int64_t stride = w->params.strides[i];
+  for (int rounds_up = 0; rounds_up < 2 && trm_is_symbolic(least); rounds_up++) {
+    trm_size after = trm_size_add(w->params.after[i], rounds_up * (stride - 1));
+    trm_size room = trm_size_sub(trm_size_add(end, after), trm_window_span(w, i));
+    if (trm_size_add(trm_size_div(room, stride), 1) == trm_size_settled(w->count[i])) return after;
+  }
+  return least;
+}
+
 trm_tensor *trm_unfold(trm_builder *b, trm_tensor *x, const trm_window *w, trm_tensor *fill) {
   int64_t before[TRM_MAX_RANK] = {0}, after[TRM_MAX_RANK] = {0};
   for (int i = 0; i < w->rank; i++) {
     before[i + 2] = w->params.before[i];
-    after[i + 2] =
-        trm_size_sub(trm_windows_reach(w, i), trm_size_add(before[i + 2], x->type.dims[i + 2]));
+    after[i + 2] = padding_after(w, i, x->type.dims[i + 2]);
   }
   x = trm_pad(b, x, before, after, fill);
   for (int i = 0; i < w->rank; i++)

@@ -1,6 +1,7 @@
 /* tremula/autodiff.h. */
 #include <tremula/autodiff.h>
 
+#include "ir/sizes.h"
 #include "transform/autodiff/backward.h"
 #include "transform/functionalise.h"
 
@@ -43,6 +44,7 @@ static trm_tensor *saved_value(trm_backward *pass, trm_tensor *x) {
   differentiator *d = pass->context;
   trm_tensor **value = (trm_tensor **)trm_table_slot(&d->values, &x->id, sizeof x->id);
   trm_tensor_kind kind = x->data ? TRM_TENSOR_CONSTANT : TRM_TENSOR_INPUT;
+  if (!*value && x->sizes) *value = trm_size_tensor(&pass->b, &x->type, x->sizes);
   if (!*value) *value = trm_tensor_new(pass->b.graph, kind, x->name, &x->type, x->data);
   return *value;
 }
