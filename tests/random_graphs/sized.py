@@ -126,9 +126,9 @@ class SizedGenerator(Generator):
         y = self.fresh(shape, node.dtype or first.dtype)
         if node.is_view and self.chance(0.6):
             node.in_place, y = True, joined([Value(y.dtype, cells) for cells in results])
-        elif not node.is_view and (shape, y.dtype) == (first.shape, first.dtype):
-            if self.chance(0.35) and self.is_writable(first):
-                node.in_place, y = True, joined([Value(y.dtype, x.cells) for x in first.twins])
+        fits = not node.is_view and (shape, y.dtype) == (first.shape, first.dtype)
+        if fits and self.chance(0.35) and self.is_writable(first):
+            node.in_place, y = True, joined([Value(y.dtype, x.cells) for x in first.twins])
         node.outputs = [y]
         self.block.nodes.append(node)
         if pools and y.cells.size <= self.most:
