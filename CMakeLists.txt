@@ -31,27 +31,33 @@ include(GNUInstallDirs)
 include(cmake/generate.cmake)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c)
+file(GLOB_RECURSE runtime_sources CONFIGURE_DEPENDS src/base/*.c src/runtime/*.c)
+list(REMOVE_ITEM core_sources ${runtime_sources})
 tremula_list_families(src/ops op_families.inc)
 
 tremula_embed(report.inc src/runtime/report.html)
 tremula_embed(prelude.inc src/base/bits.h src/backend/cpu/prelude.h)
 tremula_embed(cuda_prelude.inc src/base/bits.h src/backend/cuda/prelude.cuh)
 set_source_files_properties(
-  src/backend/cpu/tiles/portable.c PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
+  src/runtime/cpu/tiles/portable.c PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set_source_files_properties(
-    src/backend/cpu/tiles/avx2.c PROPERTIES COMPILE_OPTIONS "-ffp-contract=fast;-mavx2;-mfma")
+    src/runtime/cpu/tiles/avx2.c PROPERTIES COMPILE_OPTIONS "-ffp-contract=fast;-mavx2;-mfma")
   set_source_files_properties(
-    src/backend/cpu/tiles/avx512.c
+    src/runtime/cpu/tiles/avx512.c
     PROPERTIES COMPILE_OPTIONS "-ffp-contract=fast;-mavx512f;-mavx512vl;-mfma")
 else()
-  list(FILTER core_sources EXCLUDE REGEX "/tiles/avx")
+  list(FILTER runtime_sources EXCLUDE REGEX "/tiles/avx")
 endif()
 
+# The runtime, with src/base, links without the compiler.
+add_library(tremula_runtime OBJECT ${runtime_sources})
+target_include_directories(tremula_runtime PUBLIC include src ${generated})
+target_compile_definitions(tremula_runtime PUBLIC TRM_VERSION="${PROJECT_VERSION}")
+target_link_libraries(tremula_runtime PUBLIC m Threads::Threads ${CMAKE_DL_LIBS})
+
 add_library(tremula_objects OBJECT ${core_sources})
-target_include_directories(tremula_objects PUBLIC include src ${generated})
-target_compile_definitions(tremula_objects PRIVATE TRM_VERSION="${PROJECT_VERSION}")
-target_link_libraries(tremula_objects PUBLIC m Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(tremula_objects PUBLIC tremula_runtime INTERFACE $<TARGET_OBJECTS:tremula_runtime>)
 
 add_library(tremula SHARED)
 target_link_libraries(tremula PRIVATE tremula_objects)

@@ -1,4 +1,4 @@
-/* The inside of libtremula_cuda. backend/cuda/driver.h says what each function does. */
+/* The inside of libtremula_cuda. runtime/cuda/driver.h says what each function does. */
 #ifndef TRM_CUDA_GPU_H
 #define TRM_CUDA_GPU_H
 
@@ -6,7 +6,7 @@
 #include <cuda_runtime_api.h>
 #include <cudnn.h>
 
-#include "backend/cuda/driver.h"
+#include "runtime/cuda/driver.h"
 
 enum { GPU_SLOTS = 32, GPU_WORKSPACE_BYTES = 256 << 20 };
 

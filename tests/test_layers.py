@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 SOURCES = Path(__file__).parents[1] / "src"
-LAYERS = ["base", "ir", "ops", "transform", "onnx", "compile", "backend", "runtime", "api"]
+LAYERS = ["base", "runtime", "ir", "ops", "transform", "onnx", "compile", "backend", "api"]
 
 
 def test_no_folder_includes_one_above_it():

@@ -52,7 +52,7 @@ bool *trm_varying_slots(const trm_variants *variants, const trm_call *call) {
 
 static const char *reason_for(const trm_variants *variants, const trm_call *call) {
   for (int i = variants->count; i--;) {
-    const trm_formulas *formulas = variants->at[i]->session->formulas;
+    const trm_formulas *formulas = variants->at[i]->session->executable.formulas;
     if (formulas && is_of_kind(variants->at[i], call))
       return trm_describe_misfit(formulas, call->given);
   }

@@ -4,7 +4,7 @@
 
 #include <tremula/sizes.h>
 
-#include "runtime/session.h"
+#include "api/session.h"
 
 typedef struct trm_variant {
   trm_session *session; /* Whose arena holds all the rest. */

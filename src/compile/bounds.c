@@ -180,7 +180,7 @@ static bool examine(prover *p, const trm_op *check, bool surely_runs) {
   if (found->data && surely_runs) {
     trm_context context = {trm_describe_source, check->source, NULL};
     trm_context_push(&context);
-    check->def->evaluate(check, &(trm_buffers){.in = &found->data});
+    trm_evaluate(check, &(trm_buffers){.in = &found->data});
     trm_context_pop(&context);
     return false;
   }

@@ -4,6 +4,7 @@
 
 #include "base/mapped.h"
 #include "base/pages.h"
+#include "compile/export.h"
 #include "compile/liveness.h"
 #include "compile/recipe.h"
 
@@ -11,8 +12,8 @@
 enum { LEND_BYTES = 16 * 1024 };
 
 typedef struct {
-  trm_allocation span; /* Its `bytes` are set only if it is prepared. */
-  const trm_type *type;
+  trm_allocation span;    /* Its `bytes` are set only if it is prepared. */
+  const trm_tensor *like; /* That fills it. */
   trm_size bytes;
   int index;    /* Among the working buffers. */
   trm_ref home; /* Its base is TRM_BASE_WORK until something better is known. */
@@ -40,7 +41,7 @@ typedef struct {
 
 typedef struct {
   const trm_program *program;
-  trm_plan *plan;
+  trm_executable *plan;
   trm_liveness live;
   bool reuses;
   place *places;   /* By tensor id. */
@@ -48,6 +49,8 @@ typedef struct {
   TRM_VEC(buffer *) buffers;
   TRM_VEC(unresolved) refs;
   bool runs_once; /* Of the ops being planned. */
+  trm_exporter exporter;
+  bool shares_host_memory;
 } planner;
 
 static trm_size bytes_of(const trm_tensor *x) { return trm_size_in_bytes(&x->type); }
@@ -55,7 +58,7 @@ static trm_size bytes_of(const trm_tensor *x) { return trm_size_in_bytes(&x->typ
 static buffer *new_buffer(planner *p, const trm_tensor *like, int position) {
   buffer *fresh = TRM_NEW(trm_scratch(), buffer, 1);
   *fresh = (buffer){.span = {.start = position, .end = position},
-                    .type = &like->type,
+                    .like = like,
                     .bytes = bytes_of(like),
                     .home.base = TRM_BASE_WORK,
                     .busy = position,
@@ -85,12 +88,12 @@ static place place_of(planner *p, const trm_tensor *x) {
 }
 
 static trm_launch *launch(planner *p, trm_launch_kind kind, const trm_op *op, int ref_count) {
-  trm_plan *plan = p->plan;
+  trm_executable *plan = p->plan;
   trm_ref *refs = TRM_NEW(p->program->arena, trm_ref, ref_count);
   TRM_PUSH(p->program->arena, plan->launches,
            (trm_launch){.kind = kind,
                         .ref_count = ref_count,
-                        .op = op,
+                        .op = op ? trm_export_op(&p->exporter, op) : NULL,
                         .refs = refs,
                         .position = op ? p->live.position[op->id] : 0});
   plan->most_refs = TRM_MAX(plan->most_refs, ref_count);
@@ -182,7 +185,7 @@ static void plan_plain(planner *p, const trm_op *op) {
     return;
   }
   bool borrows =
-      op->def == &trm_host_load_def && !p->wishes[op->outputs.at[0]->id] && !p->program->device;
+      op->def == &trm_host_load_def && !p->wishes[op->outputs.at[0]->id] && p->shares_host_memory;
   trm_launch_kind kind = borrows                          ? TRM_LAUNCH_LOAD
                          : op->def == &trm_collective_def ? TRM_LAUNCH_COLLECTIVE
                                                           : TRM_LAUNCH_EVALUATE;
@@ -303,6 +306,7 @@ static buffer **plan_variables(planner *p, const trm_graph *main) {
     targets[i] = variable_buffer(p, x, TRM_BASE_VARIABLES + i);
     targets[i]->is_variable = true;
     put(p, x, (place){targets[i], 0});
+    p->plan->variables.at[i].is_written = x != main->outputs.at[i];
     if (x != main->outputs.at[i] && p->live.may_stop) {
       trm_shadow shadow = {p->plan->base_count++, i};
       TRM_PUSH(p->program->arena, p->plan->shadows, shadow);
@@ -316,7 +320,7 @@ static buffer **plan_variables(planner *p, const trm_graph *main) {
 /* What outlives the ops from `first` to `end` keeps its memory for good. */
 static void plan_preparation(planner *p, const trm_graph *main, int first, int end,
                              int64_t *offsets) {
-  trm_plan *plan = p->plan;
+  trm_executable *plan = p->plan;
   trm_preparation added = {.first = here(p), .base = plan->base_count};
   int first_buffer = p->buffers.count;
   p->runs_once = !main->ops.at[first]->preparation;
@@ -344,7 +348,8 @@ static void plan_preparation(planner *p, const trm_graph *main, int first, int e
       offsets[id] = in->home.base == added.base ? (int64_t)in->span.offset : TRM_NOT_KEPT;
     }
   trm_write_recipe(p->program, main->ops.at + first, end - first, offsets, &added);
-  for (int i = 0; i < added.sources.count; i++) plan->is_prepared[added.sources.at[i]] = true;
+  for (int i = 0; i < added.sources.count; i++)
+    plan->variables.at[added.sources.at[i]].is_prepared = true;
   plan->base_count++;
   plan->prepared_bytes += added.bytes;
   TRM_PUSH(p->program->arena, plan->preparations, added);
@@ -355,7 +360,7 @@ static int plan_preparations(planner *p, const trm_graph *main) {
   int64_t *offsets = TRM_NEW(trm_scratch(), int64_t, p->program->module->tensors.count);
   trm_op *const *ops = main->ops.at;
   int end = 0;
-  p->plan->is_prepared = TRM_NEW(p->program->arena, bool, main->inputs.count);
+
   for (int first = 0; first < main->ops.count && ops[first]->prepares; first = end) {
     while (end < main->ops.count && ops[end]->prepares &&
            ops[end]->preparation == ops[first]->preparation)
@@ -367,7 +372,7 @@ static int plan_preparations(planner *p, const trm_graph *main) {
 }
 
 static bool is_large_store(const planner *p, const trm_op *op) {
-  return op->def == &trm_host_store_def && !p->program->device &&
+  return op->def == &trm_host_store_def && p->shares_host_memory &&
          bytes_of(op->inputs.at[0]) >= LEND_BYTES;
 }
 
@@ -377,7 +382,7 @@ static void lend_outputs(planner *p, const trm_graph *main, int first_launch) {
   int *stores = TRM_NEW(trm_scratch(), int, p->program->streams.count);
   for (int i = 0; i < here(p); i++) {
     const trm_launch *each = &p->plan->launches.at[i];
-    if (each->kind == TRM_LAUNCH_EVALUATE && each->op->def == &trm_host_store_def)
+    if (each->kind == TRM_LAUNCH_EVALUATE && each->op->routine == &trm_host_store_routine)
       stores[trm_stream_of(each->op)]++;
   }
   for (int i = 0; i < main->ops.count; i++) {
@@ -385,7 +390,7 @@ static void lend_outputs(planner *p, const trm_graph *main, int first_launch) {
     if (!is_large_store(p, op)) continue;
     trm_launch *lend = &p->plan->launches.at[first_launch++];
     buffer *held = place_of(p, op->inputs.at[0]).in;
-    if (stores[trm_stream_of(op)] > 1 || held->home.base != TRM_BASE_WORK || held->slot ||
+    if (stores[trm_stream_of(lend->op)] > 1 || held->home.base != TRM_BASE_WORK || held->slot ||
         held->bytes != bytes_of(op->inputs.at[0]) || held->written > p->live.position[op->id])
       continue;
     lend->slot = held->slot = p->plan->base_count++;
@@ -393,26 +398,35 @@ static void lend_outputs(planner *p, const trm_graph *main, int first_launch) {
   }
 }
 
-/* Copies the constants that lie in a mapped file and are needed once the session is made. */
+/* Small constants go when the Program does. Of those that lie in a mapped file, the host needs a
+ * copy if it reads them after the session is made. */
 static void detach_constants(planner *p) {
+  trm_arena *arena = p->program->arena;
   for (int i = 0; i < p->buffers.count; i++) {
     buffer *each = p->buffers.at[i];
     const void *data = (const void *)each->home.offset;
-    if (each->home.base != TRM_BASE_ZERO || !each->is_read_again || !trm_is_mapped(data)) continue;
-    void *own = trm_alloc_pages(p->program->arena, (size_t)each->bytes);
-    trm_copy_releasing(own, data, (size_t)each->bytes);
-    each->home.offset = (uintptr_t)own;
+    size_t bytes = (size_t)each->bytes;
+    if (each->home.base != TRM_BASE_ZERO) continue;
+    if (trm_elements(each->like) <= TRM_FOLD_ELEMENTS) {
+      each->home.offset = (uintptr_t)trm_copy(arena, data, bytes);
+    } else if (p->shares_host_memory && each->is_read_again && trm_is_mapped(data)) {
+      each->home.offset = (uintptr_t)trm_alloc_pages(arena, bytes);
+      trm_copy_releasing((void *)each->home.offset, data, bytes);
+    }
   }
 }
 
 static void resolve(planner *p) {
-  trm_plan *plan = p->plan;
+  trm_executable *plan = p->plan;
   trm_arena *arena = p->program->arena;
   for (int i = 0; i < p->buffers.count; i++) {
     buffer *each = p->buffers.at[i];
     if (each->home.base != TRM_BASE_WORK) continue;
     each->index = plan->working.count;
-    TRM_PUSH(arena, plan->working, (trm_planned){each->span, each->first, each->type});
+    const trm_op *maker = each->first ? each->first->producer : NULL;
+    TRM_PUSH(arena, plan->working,
+             (trm_planned){each->span, trm_export_type(&p->exporter, each->like),
+                           maker ? maker->source : NULL});
   }
   for (int i = 0; i < p->refs.count; i++) {
     unresolved each = p->refs.at[i];
@@ -431,17 +445,34 @@ static void resolve(planner *p) {
   }
 }
 
-void trm_make_plan(const trm_program *program, trm_plan *plan) {
+/* The lists have stopped growing, so their entries stay where they are. */
+static void finish_sizes(planner *p) {
+  trm_executable *plan = p->plan;
+  trm_exporter *e = &p->exporter;
+  for (int i = 0; i < p->program->streams.count; i++)
+    TRM_PUSH(e->arena, plan->streams, p->program->streams.at[i]);
+  for (int i = 0; i < plan->streams.count; i++)
+    for (int axis = 0; axis < plan->streams.at[i].type.rank; axis++)
+      trm_export_size(e, &plan->streams.at[i].type.dims[axis]);
+  for (int i = 0; i < plan->placements.count; i++)
+    trm_export_size(e, &plan->placements.at[i].offset);
+  for (int i = 0; i < plan->launches.count; i++) trm_export_size(e, &plan->launches.at[i].amount);
+  if (e->formulas) trm_finish_formulas(e->formulas);
+  plan->formulas = e->formulas;
+}
+
+void trm_make_plan(const trm_program *program, trm_executable *plan) {
   const trm_graph *main = trm_program_main(program);
   int tensors = program->module->tensors.count;
-  *plan = (trm_plan){.base_count = TRM_BASE_VARIABLES + main->inputs.count,
-                     .guard_bytes = program->checks_memory ? TRM_GUARD_BYTES : 0};
+  plan->base_count = TRM_BASE_VARIABLES + main->inputs.count;
   planner p = {program,
                plan,
                trm_find_liveness(program->module),
                !trm_is_disabled(program, "reuse"),
                TRM_NEW(trm_scratch(), place, tensors),
-               TRM_NEW(trm_scratch(), buffer *, tensors)};
+               TRM_NEW(trm_scratch(), buffer *, tensors),
+               .exporter = trm_start_export(program),
+               .shares_host_memory = program->device->calls->shares_host_memory};
   buffer **targets = plan_variables(&p, main);
   int preparing = plan_preparations(&p, main);
   for (int i = 0; i < main->ops.count; i++)
@@ -449,6 +480,7 @@ void trm_make_plan(const trm_program *program, trm_plan *plan) {
   plan_ops(&p, main, preparing, main->ops.count);
   move_all(&p, main->outputs, targets, p.live.end[main->id]);
   lend_outputs(&p, main, plan->prepare_count);
-  if (!program->device) detach_constants(&p);
+  detach_constants(&p);
   resolve(&p);
+  finish_sizes(&p);
 }

@@ -8,6 +8,7 @@
 #include <tremula/session.h>
 
 #include "ops/primitive/primitives.h"
+#include "runtime/device.h"
 
 typedef struct trm_program {
   trm_arena *arena; /* Lives as long as the session. */
@@ -17,8 +18,9 @@ typedef struct trm_program {
   TRM_VEC(trm_stream_info) streams;
   const bool *is_volatile; /* By variable. */
   int threads;
-  struct trm_device *device; /* A GPU with memory of its own, or NULL. */
-  bool checks_memory;        /* See runtime/guards.h. */
+  trm_device *device;  /* What will run it. */
+  void **device_calls; /* By op id, if the back end sets it: see trm_operation. */
+  bool is_profiled;
 } trm_program;
 
 typedef struct trm_pass {

@@ -63,7 +63,9 @@ static trm_op *append(trm_op *op) {
 
 static void fold(trm_op *op) {
   trm_tensor *result = op->outputs.at[0];
-  if (op->def->flags & (TRM_OP_EFFECT | TRM_OP_OPAQUE) || !op->def->evaluate) return;
+  if (op->def->flags & (TRM_OP_EFFECT | TRM_OP_OPAQUE) || !op->def->routine ||
+      !op->def->routine->run)
+    return;
   if (trm_elements(result) > TRM_FOLD_ELEMENTS) return;
   trm_fold_sizes(op);
   if (result->data || trm_holds_symbols(op->params, op->params_bytes)) return;
@@ -74,7 +76,7 @@ static void fold(trm_op *op) {
   const void **in = TRM_NEW(trm_scratch(), const void *, op->inputs.count);
   for (int i = 0; i < op->inputs.count; i++) in[i] = op->inputs.at[i]->data;
   void *out = trm_alloc(&op->graph->module->arena, trm_type_bytes(&result->type), 1);
-  op->def->evaluate(op, &(trm_buffers){in, &out, NULL});
+  trm_evaluate(op, &(trm_buffers){in, &out, NULL});
   result->data = out;
 }
 
@@ -184,7 +186,7 @@ static bool run_known_checks(const trm_graph *expansion, bool surely_runs) {
     if (!(op->def->flags & TRM_OP_CHECKS)) continue;
     const void *found = op->inputs.at[0]->data;
     if (found && surely_runs)
-      op->def->evaluate(op, &(trm_buffers){.in = &found});
+      trm_evaluate(op, &(trm_buffers){.in = &found});
     else
       is_left = true;
   }

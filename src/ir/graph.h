@@ -12,6 +12,7 @@
 #include <tremula/graph.h>
 
 #include "base/error.h"
+#include "base/source.h"
 #include "base/text.h"
 #include "base/type.h"
 
@@ -38,13 +39,6 @@ struct trm_tensor {
   const trm_size *sizes;
   bool erased;
 };
-
-/* Who an op works for. Ops made by a decomposition or a gradient rule share their user op's. */
-typedef struct trm_source {
-  trm_origin origin;
-  const char *type;
-  bool is_gradient;
-} trm_source;
 
 struct trm_op {
   const trm_op_def *def;
@@ -110,8 +104,6 @@ trm_ops trm_graph_order(const trm_graph *graph);
 
 void trm_print_module(trm_text *text, const trm_module *module);
 void trm_print_op(trm_text *text, const trm_op *op);
-/* "Div 'name' at model.py:12", or "gradient of Div ...". A `describe` for a trm_source. */
-void trm_describe_source(const void *source, char *out, size_t capacity);
 void trm_verify_graphs(const trm_module *module);
 void trm_verify_program(const trm_module *module);
 

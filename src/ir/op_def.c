@@ -25,3 +25,24 @@ const char *trm_op_type_name(int index) {
       if (index-- == 0) return def->name;
   return NULL;
 }
+
+static trm_type **types_of(trm_tensors tensors) {
+  trm_type **types = TRM_NEW(trm_scratch(), trm_type *, tensors.count);
+  for (int i = 0; i < tensors.count; i++) types[i] = &tensors.at[i]->type;
+  return types;
+}
+
+trm_operation *trm_as_operation(const trm_op *op) {
+  trm_operation operation = {.routine = op->def->routine,
+                             .params = (void *)op->params,
+                             .input_count = op->inputs.count,
+                             .output_count = op->outputs.count,
+                             .inputs = types_of(op->inputs),
+                             .outputs = types_of(op->outputs),
+                             .source = op->source};
+  return trm_copy(trm_scratch(), &operation, sizeof operation);
+}
+
+void trm_evaluate(const trm_op *op, const trm_buffers *io) {
+  op->def->routine->run(trm_as_operation(op), io);
+}

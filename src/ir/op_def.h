@@ -2,14 +2,15 @@
  *
  * A composite op has `expand`, which checks its operands and writes it with other ops. That one
  * function is its shape rule (run on a scratch graph), its lowering and, unless it has a
- * `gradient`, what autodiff differentiates. A primitive has `evaluate` instead. */
+ * `gradient`, what autodiff differentiates. A primitive has a `routine` instead. */
 #ifndef TRM_IR_OP_DEF_H
 #define TRM_IR_OP_DEF_H
 
 #include "ir/attribute.h"
+#include "runtime/operation.h"
 
 typedef struct trm_builder trm_builder;
-struct trm_formulas;
+struct trm_exporter;
 
 enum {
   TRM_VARIADIC = 1 << 20,
@@ -66,23 +67,6 @@ typedef struct trm_gradient {
       *dx; /* The rule sets each wanted one, with its input's type, or leaves NULL for zero. */
 } trm_gradient;
 
-/* What the runtime offers to effects. */
-typedef struct trm_host {
-  int replica; /* Among the replicas of all processes. */
-  void (*transfer)(struct trm_host *host, const trm_op *op, void *data);
-  void (*next_seed)(struct trm_host *host, uint32_t out_seed[2]);
-  /* This replica's storage for a variable of the source module. Raises if there is none. */
-  void *(*variable)(struct trm_host *host, trm_tensor_id id, const trm_type **out_type);
-} trm_host;
-
-/* Dense buffers for a primitive's inputs and outputs. An output overlaps an input only where
- * `may_overwrite` allows it, and then exactly. */
-typedef struct trm_buffers {
-  const void *const *in;
-  void *const *out;
-  trm_host *host; /* NULL while folding constants. */
-} trm_buffers;
-
 struct trm_op_def {
   const char *name;
   int min_inputs, max_inputs;
@@ -94,14 +78,13 @@ struct trm_op_def {
   void (*gradient)(trm_builder *b, const trm_op *op, const trm_gradient *g);
   /* Tells apart definitions that share a function. */
   int variant;
-  /* Primitives: the reference result. It does not allocate; an effect may raise. */
-  void (*evaluate)(const trm_op *op, const trm_buffers *io);
+  /* Primitives: what runs them, in an executable and for folding. */
+  const trm_routine *routine;
   /* Primitives: the result, where the operands are given as sizes, or false. See ir/sizes.h. */
   bool (*fold_sizes)(const trm_op *op, const trm_size *const *in, trm_size *out);
-  /* Primitives: renews what they derive from their sizes, after those have changed. */
-  void (*resize)(const trm_op *op);
-  /* Primitives that have sizes outside their parameters: binds those. */
-  void (*bind_sizes)(const trm_op *op, struct trm_formulas *formulas);
+  /* Primitives that hold addresses, or more than their parameters: sets those of the operation.
+   * See compile/export.h. */
+  void (*export)(struct trm_exporter *exporter, const trm_op *op, trm_operation *out);
   /* Primitives: appends the parameters. */
   void (*print)(trm_text *text, const trm_op *op);
   /* Ops with subgraphs: checks the op and gives the type of each output. */
@@ -115,6 +98,11 @@ struct trm_op_def {
 static inline bool trm_takes_symbols(const trm_op_def *def) {
   return !def->expand || def->flags & (TRM_OP_SYMBOLIC | TRM_OP_ELEMENTWISE);
 }
+
+/* A primitive as its routine takes it, in scratch memory. It borrows the op's types. */
+trm_operation *trm_as_operation(const trm_op *op);
+/* Runs it while compiling. */
+void trm_evaluate(const trm_op *op, const trm_buffers *io);
 
 /* Each src/ops/NAME.c is a family, and defines `const trm_op_def trm_NAME_ops[]`, ending in {0}.
  * The build gathers them. NULL if there is no such op. */

@@ -3,17 +3,6 @@
 
 #include "ir/op_def.h"
 
-void trm_describe_source(const void *subject, char *out, size_t capacity) {
-  const trm_source *source = subject;
-  const trm_origin *origin = &source->origin;
-  bool named = origin->name && *origin->name, located = origin->file && *origin->file;
-  char line[16] = "";
-  if (located && origin->line > 0) snprintf(line, sizeof line, ":%d", origin->line);
-  snprintf(out, capacity, "%s%s%s%s%s%s%s%s", source->is_gradient ? "gradient of " : "",
-           source->type, named ? " '" : "", named ? origin->name : "", named ? "'" : "",
-           located ? " at " : "", located ? origin->file : "", line);
-}
-
 static void print_operand(trm_text *text, const trm_tensor *x) {
   if (!x) {
     trm_append(text, "_");

@@ -3,15 +3,7 @@
 #include <float.h>
 #include <string.h>
 
-static void store_all(const trm_type *type, void *out, const trm_size *sizes) {
-  for (int64_t i = 0; i < trm_type_elements(type); i++)
-    trm_store(type->dtype, out, i,
-              trm_convert((trm_scalar){.i = sizes[i]}, TRM_INT64, type->dtype));
-}
-
-static void evaluate(const trm_op *op, const trm_buffers *io) {
-  store_all(&op->outputs.at[0]->type, io->out[0], op->params);
-}
+#include "runtime/routines/routines.h"
 
 static void print(trm_text *text, const trm_op *op) {
   for (size_t i = 0; i < op->params_bytes / sizeof(trm_size); i++)
@@ -24,15 +16,16 @@ static bool fold_own(const trm_op *op, const trm_size *const *in, trm_size *out)
   return true;
 }
 
-const trm_op_def trm_sizes_def = {"Sizes", .flags = TRM_OP_STOPS_GRADIENT, .evaluate = evaluate,
-                                  .fold_sizes = fold_own, .print = print};
+const trm_op_def trm_sizes_def = {"Sizes", .flags = TRM_OP_STOPS_GRADIENT,
+                                  .routine = &trm_sizes_routine, .fold_sizes = fold_own,
+                                  .print = print};
 
 trm_tensor *trm_size_tensor(trm_builder *b, const trm_type *type, const trm_size *sizes) {
   size_t bytes = (size_t)trm_type_elements(type) * sizeof *sizes;
   if (trm_holds_symbols(sizes, bytes))
     return trm_emit_primitive(b, &trm_sizes_def, TRM_NO_TENSORS, sizes, bytes, type);
   void *data = trm_alloc(trm_scratch(), trm_type_bytes(type), 1);
-  store_all(type, data, sizes);
+  trm_store_sizes(type, data, sizes);
   return trm_constant(b, type, data);
 }
 
@@ -73,7 +66,7 @@ void trm_fold_sizes(trm_op *op) {
   for (int64_t i = 0; i < trm_elements(y); i++) out[i] = trm_size_settled(out[i]);
   if (!trm_holds_symbols(out, bytes)) {
     void *data = trm_alloc(arena, trm_type_bytes(&y->type), 1);
-    store_all(&y->type, data, out);
+    trm_store_sizes(&y->type, data, out);
     y->data = data;
     return;
   }
@@ -98,6 +91,6 @@ bool trm_move_sizes(const trm_op *op, const trm_size *const *in, trm_size *out) 
   trm_op wide = *op;
   wide.inputs = as_int64(op->inputs);
   wide.outputs = as_int64(op->outputs);
-  op->def->evaluate(&wide, &(trm_buffers){(const void *const *)in, (void *[]){out}});
+  trm_evaluate(&wide, &(trm_buffers){(const void *const *)in, (void *[]){out}});
   return true;
 }

@@ -18,16 +18,10 @@ static void expand_store(trm_builder *b, const trm_op *op, trm_tensor **out) {
   trm_host_store(b, stream_of(op), op->inputs.at[0]);
 }
 
-static void evaluate_abort(const trm_op *op, const trm_buffers *io) {
-  if (!trm_load(TRM_BOOL, io->in[0], 0).i) return;
-  trm_context_push(&(trm_context){trm_describe_source, op->source, NULL});
-  trm_raise(TRM_ABORTED, "the program aborted");
-}
-
 /* Always with no input; otherwise if any element is not zero. */
 static void expand_abort(trm_builder *b, const trm_op *op, trm_tensor **out) {
   static const trm_op_def primitive = {"Abort", .flags = TRM_OP_EFFECT | TRM_OP_MAY_STOP,
-                                       .evaluate = evaluate_abort};
+                                       .routine = &trm_abort_routine};
   (void)out;
   trm_tensor *x = trm_input(op, 0);
   trm_tensor *stops =

@@ -2,154 +2,47 @@
 #include <math.h>
 
 #include "ops/neural/common.h"
+#include "runtime/routines/stretch.h"
 
-enum { NEAREST, LINEAR, CUBIC };
-enum {
-  HALF_PIXEL,
-  SYMMETRIC,
-  PYTORCH_HALF_PIXEL,
-  ALIGN_CORNERS,
-  ASYMMETRIC,
-  CROP,
-  PYTORCH_CORNERS
-};
-enum { PREFER_FLOOR, PREFER_CEIL, FLOOR, CEIL, PYTORCH };
 /* Up to this many neighbours are added one by one; more are reduced. */
 enum { FEW_TAPS = 4 };
 
-typedef struct {
-  int64_t axis, mode, transformation, rounding;
-  trm_size from, to;
-  double scale; /* Zero if it follows from the sizes. */
-  double start, end, cubic_coefficient;
-  /* It divides in float32, as PyTorch does, so that a scale's own rounding cancels. */
-  int64_t is_single;
-  int64_t is_antialiased, excludes_outside;
-} stretch;
-
-static double scale_of(const stretch *s) {
-  double from = (double)s->from, to = (double)s->to;
-  /* With antialiasing, PyTorch takes only the scale from aligned corners, and half pixels still. */
-  if (s->transformation == PYTORCH_CORNERS && to != from)
-    return to > 1 ? (to - 1) / (from - 1) : INFINITY;
-  return s->scale != 0 ? s->scale : to / fmax(from, 1);
-}
-
-/* Where in the input the output's element `i` lies. */
-static double source_of(const stretch *s, int64_t i) {
-  double at = (double)i, last = (double)s->from - 1, scale = scale_of(s),
-         centred = (at + 0.5) / scale;
-  centred = (s->is_single ? (float)centred : centred) - 0.5;
-  switch (s->transformation) {
-  case SYMMETRIC: return centred + ((double)s->from - (double)s->to / scale) / 2;
-  case PYTORCH_HALF_PIXEL: return s->to > 1 ? centred : 0;
-  case ALIGN_CORNERS: return s->to > 1 ? at * last / (double)(s->to - 1) : 0;
-  case ASYMMETRIC: return at / scale;
-  case CROP:
-    if (s->to == 1) return (s->start + s->end) * last / 2;
-    return at * (s->end - s->start) * last / (double)(s->to - 1) + s->start * last;
-  default: return centred;
-  }
-}
-
-static double nearest_to(const stretch *s, int64_t i) {
-  double at = source_of(s, i);
-  switch (s->rounding) {
-  case PREFER_FLOOR: return ceil(at - 0.5);
-  case PREFER_CEIL: return floor(at + 0.5);
-  case FLOOR: return floor(at);
-  case CEIL: return ceil(at);
-  default: return floorf((float)i * (float)(1 / scale_of(s)));
-  }
-}
-
-static double inside(const stretch *s, double at) { return fmin(fmax(at, 0), (double)s->from - 1); }
-
-static double sharpness_of(const stretch *s) {
-  return s->is_antialiased ? fmin(scale_of(s), 1) : 1;
-}
-
-static int64_t count_taps(const stretch *s) {
-  return s->mode == NEAREST ? 1 : 2 * (int64_t)ceil((s->mode == LINEAR ? 1 : 2) / sharpness_of(s));
-}
-
-static double place_of_tap(const stretch *s, int64_t i, int64_t tap) {
-  int64_t before = count_taps(s) / 2 - 1;
-  return s->mode == NEAREST ? nearest_to(s, i) : floor(source_of(s, i)) + (double)(tap - before);
-}
-
-static double raw_weight(const stretch *s, int64_t i, int64_t tap) {
-  double place = place_of_tap(s, i, tap), a = s->cubic_coefficient;
-  double d = fabs(place - source_of(s, i)) * sharpness_of(s);
-  if (s->excludes_outside && inside(s, place) != place) return 0;
-  if (s->mode == LINEAR) return fmax(1 - d, 0);
-  if (d <= 1) return ((a + 2) * d - (a + 3)) * d * d + 1;
-  return d < 2 ? a * (((d - 5) * d + 8) * d - 4) : 0;
-}
-
-/* A table has a row for each tap, and a column for each element of the result. */
-enum { PLACES, WEIGHTS, IS_INSIDE };
-
-typedef struct {
-  stretch stretch;
-  int64_t contents;
-} table_params;
-
-static void fill_table(const table_params *params, const trm_type *type, void *out) {
-  const stretch *s = &params->stretch;
-  int64_t rows = type->dims[0];
-  for (int64_t i = 0; i < s->to; i++) {
-    double sum = 0;
-    for (int64_t tap = 0; params->contents == WEIGHTS && tap < rows; tap++)
-      sum += raw_weight(s, i, tap);
-    for (int64_t tap = 0; tap < rows; tap++) {
-      double entry = params->contents == PLACES    ? inside(s, place_of_tap(s, i, tap))
-                     : params->contents == WEIGHTS ? raw_weight(s, i, tap) / (sum != 0 ? sum : 1)
-                                                   : source_of(s, i) == inside(s, source_of(s, i));
-      trm_store(type->dtype, out, tap * s->to + i,
-                trm_convert((trm_scalar){.f = entry}, TRM_FLOAT64, type->dtype));
-    }
-  }
-}
-
-static void evaluate_table(const trm_op *op, const trm_buffers *io) {
-  fill_table(op->params, &op->outputs.at[0]->type, io->out[0]);
-}
-
-static stretch at_hints(stretch s) {
+static trm_stretch at_hints(trm_stretch s) {
   s.from = trm_hint(s.from);
   s.to = trm_hint(s.to);
   return s;
 }
 
 /* A constant, unless a size is symbolic. */
-static trm_tensor *table_of(trm_builder *b, const stretch *s, int contents, trm_dtype dtype) {
+static trm_tensor *table_of(trm_builder *b, const trm_stretch *s, int contents, trm_dtype dtype) {
   static const trm_op_def def = {"ResizeTable", .flags = TRM_OP_STOPS_GRADIENT,
-                                 .evaluate = evaluate_table};
-  stretch hint = at_hints(*s);
-  table_params params = {*s, contents};
-  trm_type type =
-      trm_type_of(dtype, TRM_DIMS(contents == IS_INSIDE ? 1 : count_taps(&hint), s->to));
+                                 .routine = &trm_resize_table_routine};
+  trm_stretch hint = at_hints(*s);
+  trm_resize_table_params params = {*s, contents};
+  trm_type type = trm_type_of(
+      dtype, TRM_DIMS(contents == TRM_RESIZE_IS_INSIDE ? 1 : trm_count_taps(&hint), s->to));
   if (trm_is_symbolic(s->from) || trm_is_symbolic(s->to))
     return trm_emit_primitive(b, &def, TRM_NO_TENSORS, &params, sizeof params, &type);
   void *data = trm_alloc(trm_scratch(), trm_type_bytes(&type), 1);
-  fill_table(&params, &type, data);
+  trm_fill_resize_table(&params, &type, data);
   return trm_constant(b, &type, data);
 }
 
 /* Whether each element comes `repeats` times at any length, if it does at this one. The scale must
  * be that whole number, and positions must not depend on the ends, nor be rounded to float32. */
-static bool always_repeats(const stretch *s, int64_t repeats) {
-  bool is_exact = s->rounding != PYTORCH || !(repeats & (repeats - 1));
-  return scale_of(s) == (double)repeats && is_exact && s->transformation != ALIGN_CORNERS &&
-         s->transformation < CROP;
+static bool always_repeats(const trm_stretch *s, int64_t repeats) {
+  bool is_exact = s->rounding != TRM_RESIZE_PYTORCH || !(repeats & (repeats - 1));
+  return trm_stretch_scale(s) == (double)repeats && is_exact &&
+         s->transformation != TRM_RESIZE_ALIGN_CORNERS && s->transformation < TRM_RESIZE_CROP;
 }
 
 /* Evenly spaced elements, each repeated as often, are a view. NULL for any others. */
-static trm_tensor *as_view(trm_builder *b, trm_tensor *x, const stretch *s) {
-  stretch hint = at_hints(*s);
-  int64_t first = (int64_t)inside(&hint, nearest_to(&hint, 0)), repeats = 1, step = 0;
-  while (repeats < hint.to && !(step = (int64_t)inside(&hint, nearest_to(&hint, repeats)) - first))
+static trm_tensor *as_view(trm_builder *b, trm_tensor *x, const trm_stretch *s) {
+  trm_stretch hint = at_hints(*s);
+  int64_t first = (int64_t)trm_clamp_source(&hint, trm_nearest_source(&hint, 0)), repeats = 1,
+          step = 0;
+  while (repeats < hint.to &&
+         !(step = (int64_t)trm_clamp_source(&hint, trm_nearest_source(&hint, repeats)) - first))
     repeats++;
   if (!step) step = 1;
   trm_size distinct;
@@ -158,7 +51,9 @@ static trm_tensor *as_view(trm_builder *b, trm_tensor *x, const stretch *s) {
       (distinct != s->from || !always_repeats(&hint, repeats)))
     return NULL;
   for (int64_t i = 0; i < hint.to; i++)
-    if ((int64_t)inside(&hint, nearest_to(&hint, i)) != first + i / repeats * step) return NULL;
+    if ((int64_t)trm_clamp_source(&hint, trm_nearest_source(&hint, i)) !=
+        first + i / repeats * step)
+      return NULL;
   int axis = (int)s->axis;
   trm_type result = x->type;
   result.dims[axis] = s->to;
@@ -168,10 +63,11 @@ static trm_tensor *as_view(trm_builder *b, trm_tensor *x, const stretch *s) {
   return trm_reshape_as(b, trm_broadcast(b, x, &repeated), &result);
 }
 
-static trm_tensor *resize_nearest(trm_builder *b, trm_tensor *x, const stretch *s) {
+static trm_tensor *resize_nearest(trm_builder *b, trm_tensor *x, const trm_stretch *s) {
   trm_tensor *view = as_view(b, x, s);
   return view ? view
-              : trm_take(b, x, trm_pick(b, table_of(b, s, PLACES, TRM_INT32), 0, 0), (int)s->axis);
+              : trm_take(b, x, trm_pick(b, table_of(b, s, TRM_RESIZE_PLACES, TRM_INT32), 0, 0),
+                         (int)s->axis);
 }
 
 static trm_tensor *weighted(trm_builder *b, trm_tensor *x, int axis, trm_tensor *places,
@@ -180,9 +76,9 @@ static trm_tensor *weighted(trm_builder *b, trm_tensor *x, int axis, trm_tensor 
                  trm_laid_along(b, weights, axis, x->type.rank));
 }
 
-static trm_tensor *resize_smoothly(trm_builder *b, trm_tensor *x, const stretch *s) {
-  trm_tensor *places = table_of(b, s, PLACES, TRM_INT32), *y = NULL;
-  trm_tensor *weights = table_of(b, s, WEIGHTS, x->type.dtype);
+static trm_tensor *resize_smoothly(trm_builder *b, trm_tensor *x, const trm_stretch *s) {
+  trm_tensor *places = table_of(b, s, TRM_RESIZE_PLACES, TRM_INT32), *y = NULL;
+  trm_tensor *weights = table_of(b, s, TRM_RESIZE_WEIGHTS, x->type.dtype);
   int64_t taps = places->type.dims[0];
   int axis = (int)s->axis;
   for (int64_t tap = 0; taps <= FEW_TAPS && tap < taps; tap++)
@@ -197,23 +93,26 @@ static trm_tensor *resize_smoothly(trm_builder *b, trm_tensor *x, const stretch 
   return trm_reshape_as(b, trm_reduce(b, TRM_ADD, y, 1U << 1), &result);
 }
 
-static trm_tensor *extrapolate(trm_builder *b, const trm_op *op, trm_tensor *y, const stretch *s) {
+static trm_tensor *extrapolate(trm_builder *b, const trm_op *op, trm_tensor *y,
+                               const trm_stretch *s) {
   trm_tensor *mask =
-      trm_laid_along(b, table_of(b, s, IS_INSIDE, TRM_BOOL), (int)s->axis, y->type.rank);
+      trm_laid_along(b, table_of(b, s, TRM_RESIZE_IS_INSIDE, TRM_BOOL), (int)s->axis, y->type.rank);
   return trm_only_where(b, mask, y, trm_attr_float(op, "extrapolation_value", 0));
 }
 
-static void fix_sizes(stretch *s) {
+static void fix_sizes(trm_stretch *s) {
   s->from = trm_size_fix(s->from);
   s->to = trm_size_fix(s->to);
 }
 
-static void keep_aspect_ratio(const trm_op *op, stretch *all, int count) {
-  int policy = trm_attr_choice(op, "keep_aspect_ratio_policy", "stretch not_larger not_smaller");
+static void keep_aspect_ratio(const trm_op *op, trm_stretch *all, int count) {
+  int policy =
+      trm_attr_choice(op, "keep_aspect_ratio_policy", "trm_stretch not_larger not_smaller");
   if (!policy) return;
   for (int i = 0; i < count; i++) fix_sizes(&all[i]);
-  double common = scale_of(all);
-  for (int i = 0; i < count; i++) common = (policy == 1 ? fmin : fmax)(common, scale_of(&all[i]));
+  double common = trm_stretch_scale(all);
+  for (int i = 0; i < count; i++)
+    common = (policy == 1 ? fmin : fmax)(common, trm_stretch_scale(&all[i]));
   for (int i = 0; i < count; i++) {
     all[i].scale = common;
     all[i].to = (int64_t)fmin(common * (double)all[i].from + 0.5, INT32_MAX);
@@ -230,9 +129,9 @@ static trm_size scaled_length(trm_size from, double scale, trm_dtype dtype) {
 }
 
 /* Gives how many axes are resized. */
-static int read_stretches(const trm_op *op, stretch *all) {
+static int read_stretches(const trm_op *op, trm_stretch *all) {
   const trm_type *x = &op->inputs.at[0]->type;
-  stretch common = {
+  trm_stretch common = {
       .mode = trm_attr_choice(op, "mode", "nearest linear cubic"),
       .transformation = trm_attr_choice(op, "coordinate_transformation_mode",
                                         "half_pixel half_pixel_symmetric pytorch_half_pixel "
@@ -242,22 +141,23 @@ static int read_stretches(const trm_op *op, stretch *all) {
       .cubic_coefficient = trm_attr_float(op, "cubic_coeff_a", -0.75),
       .is_antialiased = trm_attr_int(op, "antialias", 0),
       .excludes_outside = trm_attr_int(op, "exclude_outside", 0)};
-  if (common.mode == NEAREST)
+  if (common.mode == TRM_RESIZE_NEAREST)
     common.rounding = trm_attr_choice(op, "nearest_mode",
                                       "round_prefer_floor round_prefer_ceil floor ceil pytorch");
   trm_ints axes = trm_attr_ints(op, "axes");
   trm_axis_mask(axes, x->rank);
   int count = axes.count ? axes.count : x->rank;
-  trm_floats roi = trm_known_floats(common.transformation == CROP ? trm_input(op, 1) : NULL, "roi");
+  trm_floats roi =
+      trm_known_floats(common.transformation == TRM_RESIZE_CROP ? trm_input(op, 1) : NULL, "roi");
   trm_floats scales = trm_known_floats(trm_input(op, 2), "scales");
   trm_ints sizes = trm_known_sizes(trm_input(op, 3), "sizes");
   TRM_REQUIRE(!scales.count != !sizes.count && scales.count + sizes.count == count,
               "needs either %d scales or %d sizes, but has %d and %d", count, count, scales.count,
               sizes.count);
-  TRM_REQUIRE(common.transformation != CROP || roi.count == 2 * count, "'roi' needs %d values",
-              2 * count);
+  TRM_REQUIRE(common.transformation != TRM_RESIZE_CROP || roi.count == 2 * count,
+              "'roi' needs %d values", 2 * count);
   for (int i = 0; i < count; i++) {
-    stretch *s = &all[i];
+    trm_stretch *s = &all[i];
     *s = common;
     s->axis = axes.count ? trm_axis(axes.at[i], x->rank) : i;
     s->from = x->dims[s->axis];
@@ -279,24 +179,25 @@ static int read_stretches(const trm_op *op, stretch *all) {
 static void expand_resize(trm_builder *b, const trm_op *op, trm_tensor **out) {
   trm_tensor *x = op->inputs.at[0];
   trm_dtype dtype = x->type.dtype;
-  stretch all[TRM_MAX_RANK];
+  trm_stretch all[TRM_MAX_RANK];
   int count = read_stretches(op, all), mode = trm_attr_choice(op, "mode", "nearest linear cubic");
-  if (mode != NEAREST) x = trm_is_float(dtype) ? trm_widen(b, x) : trm_cast(b, x, TRM_FLOAT64);
+  if (mode != TRM_RESIZE_NEAREST)
+    x = trm_is_float(dtype) ? trm_widen(b, x) : trm_cast(b, x, TRM_FLOAT64);
   /* The last axis is the dearest to gather along, so it goes first, while the tensor is small. */
   for (int i = count - 1; i >= 0; i--) {
-    stretch *s = &all[i];
-    s->is_single = mode != NEAREST && x->type.dtype == TRM_FLOAT32;
+    trm_stretch *s = &all[i];
+    s->is_single = mode != TRM_RESIZE_NEAREST && x->type.dtype == TRM_FLOAT32;
     if (s->to == s->from && (s->scale == 1 || s->scale == 0) && s->start == 0 && s->end == 1)
       continue;
     if (!s->to)
       x = trm_slice(b, x, (int)s->axis, 0, 0, 1);
     else
-      x = mode == NEAREST ? resize_nearest(b, x, s) : resize_smoothly(b, x, s);
+      x = mode == TRM_RESIZE_NEAREST ? resize_nearest(b, x, s) : resize_smoothly(b, x, s);
   }
   for (int i = 0; i < count; i++)
-    if (all[i].transformation == CROP) x = extrapolate(b, op, x, &all[i]);
-  out[0] =
-      mode == NEAREST || trm_is_float(dtype) ? trm_cast(b, x, dtype) : trm_round_into(b, x, dtype);
+    if (all[i].transformation == TRM_RESIZE_CROP) x = extrapolate(b, op, x, &all[i]);
+  out[0] = mode == TRM_RESIZE_NEAREST || trm_is_float(dtype) ? trm_cast(b, x, dtype)
+                                                             : trm_round_into(b, x, dtype);
 }
 
 const trm_op_def trm_resize_ops[] = {

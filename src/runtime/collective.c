@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/pages.h"
+#include "runtime/routines/routines.h"
 #include "runtime/session.h"
 
 static void combine(trm_fn fn, const trm_type *type, void *total, const void *part) {
@@ -19,7 +20,7 @@ static void combine(trm_fn fn, const trm_type *type, void *total, const void *pa
 /* Whether each process can leave the others out, add its own sum to theirs, or needs all inputs. */
 typedef enum { LOCAL, SUM, GATHER } route;
 
-static route route_of(const trm_session *session, const trm_op *op) {
+static route route_of(const trm_session *session, const trm_operation *op) {
   const trm_collective_params *params = op->params;
   int local = session->replica_count;
   bool is_local = true, is_whole = true;
@@ -28,22 +29,22 @@ static route route_of(const trm_session *session, const trm_op *op) {
       is_local = params->group[i] != params->group[j];
   for (int i = 0; i < params->replicas; i++) is_whole &= params->group[i] == params->group[0];
   if (is_local) return LOCAL;
-  bool adds = params->fn == TRM_ADD && op->inputs.at[0]->type.dtype == TRM_FLOAT32;
+  bool adds = params->fn == TRM_ADD && op->inputs[0]->dtype == TRM_FLOAT32;
   return is_whole && adds && session->options.transport.add ? SUM : GATHER;
 }
 
 void trm_prepare_collectives(trm_session *session) {
   int replicas = session->replica_count * TRM_MAX(session->options.transport.processes, 1);
   size_t most = 0;
-  for (int i = 0; i < session->plan.launches.count; i++) {
-    const trm_launch *launch = &session->plan.launches.at[i];
+  for (int i = 0; i < session->executable.launches.count; i++) {
+    const trm_launch *launch = &session->executable.launches.at[i];
     if (launch->kind != TRM_LAUNCH_COLLECTIVE) continue;
     const trm_collective_params *params = launch->op->params;
     TRM_REQUIRE(params->replicas == replicas,
                 "a collective is among %" PRId64 " replicas, but the session has %d",
                 params->replicas, replicas);
     if (route_of(session, launch->op) == GATHER)
-      most = TRM_MAX(most, trm_type_bytes(&launch->op->inputs.at[0]->type));
+      most = TRM_MAX(most, trm_type_bytes(launch->op->inputs[0]));
   }
   if (most) session->gathered = trm_alloc_pages(&session->arena, most * (size_t)replicas);
 }
@@ -53,10 +54,10 @@ static void require_delivery(bool succeeded) {
 }
 
 /* The reduction or the stack of the group of `replica`, from this process or from all. */
-static void collect(const trm_session *session, const trm_op *op, bool from_all, int replica,
+static void collect(const trm_session *session, const trm_operation *op, bool from_all, int replica,
                     char *out) {
   const trm_collective_params *params = op->params;
-  const trm_type *type = &op->inputs.at[0]->type;
+  const trm_type *type = op->inputs[0];
   size_t bytes = trm_type_bytes(type), members = 0;
   int first = from_all ? 0 : session->replicas[0].host.replica;
   for (int i = 0; i < (from_all ? params->replicas : session->replica_count); i++) {
@@ -71,11 +72,11 @@ static void collect(const trm_session *session, const trm_op *op, bool from_all,
   }
 }
 
-void trm_run_collective(trm_session *session, const trm_op *op) {
+void trm_run_collective(trm_session *session, const trm_operation *op) {
   const trm_transport *transport = &session->options.transport;
   const trm_replica *replicas = session->replicas;
   const int64_t *group = ((const trm_collective_params *)op->params)->group;
-  size_t bytes = trm_type_bytes(&op->inputs.at[0]->type);
+  size_t bytes = trm_type_bytes(op->inputs[0]);
   if (!bytes) return;
   route how = route_of(session, op);
   if (how == GATHER) {
@@ -91,7 +92,7 @@ void trm_run_collective(trm_session *session, const trm_op *op) {
     int leader = 0;
     while (group[replicas[leader].host.replica] != group[replicas[i].host.replica]) leader++;
     if (leader < i) {
-      memcpy(out, replicas[leader].arguments[1], trm_type_bytes(&op->outputs.at[0]->type));
+      memcpy(out, replicas[leader].arguments[1], trm_type_bytes(op->outputs[0]));
       continue;
     }
     collect(session, op, how == GATHER, replicas[i].host.replica, out);

@@ -17,11 +17,15 @@ static const char page[] = {
 #include "report.inc"
 };
 
+const char *trm_profile_folder(const trm_session_options *options) {
+  const char *folder = options->profile_dir ? options->profile_dir : getenv("TREMULA_PROFILE");
+  return folder && *folder ? folder : NULL;
+}
+
 void trm_start_profile(trm_session *session) {
   static atomic_int sessions;
-  const char *folder = session->options.profile_dir;
-  if (!folder) folder = getenv("TREMULA_PROFILE");
-  if (!folder || !*folder) return;
+  const char *folder = trm_profile_folder(&session->options);
+  if (!folder) return;
   trm_make_folders(folder, 0777);
   trm_arena *arena = &session->arena;
   char *whole = realpath(folder, TRM_NEW(trm_scratch(), char, PATH_MAX));
@@ -29,7 +33,7 @@ void trm_start_profile(trm_session *session) {
     trm_raise(TRM_SYSTEM, "cannot save a profile in '%s': %s", folder, strerror(errno));
   trm_profile *profile = TRM_NEW(arena, trm_profile, 1);
   *profile = (trm_profile){trm_format(arena, "%s/tremula-%d-%d", whole, getpid(), ++sessions),
-                           TRM_NEW(arena, trm_tally, session->plan.launches.count),
+                           TRM_NEW(arena, trm_tally, session->executable.launches.count),
                            TRM_NEW(arena, trm_event, MAX_EVENTS)};
   session->profile = profile;
 }
@@ -85,9 +89,9 @@ void trm_record_run(trm_session *session) {
   if (!(profile->runs & (profile->runs - 1))) trm_save_unsaved_profile(session);
   /* The first run also faults pages in and fills caches: once there is a second, it is left out. */
   if (profile->runs != 1) return;
-  int prepared = session->plan.prepare_count;
+  int prepared = session->executable.prepare_count;
   memset(profile->tallies + prepared, 0,
-         (size_t)(session->plan.launches.count - prepared) * sizeof(trm_tally));
+         (size_t)(session->executable.launches.count - prepared) * sizeof(trm_tally));
 }
 
 trm_status trm_session_save_profile(trm_session *session, trm_text_fn *on_path, void *context) {

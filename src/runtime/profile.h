@@ -21,7 +21,9 @@ struct trm_profile {
   int64_t runs, saved_runs;
 };
 
-/* Starts the session's profile, if the options or the environment ask for one. */
+/* Where the options or the environment want profiles, or NULL. */
+const char *trm_profile_folder(const trm_session_options *options);
+/* Starts the session's profile, if one is wanted. */
 void trm_start_profile(trm_session *session);
 int64_t trm_nanoseconds(void);
 /* Counts a launch that began at `start` and ends now. */

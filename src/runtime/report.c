@@ -40,78 +40,75 @@ static void print_source(trm_text *text, const trm_source *source) {
   trm_append(text, ",\"line\":%d,\"gradient\":%d}", source->origin.line, source->is_gradient);
 }
 
-static int64_t bytes_of(trm_tensors tensors, int count) {
-  int64_t total = 0;
-  for (int i = 0; i < count; i++) total += (int64_t)trm_type_bytes(&tensors.at[i]->type);
-  return total;
-}
-
-static trm_work work_of(const trm_session *session, const trm_launch *launch) {
-  const trm_op *op = launch->op;
-  if (!op) return (trm_work){.name = "Copy", .bytes = 2 * launch->amount};
-  trm_work work = {
-      op->def->name, &op->source, op->source != NULL, 0,
-      bytes_of(op->inputs, op->inputs.count) + bytes_of(op->outputs, op->outputs.count)};
-  if (session->backend->describe) session->backend->describe(op, &work);
+static trm_work work_of(const trm_launch *launch) {
+  const trm_operation *op = launch->op;
+  if (!op) return (trm_work){.bytes = 2 * launch->amount};
+  trm_work work = {0};
+  for (int i = 0; i < op->input_count + op->output_count; i++)
+    work.bytes += (int64_t)trm_type_bytes(trm_operand_type(op, i));
+  if (op->routine->measure) op->routine->measure(op, &work);
   return work;
 }
 
+static const char *name_of(const trm_launch *launch) {
+  return launch->op ? launch->op->routine->name : "Copy";
+}
+
 static void print_launch(trm_text *text, const trm_session *session, int index) {
-  const trm_launch *launch = &session->plan.launches.at[index];
+  const trm_launch *launch = &session->executable.launches.at[index];
   trm_tally tally = session->profile->tallies[index];
-  trm_work work = work_of(session, launch);
-  trm_text steps = {.arena = trm_scratch()};
-  const trm_op *op = launch->op;
-  if (op && op->def->print) op->def->print(&steps, op);
+  trm_work work = work_of(launch);
+  const trm_operation *op = launch->op;
   trm_append(text,
              "{\"index\":%d,\"position\":%d,\"prepares\":%d,\"nanoseconds\":%" PRId64
              ",\"calls\":%" PRId64 ",\"flops\":%.0f,\"bytes\":%" PRId64 ",\"name\":",
-             index, launch->position, index < session->plan.prepare_count, tally.nanoseconds,
+             index, launch->position, index < session->executable.prepare_count, tally.nanoseconds,
              tally.calls, work.flops, work.bytes);
-  print_string(text, work.name);
+  print_string(text, name_of(launch));
   trm_append(text, ",\"steps\":");
-  print_string(text, trm_text_chars(&steps));
+  print_string(text, op ? op->steps : NULL);
   trm_append(text, ",\"result\":");
-  print_string(text, op && op->outputs.count ? trm_show(&op->outputs.at[0]->type).text : "");
+  print_string(text, op && op->output_count ? trm_show(op->outputs[0]).text : "");
   trm_append(text, ",\"ops\":[");
-  for (int i = 0; i < work.source_count; i++) {
+  for (int i = 0; op && i < op->source_count; i++) {
     if (i) trm_append(text, ",");
-    print_source(text, work.sources[i]);
+    print_source(text, op->sources[i]);
   }
   trm_append(text, "]}");
 }
 
 static void print_buffer(trm_text *text, const trm_planned *buffer) {
-  const trm_tensor *x = buffer->first;
   trm_append(text, "{\"bytes\":%zu,\"start\":%d,\"end\":%d,\"type\":", buffer->span.bytes,
              buffer->span.start, buffer->span.end);
-  print_string(text, x ? trm_show(&x->type).text : "");
-  if (x && x->producer && x->producer->source) {
+  print_string(text, trm_show(buffer->type).text);
+  if (buffer->source) {
     trm_append(text, ",\"op\":");
-    print_source(text, x->producer->source);
+    print_source(text, buffer->source);
   }
   trm_append(text, "}");
 }
 
 void trm_print_report(trm_text *text, const trm_session *session) {
-  const trm_plan *plan = &session->plan;
-  trm_tensors variables = trm_program_main(&session->program)->inputs;
+  const trm_executable *executable = &session->executable;
+  int64_t variable_bytes = 0;
+  for (int i = 0; i < executable->variables.count; i++)
+    variable_bytes += (int64_t)trm_type_bytes(&executable->variables.at[i].type);
   trm_append(text,
              "{\"device\":\"%s\",\"threads\":%d,\"replicas\":%d,\"runs\":%" PRId64
              ",\"workingBytes\":%zu,\"preparedBytes\":%zu,\"variableBytes\":%" PRId64
              ",\"kernels\":[",
-             session->backend->name, session->program.threads, session->replica_count,
-             TRM_MAX(session->profile->runs - 1, 1), plan->working_bytes, plan->prepared_bytes,
-             bytes_of(variables, variables.count));
-  for (int i = 0, printed = 0; i < plan->launches.count; i++) {
+             executable->backend, session->executable.threads, session->replica_count,
+             TRM_MAX(session->profile->runs - 1, 1), executable->working_bytes,
+             executable->prepared_bytes, variable_bytes);
+  for (int i = 0, printed = 0; i < executable->launches.count; i++) {
     if (!session->profile->tallies[i].calls) continue;
     trm_append(text, printed++ ? ",\n" : "\n");
     print_launch(text, session, i);
   }
   trm_append(text, "],\"buffers\":[");
-  for (int i = 0; i < plan->working.count; i++) {
+  for (int i = 0; i < executable->working.count; i++) {
     trm_append(text, i ? ",\n" : "\n");
-    print_buffer(text, &plan->working.at[i]);
+    print_buffer(text, &executable->working.at[i]);
   }
   trm_append(text, "]}");
 }
@@ -121,16 +118,17 @@ void trm_print_trace(trm_text *text, const trm_session *session) {
   trm_append(text, "{\"traceEvents\":[");
   for (int i = 0; i < profile->event_count; i++) {
     trm_event event = profile->events[i];
-    trm_work work = work_of(session, &session->plan.launches.at[event.launch]);
+    const trm_launch *launch = &session->executable.launches.at[event.launch];
     char label[512] = "";
-    if (work.source_count) trm_describe_source(work.sources[0], label, sizeof label);
+    if (launch->op && launch->op->source_count)
+      trm_describe_source(launch->op->sources[0], label, sizeof label);
     int64_t start = event.start - profile->events[0].start;
     trm_append(text,
                "%s\n{\"ph\":\"X\",\"pid\":0,\"tid\":%d,\"ts\":%" PRId64 ".%03d,\"dur\":%" PRId64
                ".%03d,\"args\":{\"kernel\":%d},\"name\":",
                i ? "," : "", event.replica, start / 1000, (int)(start % 1000),
                event.nanoseconds / 1000, (int)(event.nanoseconds % 1000), event.launch);
-    print_string(text, *label ? label : work.name);
+    print_string(text, *label ? label : name_of(launch));
     trm_append(text, "}");
   }
   trm_append(text, "]}\n");

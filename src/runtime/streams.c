@@ -4,11 +4,11 @@
 #include "runtime/session.h"
 
 void trm_bind_streams(trm_session *session, const trm_binding *bindings, int count) {
-  const trm_program *program = &session->program;
-  TRM_REQUIRE(count == program->streams.count, "the session has %d streams, but %d are bound",
-              program->streams.count, count);
+  const trm_executable *executable = &session->executable;
+  TRM_REQUIRE(count == executable->streams.count, "the session has %d streams, but %d are bound",
+              executable->streams.count, count);
   for (int i = 0; i < count; i++) {
-    const trm_stream_info *stream = &program->streams.at[i];
+    const trm_stream_info *stream = &executable->streams.at[i];
     size_t unit = trm_type_bytes(&stream->type) * (size_t)session->replica_count;
     const trm_binding *binding = &bindings[i];
     TRM_REQUIRE(binding->transfer || !unit ||
@@ -33,25 +33,25 @@ static bool overlap(const trm_binding *a, const trm_binding *b) {
   return !b->transfer && first < second + b->bytes && second < first + a->bytes;
 }
 
-void *trm_host_memory(const trm_replica *replica, const trm_op *op) {
+void *trm_host_memory(const trm_replica *replica, int index) {
   const trm_session *session = replica->session;
-  int index = trm_stream_of(op);
-  const trm_stream_info *streams = session->program.streams.at, *own = &streams[index];
+
+  const trm_stream_info *streams = session->executable.streams.at, *own = &streams[index];
   const trm_binding *binding = &session->bindings[index];
   size_t bytes = trm_type_bytes(&own->type);
   if (binding->transfer || !bytes || (uintptr_t)binding->data % trm_dtype_size(own->type.dtype))
     return NULL;
-  for (int i = 0; i < session->program.streams.count; i++)
+  for (int i = 0; i < session->executable.streams.count; i++)
     if (i != index && (own->is_output || streams[i].is_output) &&
         overlap(binding, &session->bindings[i]))
       return NULL;
   return next_place(replica, index, bytes);
 }
 
-void trm_transfer(trm_host *host, const trm_op *op, void *data) {
+void trm_transfer(trm_host *host, int index, void *data) {
   trm_replica *replica = (trm_replica *)host;
-  int index = trm_stream_of(op);
-  const trm_stream_info *stream = &replica->session->program.streams.at[index];
+
+  const trm_stream_info *stream = &replica->session->executable.streams.at[index];
   const trm_binding *binding = &replica->session->bindings[index];
   size_t bytes = trm_type_bytes(&stream->type);
   if (binding->transfer) {

@@ -4,34 +4,33 @@
 #include <string.h>
 
 #include "base/mapped.h"
-#include "runtime/gpu.h"
 
-static const trm_tensor *variable_at(const trm_session *session, int index) {
-  return trm_program_main(&session->program)->inputs.at[index];
+static const trm_variable *variable_at(const trm_session *session, int index) {
+  return &session->executable.variables.at[index];
 }
 
 static bool is_written(const trm_session *session, int index) {
-  return trm_program_main(&session->program)->outputs.at[index] != variable_at(session, index);
+  return variable_at(session, index)->is_written;
 }
 
-static int by_id(const void *first, const void *second) {
-  return *(const trm_tensor_id *)first - *(const trm_tensor_id *)second;
+static int by_id(const void *id, const void *variable) {
+  return *(const trm_tensor_id *)id - ((const trm_variable *)variable)->id;
 }
 
 int trm_variable_index(const trm_session *session, trm_tensor_id id) {
-  const trm_tensor_id *found =
-      session->variables.count && id >= 0
-          ? bsearch(&id, session->variables.at, (size_t)session->variables.count, sizeof id, by_id)
-          : NULL;
+  const trm_variable *all = session->executable.variables.at;
+  size_t count = (size_t)session->executable.variables.count;
+  const trm_variable *found =
+      count && id >= 0 ? bsearch(&id, all, count, sizeof *all, by_id) : NULL;
   TRM_REQUIRE(found, "tensor %d is not a variable of this session", id);
-  return (int)(found - session->variables.at);
+  return (int)(found - all);
 }
 
 /* Takes the caller's share of the weight. */
 static void install(trm_replica *replica, int index, trm_weight *weight) {
   trm_weight_free(replica->weights[index]);
   replica->weights[index] = weight;
-  if (!trm_is_on_gpu(replica->session, index))
+  if (!replica->session->device->calls->copies(replica->session, index))
     replica->bases[TRM_BASE_VARIABLES + index] = (uintptr_t)weight->data;
   replica->session->extents.are_current = false;
 }
@@ -43,23 +42,17 @@ void trm_attach_read_only(trm_session *session, trm_tensor_id id, trm_weight *we
     install(&session->replicas[i], index, trm_weight_share(weight));
 }
 
-void trm_make_variables(trm_session *session, const trm_module *source) {
-  const trm_plan *plan = &session->plan;
-  int count = session->variables.count;
+void trm_make_variables(trm_session *session) {
+  int count = session->executable.variables.count;
   session->extents.at = TRM_NEW(&session->arena, trm_extent, count * session->replica_count);
   for (int r = 0; r < session->replica_count; r++) {
     trm_replica *replica = &session->replicas[r];
     replica->weights = TRM_NEW(&session->arena, trm_weight *, count);
     for (int i = 0; i < count; i++) {
-      const trm_tensor *x = source->variables.at[i];
+      const trm_variable *x = variable_at(session, i);
       install(replica, i, trm_weight_new(trm_type_bytes(&x->type)));
-      if (x->data) trm_copy_releasing(replica->weights[i]->data, x->data, trm_type_bytes(&x->type));
-    }
-    if (session->gpu) continue;
-    replica->shadows = TRM_NEW(&session->arena, trm_weight *, plan->shadows.count);
-    for (int i = 0; i < plan->shadows.count; i++) {
-      replica->shadows[i] = trm_weight_new(replica->weights[plan->shadows.at[i].variable]->bytes);
-      replica->bases[plan->shadows.at[i].base] = (uintptr_t)replica->shadows[i]->data;
+      if (x->first_value)
+        trm_copy_releasing(replica->weights[i]->data, x->first_value, trm_type_bytes(&x->type));
     }
   }
 }
@@ -67,10 +60,8 @@ void trm_make_variables(trm_session *session, const trm_module *source) {
 void trm_free_variables(trm_session *session) {
   for (int r = 0; session->replicas && r < session->replica_count; r++) {
     const trm_replica *replica = &session->replicas[r];
-    for (int i = 0; replica->weights && i < session->variables.count; i++)
+    for (int i = 0; replica->weights && i < session->executable.variables.count; i++)
       trm_weight_free(replica->weights[i]);
-    for (int i = 0; replica->shadows && i < session->plan.shadows.count; i++)
-      trm_weight_free(replica->shadows[i]);
   }
 }
 
@@ -94,7 +85,7 @@ static void list_extents(trm_session *session) {
   trm_extent *all = session->extents.at;
   int count = 0;
   for (int r = 0; r < session->replica_count; r++)
-    for (int i = 0; i < session->variables.count; i++) {
+    for (int i = 0; i < session->executable.variables.count; i++) {
       const trm_weight *weight = session->replicas[r].weights[i];
       uintptr_t start = (uintptr_t)weight->data;
       if (weight->bytes) all[count++] = (trm_extent){start, start + weight->bytes, i};
@@ -130,42 +121,31 @@ void trm_refuse_overlaps(trm_session *session, const trm_binding *bindings, int 
     const trm_extent *found = bsearch(&bound, session->extents.at, (size_t)session->extents.count,
                                       sizeof bound, by_overlap);
     TRM_REQUIRE(!found, "'%s' shares memory with '%s', which the run changes: pass a copy",
-                session->program.streams.at[i].name, variable_at(session, found->variable)->name);
+                session->executable.streams.at[i].name,
+                variable_at(session, found->variable)->name);
   }
 }
 
 /* The end of a run. */
 
-/* Memory that others may know of must stay where it is; any other changes places with the shadow.
- */
 static void adopt_shadow(trm_replica *replica, int index) {
-  trm_shadow shadow = replica->session->plan.shadows.at[index];
+  if (!replica->session->device->calls->adopts(replica, index)) return;
+  trm_shadow shadow = replica->session->executable.shadows.at[index];
   uintptr_t *own = &replica->bases[TRM_BASE_VARIABLES + shadow.variable], old = *own;
-  trm_weight *weight = replica->weights[shadow.variable];
-  if (!replica->session->gpu) {
-    if (!trm_weight_is_private(weight)) {
-      if (weight->bytes) memcpy(weight->data, replica->shadows[index]->data, weight->bytes);
-      return;
-    }
-    replica->weights[shadow.variable] = replica->shadows[index];
-    replica->shadows[index] = weight;
-  }
   *own = replica->bases[shadow.base];
   replica->bases[shadow.base] = old;
 }
 
 void trm_adopt_shadows(trm_session *session) {
   for (int r = 0; r < session->replica_count; r++)
-    for (int i = 0; i < session->plan.shadows.count; i++) adopt_shadow(&session->replicas[r], i);
+    for (int i = 0; i < session->executable.shadows.count; i++)
+      adopt_shadow(&session->replicas[r], i);
 }
 
 void trm_mark_written_variables(trm_session *session) {
-  for (int i = 0; i < session->variables.count; i++)
+  for (int i = 0; i < session->executable.variables.count; i++)
     for (int r = 0; is_written(session, i) && r < session->replica_count; r++)
-      if (trm_is_on_gpu(session, i))
-        trm_mark_newer_on_gpu(&session->replicas[r], i);
-      else
-        trm_weight_touch(session->replicas[r].weights[i]);
+      session->device->calls->mark_written(&session->replicas[r], i);
 }
 
 /* The host's access. */
@@ -175,8 +155,8 @@ trm_status trm_session_describe_variable(const trm_session *session, trm_tensor_
   TRM_ENTER();
   int index = trm_variable_index(session, variable);
   *out_info = (trm_variable_info){.is_written = is_written(session, index),
-                                  .is_prepared = session->plan.is_prepared[index],
-                                  .is_on_device = trm_is_on_gpu(session, index)};
+                                  .is_prepared = variable_at(session, index)->is_prepared,
+                                  .is_on_device = session->device->calls->copies(session, index)};
   return TRM_LEAVE();
 }
 
@@ -188,7 +168,7 @@ static trm_replica *replica_at(const trm_session *session, int replica) {
 
 static int index_of_sized(const trm_session *session, trm_tensor_id id, size_t bytes) {
   int index = trm_variable_index(session, id);
-  const trm_tensor *x = variable_at(session, index);
+  const trm_variable *x = variable_at(session, index);
   TRM_REQUIRE(bytes == trm_type_bytes(&x->type), "variable '%s' is %s, of %zu bytes, not %zu",
               x->name, trm_show(&x->type).text, trm_type_bytes(&x->type), bytes);
   return index;
@@ -199,7 +179,7 @@ trm_status trm_session_attach(trm_session *session, trm_tensor_id variable, int 
   TRM_ENTER();
   trm_session_take_turn(session);
   int index = index_of_sized(session, variable, weight->bytes);
-  const trm_tensor *x = variable_at(session, index);
+  const trm_variable *x = variable_at(session, index);
   TRM_REQUIRE((uintptr_t)weight->data % trm_dtype_size(x->type.dtype) == 0,
               "the memory for variable '%s' is not aligned for %s", x->name,
               trm_dtype_name(x->type.dtype));
@@ -224,8 +204,9 @@ trm_status trm_session_weight(trm_session *session, trm_tensor_id variable, int 
 trm_status trm_session_fetch(trm_session *session) {
   TRM_ENTER();
   trm_session_take_turn(session);
-  for (int r = 0; session->gpu && r < session->replica_count; r++)
-    for (int i = 0; i < session->variables.count; i++) trm_fetch_from_gpu(&session->replicas[r], i);
+  for (int r = 0; r < session->replica_count; r++)
+    for (int i = 0; i < session->executable.variables.count; i++)
+      session->device->calls->fetch(&session->replicas[r], i);
   return TRM_LEAVE();
 }
 
@@ -249,7 +230,7 @@ trm_status trm_session_read_variable(trm_session *session, trm_tensor_id variabl
   trm_session_take_turn(session);
   int index = index_of_sized(session, variable, bytes);
   trm_replica *own = replica_at(session, replica);
-  if (session->gpu) trm_fetch_from_gpu(own, index);
+  session->device->calls->fetch(own, index);
   if (bytes) memmove(out_data, own->weights[index]->data, bytes);
   return TRM_LEAVE();
 }

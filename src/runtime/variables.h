@@ -8,7 +8,7 @@
 int trm_variable_index(const trm_session *session, trm_tensor_id id);
 
 /* Gives each replica weights of its own, with the variables' first values. */
-void trm_make_variables(trm_session *session, const trm_module *source);
+void trm_make_variables(trm_session *session);
 void trm_free_variables(trm_session *session);
 /* trm_session_attach for a variable that no run writes, whose memory need not be aligned. */
 void trm_attach_read_only(trm_session *session, trm_tensor_id id, trm_weight *weight);

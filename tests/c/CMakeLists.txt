@@ -6,3 +6,8 @@ foreach(source IN LISTS tests)
   target_link_libraries(${name} PRIVATE tremula_objects)
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
+
+# It fails to link if the runtime needs the compiler.
+add_library(runtime_alone SHARED)
+target_link_libraries(runtime_alone PRIVATE tremula_runtime)
+target_link_options(runtime_alone PRIVATE -Wl,--no-undefined)

@@ -52,7 +52,7 @@ static void check_layer(const layer *made, float sign) {
 }
 
 static const trm_form *packed_form(const layer *made) {
-  CHECK(made->session->plan.preparations.count == 1);
+  CHECK(made->session->executable.preparations.count == 1);
   return made->session->replicas[0].forms[0];
 }
 

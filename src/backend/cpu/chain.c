@@ -1,68 +1,25 @@
 /* Neighbouring kernels whose results are too large for the cache run part by part: one thread takes
  * a part through all of them. A value that only the chain reads never exists as a whole, so
  * attention needs memory for a few rows of its scores. */
+#include "runtime/cpu/chain.h"
 #include "backend/cpu/cpu.h"
-#include "base/pool.h"
+#include "compile/export.h"
 
 enum {
-  MOST_LINKS = 8,
+
   MOST_PARTS = 4096,
   PART_BYTES = 256 * 1024,
   HUGE_PARTS = 64,
-  CACHE_LINE = 64,
+
 };
-
-/* A place in a thread's scratch: for a part of a value, or for the scratch of a head. */
-typedef struct {
-  const trm_tensor *value;
-  const trm_head *head;
-  size_t offset, step; /* Kernels address a whole tensor, so scratch slides back with each part. */
-} block;
-
-/* Where a link finds an operand: in a block, or else in an operand of the chain. */
-typedef struct {
-  int operand;
-  const block *in;
-} port;
 
 typedef struct {
   int count, threads;
-  int64_t parts;
-  size_t scratch_bytes;
-  TRM_VEC(block *) blocks;
-  const trm_op *links[MOST_LINKS];
-  const port *ports[MOST_LINKS];
-  TRM_VEC(const trm_source *) sources;
+  trm_size parts;
+  TRM_VEC(trm_block) blocks;
+  const trm_op *links[TRM_MOST_LINKS];
+  const trm_port *ports[TRM_MOST_LINKS];
 } chain;
-
-typedef struct {
-  const trm_op *op;
-  const trm_buffers *io;
-} chain_call;
-
-static void run_part(const void *context, int64_t part, int thread) {
-  const trm_op *op = ((const chain_call *)context)->op;
-  const trm_buffers *io = ((const chain_call *)context)->io;
-  const chain *c = op->params;
-  uintptr_t scratch = (uintptr_t)io->out[op->outputs.count - 1] + (size_t)thread * c->scratch_bytes;
-  for (int i = 0; i < c->count; i++) {
-    const trm_op *link = c->links[i];
-    void *memory[2 * TRM_MAX_ARGUMENTS];
-    for (int j = 0; j < link->inputs.count + link->outputs.count; j++) {
-      port at = c->ports[i][j];
-      memory[j] = at.in ? (void *)(scratch + at.in->offset - (size_t)part * at.in->step)
-                  : at.operand < op->inputs.count ? (void *)io->in[at.operand]
-                                                  : io->out[at.operand - op->inputs.count];
-    }
-    trm_run_kernel_part(link, &(trm_buffers){(const void **)memory, memory + link->inputs.count},
-                        part, c->parts);
-  }
-}
-
-static void evaluate(const trm_op *op, const trm_buffers *io) {
-  const chain *c = op->params;
-  trm_parallel(c->threads, c->parts, run_part, &(chain_call){op, io});
-}
 
 static void print(trm_text *text, const trm_op *op) {
   const chain *c = op->params;
@@ -73,40 +30,28 @@ static void print(trm_text *text, const trm_op *op) {
   }
 }
 
-static void bind_sizes(const trm_op *op, struct trm_formulas *formulas) {
+static void export(trm_exporter *e, const trm_op *op, trm_operation *out) {
   const chain *c = op->params;
-  for (int i = 0; i < c->count; i++) c->links[i]->def->bind_sizes(c->links[i], formulas);
-}
-
-static void resize(const trm_op *op) {
-  chain *c = (chain *)op->params;
-  for (int i = 0; i < c->count; i++) trm_resize_kernel(c->links[i]);
-  c->scratch_bytes = 0;
-  for (int i = 0; i < c->blocks.count; i++) {
-    block *each = c->blocks.at[i];
-    each->offset = c->scratch_bytes;
-    each->step = each->value ? trm_type_bytes(&each->value->type) / (size_t)c->parts : 0;
-    size_t bytes = each->value ? each->step : each->head->scratch_bytes;
-    c->scratch_bytes += (bytes + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
-  }
-  op->outputs.at[op->outputs.count - 1]->type.dims[1] = (int64_t)c->scratch_bytes;
-}
-
-static const trm_op_def chain_def = {"Chain", .evaluate = evaluate, .print = print,
-                                     .resize = resize, .bind_sizes = bind_sizes};
-
-void trm_describe_work(const trm_op *op, trm_work *work) {
-  if (trm_kernel_of(op)) trm_describe_kernel(op, work);
-  if (op->def != &chain_def) return;
-  const chain *c = op->params;
-  work->sources = c->sources.at;
-  work->source_count = c->sources.count;
+  trm_chain_params *params = out->params = TRM_NEW(e->arena, trm_chain_params, 1);
+  *params = (trm_chain_params){
+      .count = c->count,
+      .threads = c->threads,
+      .block_count = c->blocks.count,
+      .parts = c->parts,
+      .blocks = trm_copy(e->arena, c->blocks.at, (size_t)c->blocks.count * sizeof(trm_block))};
+  trm_export_size(e, &params->parts);
+  TRM_VEC(const trm_source *) sources = {0};
   for (int i = 0; i < c->count; i++) {
-    trm_work own = {0};
-    trm_describe_kernel(c->links[i], &own);
-    work->flops += own.flops;
+    const trm_operation *link = params->links[i] = trm_export_op(e, c->links[i]);
+    params->ports[i] = trm_copy(
+        e->arena, c->ports[i], (size_t)(link->input_count + link->output_count) * sizeof(trm_port));
+    for (int j = 0; j < link->source_count; j++) TRM_PUSH(trm_scratch(), sources, link->sources[j]);
   }
+  trm_export_sources(e, out, sources.at, sources.count);
 }
+
+static const trm_op_def chain_def = {"Chain", .routine = &trm_chain_routine, .export = export,
+                                     .print = print};
 
 static int index_in(trm_tensors list, const trm_tensor *x) {
   for (int i = 0; i < list.count; i++)
@@ -150,7 +95,7 @@ static bool updates_a_variable(const trm_op *op) {
 /* Lists the kernels from `ops[0]` on, passing over ops that can as well run before them all. */
 static int list_links(trm_op *const *ops, int available, trm_op **links) {
   int count = 0;
-  for (int i = 0; i < TRM_MIN(available, 2 * MOST_LINKS) && count < MOST_LINKS; i++) {
+  for (int i = 0; i < TRM_MIN(available, 2 * TRM_MOST_LINKS) && count < TRM_MOST_LINKS; i++) {
     trm_op *op = ops[i];
     if (op->prepares || op->bodies[0] || op->def->flags & TRM_OP_EFFECT || updates_a_variable(op))
       break;
@@ -219,21 +164,22 @@ static int uses_in(trm_op *const *links, int count, const trm_tensor *x) {
   return uses;
 }
 
-static port take_scratch(chain *c, trm_arena *arena, block wanted) {
-  TRM_PUSH(arena, c->blocks, trm_copy(arena, &wanted, sizeof wanted));
-  return (port){.in = c->blocks.at[c->blocks.count - 1]};
+static trm_port take_block(chain *c, trm_arena *arena, int link, int output) {
+  TRM_PUSH(arena, c->blocks, (trm_block){link, output});
+  return (trm_port){.block = c->blocks.count - 1};
 }
 
 /* A value of the chain's own takes the place of one that dies here, if the kernel allows it. */
-static port inner_port(chain *c, trm_op *const *links, int link, int output, const port *own) {
+static trm_port inner_port(chain *c, trm_op *const *links, int link, int output,
+                           const trm_port *own) {
   const trm_op *op = links[link];
-  const trm_tensor *y = op->outputs.at[output];
+  trm_size bytes = trm_size_in_bytes(&op->outputs.at[output]->type);
   for (int i = 0; !output && i < op->inputs.count; i++)
-    if (own[i].in && trm_size_in_bytes(&own[i].in->value->type) == trm_size_in_bytes(&y->type) &&
+    if (own[i].block != TRM_NO_BLOCK && trm_size_in_bytes(&op->inputs.at[i]->type) == bytes &&
         uses_in(links + link, c->count - link, op->inputs.at[i]) == 1 &&
         op->def->may_overwrite(op, output, i))
       return own[i];
-  return take_scratch(c, &op->graph->module->arena, (block){.value = y});
+  return take_block(c, &op->graph->module->arena, link, output);
 }
 
 static void add_chain(trm_graph *graph, chain *c, trm_op *const *links, const int *uses) {
@@ -246,30 +192,27 @@ static void add_chain(trm_graph *graph, chain *c, trm_op *const *links, const in
     }
   for (int i = 0; i < c->count; i++) {
     const trm_op *link = c->links[i] = links[i];
-    const trm_kernel *kernel = trm_kernel_of(link);
-    port *ports = TRM_NEW(arena, port, link->inputs.count + link->outputs.count);
+    trm_port *ports = TRM_NEW(arena, trm_port, link->inputs.count + link->outputs.count);
     c->ports[i] = ports;
     for (int j = 0; j < link->inputs.count; j++) {
       const trm_tensor *x = link->inputs.at[j];
-      ports[j] = (port){index_in(inputs, x)};
+      ports[j] = (trm_port){TRM_NO_BLOCK, index_in(inputs, x)};
       for (int k = 0; k < i; k++)
         if (x->producer == links[k])
           ports[j] = c->ports[k][links[k]->inputs.count + index_in(links[k]->outputs, x)];
     }
     for (int j = 0; j < link->outputs.count; j++) {
       trm_tensor *y = link->outputs.at[j];
-      port *at = &ports[link->inputs.count + j];
+      trm_port *at = &ports[link->inputs.count + j];
       if (j == result_count(link)) {
-        *at = take_scratch(c, arena, (block){.head = kernel->head});
+        *at = take_block(c, arena, i, j);
       } else if (uses[y->id] == uses_in(links, c->count, y)) {
         *at = inner_port(c, links, i, j, ports);
       } else {
-        *at = (port){inputs.count + outputs.count};
+        *at = (trm_port){TRM_NO_BLOCK, inputs.count + outputs.count};
         TRM_PUSH(arena, outputs, y);
       }
     }
-    for (int j = 0; j < kernel->sources.count; j++)
-      TRM_PUSH(arena, c->sources, kernel->sources.at[j]);
   }
   trm_op *op = trm_add_primitive(&(trm_builder){graph, links[0]->source}, &chain_def, inputs, c,
                                  sizeof *c, NULL);
@@ -285,7 +228,7 @@ static void chain_graph(trm_graph *graph, const int *uses, int threads) {
     trm_op *op = ops.at[i];
     for (int j = 0; j < TRM_COUNT(op->bodies) && op->bodies[j]; j++)
       chain_graph(op->bodies[j], uses, threads);
-    trm_op *links[MOST_LINKS];
+    trm_op *links[TRM_MOST_LINKS];
     int available = trm_kernel_of(op) ? list_links(ops.at + i, ops.count - i, links) : 0;
     chain found = available > 1 ? best_chain(links, available, threads) : (chain){0};
     if (!found.count) TRM_PUSH(&graph->module->arena, graph->ops, ops.at[i++]);

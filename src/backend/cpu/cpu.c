@@ -1,8 +1,7 @@
 #include "backend/cpu/cpu.h"
 
-#include "backend/cpu/product.h"
 #include "backend/cpu/toolchain.h"
-#include "backend/cpu/winograd/winograd.h"
+#include "backend/cpu/winograd.h"
 
 static const trm_rules rules = {trm_winograd_convolve, NULL, trm_winograd_weight_gradient,
                                 trm_product, 32};
@@ -26,5 +25,4 @@ const trm_backend trm_cpu_backend = {.name = "cpu",
                                      .passes = passes,
                                      .obstacle = trm_compiler_obstacle,
                                      .uses_threads = true,
-                                     .takes_symbols = true,
-                                     .describe = trm_describe_work};
+                                     .takes_symbols = true};

@@ -30,10 +30,7 @@ static functions print_kernels(trm_module *module) {
   for (int i = 0; i < module->ops.count; i++) {
     const trm_op *op = module->ops.at[i];
     trm_kernel *kernel = trm_kernel_of(op);
-    if (kernel) {
-      kernel->def.evaluate = trm_evaluate_kernel;
-      kernel->def.resize = trm_resize_kernel;
-    }
+    if (kernel) kernel->def.routine = &trm_cpu_kernel_routine;
     bool is_used = false;
     for (int j = 0; j < op->outputs.count; j++) is_used |= uses[op->outputs.at[j]->id] > 0;
     if (!kernel || !is_used || only_stores_its_head(kernel)) continue;

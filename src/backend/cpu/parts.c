@@ -19,7 +19,7 @@ bool trm_kernel_divides(const trm_op *op, int64_t parts, bool *out_is_sliced) {
   const trm_kernel *kernel = trm_kernel_of(op);
   const trm_head *head = kernel->head;
   trm_view reads[2];
-  if (head ? !head->divides || !head->divides(head, parts, reads)
+  if (head ? !head->run_part || !trm_product_divides(head, parts, reads)
            : !trm_size_divides(parts, kernel->equal_parts, NULL))
     return false;
   for (int i = 0; i < op->inputs.count + op->outputs.count; i++)

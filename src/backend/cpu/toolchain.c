@@ -16,9 +16,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "backend/cpu/isa.h"
 #include "base/environment.h"
 #include "base/error.h"
+#include "runtime/cpu/isa.h"
 
 #include "base/text.h"
 

@@ -104,9 +104,9 @@ static int64_t print_find_outside(trm_text *text, const trm_op *op) {
              "{ trm_find_outside<%s, %s>(arguments, %" PRId64 ", %" PRId64
              ", [](%s x) -> bool { return (x >= %s && x <= %s) != %d || (%d && x == %s); }); }\n",
              trm_c_stored_type(x->type.dtype), trm_c_type(wide), trm_elements(x),
-             trm_part_length(op), trm_c_type(wide), trm_c_literal(wide, range->low),
-             trm_c_literal(wide, range->high), (int)range->is_banned, (int)range->spares,
-             trm_c_literal(wide, range->spared));
+             trm_part_length(trm_as_operation(op)), trm_c_type(wide),
+             trm_c_literal(wide, range->low), trm_c_literal(wide, range->high),
+             (int)range->is_banned, (int)range->spares, trm_c_literal(wide, range->spared));
   return op->outputs.at[0]->type.dims[0] * TRM_GPU_BLOCK;
 }
 

@@ -24,7 +24,7 @@ typedef struct {
 typedef TRM_VEC(function *) functions;
 
 typedef struct {
-  const trm_device *device;
+  const trm_gpu_device *device;
   trm_library *library;
   char *compiled, failure[1024];
 } unit;
@@ -43,26 +43,34 @@ static void drop_builtin_prefixes(char *code) {
   for (char *at = code; (at = strstr(at, prefix));) memset(at, ' ', sizeof prefix - 1);
 }
 
-static void print_kernels(const trm_graph *graph, trm_device *device, trm_table *known,
+/* A library runs it, or it only sets memory aside. */
+static bool needs_no_code(const trm_op *op) {
+  return op->def == &trm_gpu_product_def || op->def == &trm_gpu_convolution_def ||
+         (op->def == &trm_border_def && !op->inputs.count);
+}
+
+static void print_kernels(const trm_graph *graph, trm_program *program, trm_table *known,
                           functions *all) {
   for (int i = 0; i < graph->ops.count; i++) {
     const trm_op *op = graph->ops.at[i];
     for (int j = 0; j < TRM_COUNT(op->bodies) && op->bodies[j]; j++)
-      print_kernels(op->bodies[j], device, known, all);
+      print_kernels(op->bodies[j], program, known, all);
     trm_text body = {.arena = trm_scratch()};
     int64_t blocks = trm_ceil_div(trm_print_gpu_kernel(&body, op), TRM_GPU_BLOCK);
+    if (!blocks && !needs_no_code(op)) continue;
+    trm_gpu_call *call = program->device_calls[op->id] = TRM_NEW(program->arena, trm_gpu_call, 1);
     if (!blocks) continue;
     if (blocks > INT32_MAX)
       trm_raise(TRM_UNSUPPORTED, "%s is too large for a GPU",
                 trm_show(&op->outputs.at[0]->type).text);
-    device->calls[op->id].blocks = (unsigned)blocks;
+    call->blocks = (unsigned)blocks;
     drop_builtin_prefixes(body.chars);
     function **slot = (function **)trm_table_slot(known, body.chars, body.length);
     if (!*slot) {
       *slot = trm_copy(trm_scratch(), &(function){body.chars, pointer_count(op)}, sizeof(function));
       TRM_PUSH(trm_scratch(), *all, *slot);
     }
-    TRM_PUSH(trm_scratch(), (*slot)->users, &device->calls[op->id]);
+    TRM_PUSH(trm_scratch(), (*slot)->users, call);
   }
 }
 
@@ -80,11 +88,11 @@ static void compile_unit(const void *context, int64_t index, int thread) {
 static void free_compiled(void *u) { free(((unit *)u)->compiled); }
 
 void trm_generate_gpu_code(trm_program *program) {
-  trm_device *device = program->device;
+  trm_gpu_device *device = trm_gpu_of(program);
   const trm_session_options *options = program->options;
   functions all = {0};
-  device->calls = TRM_NEW(program->arena, trm_gpu_call, program->module->ops.count);
-  print_kernels(trm_program_main(program), device, &(trm_table){.arena = trm_scratch()}, &all);
+  program->device_calls = TRM_NEW(program->arena, void *, program->module->ops.count);
+  print_kernels(trm_program_main(program), program, &(trm_table){.arena = trm_scratch()}, &all);
   trm_build build = {.cache_dir = options->cache_dir,
                      .compiler = trm_format(trm_scratch(), "Tremula " TRM_VERSION " NVRTC %d sm_%d",
                                             device->compiler, device->architecture),

@@ -3,7 +3,9 @@
 
 #include "backend/cuda/cuda.h"
 
-const trm_op_def trm_gpu_product_def = {"GpuProduct"}, trm_gpu_convolution_def = {"GpuConvolution"};
+const trm_op_def trm_gpu_product_def = {"GpuProduct", .routine = &trm_gpu_product_routine};
+const trm_op_def trm_gpu_convolution_def = {"GpuConvolution",
+                                            .routine = &trm_gpu_convolution_routine};
 
 /* The float16 or bfloat16 tensor that `x` was widened from, or NULL. */
 static trm_tensor *narrow_source(trm_builder *b, trm_tensor *x) {
@@ -55,7 +57,7 @@ static trm_tensor *multiply(trm_builder *b, const trm_program *program, trm_tens
   narrow_both(b, &x, &y);
   const int64_t *dims = x->type.dims;
   trm_gpu_product p = {
-      x->type.dtype, program->device->allows_tf32, false, dims[0], dims[1], y->type.dims[2],
+      x->type.dtype, trm_gpu_of(program)->allows_tf32, false, dims[0], dims[1], y->type.dims[2],
       dims[2]};
   if (TRM_MAX(TRM_MAX(p.batch, p.m), TRM_MAX(p.n, p.k)) > INT32_MAX)
     trm_raise(TRM_UNSUPPORTED, "cannot multiply %s by %s on a GPU: sizes must be under 2^31",
@@ -87,7 +89,7 @@ static bool describe(request *r, const trm_program *program, trm_gpu_role writte
                      const trm_type *image, const trm_type *w, const trm_conv_params *p) {
   int rank = image->rank - 3, missing = rank == 1;
   if (rank > 2 || image->dtype != TRM_FLOAT32) return false;
-  *r = (request){{TRM_FLOAT32, program->device->allows_tf32, (int)written, rank + missing,
+  *r = (request){{TRM_FLOAT32, trm_gpu_of(program)->allows_tf32, (int)written, rank + missing,
                   (int)p->groups, .strides = {1}, .dilations = {1}},
                  *image};
   int64_t sizes[3][TRM_GPU_MOST_AXES] = {{image->dims[0], p->groups * image->dims[rank + 2], 1},

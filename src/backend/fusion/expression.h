@@ -2,7 +2,7 @@
 #ifndef TRM_BACKEND_FUSION_EXPRESSION_H
 #define TRM_BACKEND_FUSION_EXPRESSION_H
 
-#include "ops/primitive/functions.h"
+#include "base/functions.h"
 
 /* The type of a variable. Narrow floats are held as their bits. */
 const char *trm_c_type(trm_dtype dtype);

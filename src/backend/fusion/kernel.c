@@ -1,29 +1,13 @@
 /* A kernel as an op: its operands, and which buffers they may share. */
 #include "backend/fusion/kernel.h"
 
-#include "base/formulas.h"
+#include "compile/export.h"
 
 static void print_head(trm_text *text, const trm_op *op) {
   trm_append(text, " %s", ((const trm_head *)op->params)->name);
 }
 
 const trm_op_def trm_head_def = {"Head", .print = print_head};
-
-void trm_kernel_arguments(const trm_op *op, const trm_buffers *io, trm_copy_fn *copy, void *context,
-                          void **out_arguments) {
-  const trm_kernel *kernel = (const trm_kernel *)op->def;
-  int count = 0;
-  for (int i = 0; i < kernel->steps.count; i++) {
-    const trm_step *step = &kernel->steps.at[i];
-    if (!trm_is_access(step)) continue;
-    int output = step->operand - op->inputs.count;
-    char *memory = output < 0 ? (char *)io->in[step->operand] : io->out[output];
-    if (step->base && memory != io->in[step->base - 1])
-      copy(context, memory, io->in[step->base - 1], trm_type_bytes(&op->outputs.at[output]->type));
-    out_arguments[count++] = memory + step->view->offset * (int64_t)trm_dtype_size(step->dtype);
-  }
-  out_arguments[count] = kernel->sizes.at;
-}
 
 /* Each element is loaded before it is stored if both go through one view, and no later phase comes
  * back for it. */
@@ -88,15 +72,33 @@ static bool identify(trm_text *bytes, const trm_op *op) {
   return !kernel->head;
 }
 
-static void bind_sizes(const trm_op *op, trm_formulas *formulas) {
-  trm_kernel *kernel = (trm_kernel *)op->def;
-  trm_bind_size(formulas, &kernel->count);
-  trm_bind_size(formulas, &kernel->outer_count);
-  trm_bind_sizes(formulas, kernel->head, kernel->head_bytes);
-  for (int i = 0; i < kernel->sizes.count; i++) trm_bind_size(formulas, &kernel->sizes.at[i]);
-  for (int i = 0; i < kernel->steps.count; i++)
-    if (trm_is_access(&kernel->steps.at[i]))
-      trm_bind_size(formulas, (trm_size *)&kernel->steps.at[i].view->offset);
+static void export(trm_exporter *e, const trm_op *op, trm_operation *out) {
+  const trm_kernel *kernel = (const trm_kernel *)op->def;
+  trm_kernel_params *params = out->params = TRM_NEW(e->arena, trm_kernel_params, 1);
+  *params = (trm_kernel_params){
+      .accesses = TRM_NEW(e->arena, trm_access, kernel->steps.count),
+      .sizes =
+          trm_export_words(e, kernel->sizes.at, (size_t)kernel->sizes.count * sizeof(trm_size)),
+      .count = kernel->count,
+      .head = kernel->head ? trm_export_words(e, kernel->head, kernel->head_bytes) : NULL,
+      .head_inputs = kernel->head_inputs,
+      .code = kernel->code,
+      .threads = kernel->threads,
+      .cost = kernel->cost,
+      .outer_count = kernel->outer_count,
+      .can_prefetch = kernel->can_prefetch};
+  trm_export_size(e, &params->count);
+  trm_export_size(e, &params->outer_count);
+  for (int i = 0; i < kernel->steps.count; i++) {
+    const trm_step *step = &kernel->steps.at[i];
+    params->arithmetic += step->kind == TRM_STEP_APPLY || step->kind == TRM_STEP_REDUCE;
+    if (!trm_is_access(step)) continue;
+    trm_access *access = &params->accesses[params->access_count++];
+    *access = (trm_access){step->operand, step->base, step->view->offset,
+                           (int64_t)trm_dtype_size(step->dtype)};
+    trm_export_size(e, &access->offset);
+  }
+  trm_export_sources(e, out, kernel->sources.at, kernel->sources.count);
 }
 
 void trm_define_kernel(trm_kernel *kernel, unsigned flags) {
@@ -105,26 +107,10 @@ void trm_define_kernel(trm_kernel *kernel, unsigned flags) {
                              .print = print,
                              .may_overwrite = may_overwrite,
                              .identify = identify,
-                             .bind_sizes = bind_sizes};
+                             .routine = &trm_kernel_routine,
+                             .export = export};
 }
 
 trm_kernel *trm_kernel_of(const trm_op *op) {
   return op->def->print == print ? (trm_kernel *)op->def : NULL;
-}
-
-void trm_describe_kernel(const trm_op *op, trm_work *work) {
-  const trm_kernel *kernel = trm_kernel_of(op);
-  *work = (trm_work){work->name, kernel->sources.at, kernel->sources.count,
-                     kernel->head ? kernel->head->flops : 0};
-  for (int i = 0; i < kernel->head_inputs; i++)
-    work->bytes += (int64_t)trm_type_bytes(&op->inputs.at[i]->type);
-  for (int i = 0; i < kernel->steps.count; i++) {
-    const trm_step *step = &kernel->steps.at[i];
-    if (step->kind == TRM_STEP_APPLY || step->kind == TRM_STEP_REDUCE)
-      work->flops += (double)kernel->count;
-    if (!trm_is_access(step)) continue;
-    int output = step->operand - op->inputs.count;
-    const trm_tensor *x = output < 0 ? op->inputs.at[step->operand] : op->outputs.at[output];
-    work->bytes += TRM_MIN(trm_elements(x), kernel->count) * (int64_t)trm_dtype_size(step->dtype);
-  }
 }

@@ -4,8 +4,9 @@
 #define TRM_BACKEND_FUSION_KERNEL_H
 
 #include "backend/backend.h"
+#include "runtime/kernel.h"
 
-enum { TRM_MAX_ARGUMENTS = 96, TRM_MAX_LOOPS = 48 };
+enum { TRM_MAX_LOOPS = 48 };
 
 typedef enum trm_step_kind {
   TRM_STEP_LITERAL,
@@ -31,40 +32,6 @@ typedef struct trm_step {
   trm_scalar literal;
 } trm_step;
 
-/* Generated code. It runs `count` iterations of the outer loop. After a head these are rows of the
- * head's result, of which `tile` holds some columns. With no tile, it fetches what it will
- * read and write there into the cache. */
-typedef void trm_code_fn(void *const *arguments, int64_t first, int64_t count, const float *tile,
-                         int64_t tile_stride, int64_t column, int64_t columns);
-
-/* One run of a head. With no `code`, the result goes to `arguments[0]` as it is. */
-typedef struct trm_head_call {
-  const struct trm_head *head;
-  const void *const *in;
-  char *scratch;
-  trm_code_fn *code;
-  void *const *arguments;
-  bool prefetches;
-} trm_head_call;
-
-/* A head is a precompiled routine that makes a float32 matrix tile by tile, so that generated code
- * can finish each tile while it is in the cache. The parameters of a trm_head_def start with this.
- */
-typedef struct trm_head {
-  const char *name;
-  int64_t columns, tasks, threads;
-  size_t scratch_bytes; /* For each thread. */
-  double flops;
-  void (*run)(const void *call, int64_t task, int thread);
-  /* Optional: whether it pays to make the rows in equal parts, and how it reads its two inputs. */
-  bool (*divides)(const struct trm_head *head, int64_t parts, trm_view out_reads[2]);
-  void (*run_part)(const trm_head_call *call, int64_t part, int64_t parts);
-  trm_size matrices;    /* Optional: how many its result is a stack of. */
-  int64_t tile_columns; /* Optional: how many columns every tile has. */
-  /* Chooses its blocks, tasks and scratch for the sizes that it has now, which are numbers. */
-  void (*arrange)(struct trm_head *head, int threads);
-} trm_head;
-
 extern const trm_op_def trm_head_def;
 
 typedef struct trm_kernel {
@@ -81,25 +48,18 @@ typedef struct trm_kernel {
   TRM_VEC(const trm_source *) sources;
   int threads;
   TRM_VEC(trm_size)
-  sizes;        /* Those that its code reads, from the argument after the last address. */
-  int64_t cost; /* Of one element, roughly in cycles. */
-  trm_size outer_count, grain; /* Iterations of the outer loop: in all, and for one task. */
+  sizes;                /* Those that its code reads, from the argument after the last address. */
+  int64_t cost;         /* Of one element, roughly in cycles. */
+  trm_size outer_count; /* Iterations of the outer loop. */
   trm_size equal_parts; /* In which the outer loop divides the domain into ranges, at most. */
   trm_code_fn *code;
-  bool can_prefetch, prefetches; /* Whether the code can be called with no tile, and that pays. */
+  bool can_prefetch; /* Whether the code can be called with no tile. */
 } trm_kernel;
 
-/* Fills in `def`, but for its `evaluate`. */
+/* Fills in `def`. Its routine cannot run until a back end gives it another. */
 void trm_define_kernel(trm_kernel *kernel, unsigned flags);
 /* NULL if the op is no kernel. */
 trm_kernel *trm_kernel_of(const trm_op *op);
-
-void trm_describe_kernel(const trm_op *op, trm_work *work);
-/* Gives the address of each load and store. An output that starts as an input is first copied from
- * it, unless they share their memory. */
-typedef void trm_copy_fn(void *context, void *to, const void *from, size_t bytes);
-void trm_kernel_arguments(const trm_op *op, const trm_buffers *io, trm_copy_fn *copy, void *context,
-                          void **out_arguments);
 
 static inline bool trm_is_access(const trm_step *step) {
   return step->kind == TRM_STEP_LOAD || step->kind == TRM_STEP_STORE;

@@ -17,11 +17,7 @@ trm_tensor *trm_dense(trm_builder *b, trm_tensor *x) {
   return trm_emit_primitive(b, &trm_dense_def, TRM_LIST(x), NULL, 0, &x->type);
 }
 
-static void evaluate_dense(const trm_op *op, const trm_buffers *io) {
-  trm_materialise_def.evaluate(op, io);
-}
-
-const trm_op_def trm_dense_def = {"Dense", .evaluate = evaluate_dense};
+const trm_op_def trm_dense_def = {"Dense", .routine = &trm_copy_routine};
 
 /* Sorts the runs from the longest step to the shortest. One that does not step keeps its place.
  * Gives whether any moved. */

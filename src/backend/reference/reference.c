@@ -1,4 +1,4 @@
-/* The reference back end runs each primitive's own `evaluate`, so it has nothing to add. */
+/* The reference back end runs each primitive's own routine, so it has nothing to add. */
 #include "backend/backend.h"
 
 const trm_backend trm_reference_backend = {"reference", (const trm_pass[]){{0}},

@@ -4,22 +4,14 @@
 
 #include "ops/primitive/primitives.h"
 
-static void evaluate_load(const trm_op *op, const trm_buffers *io) {
-  io->host->transfer(io->host, op, io->out[0]);
-}
-
-static void evaluate_store(const trm_op *op, const trm_buffers *io) {
-  io->host->transfer(io->host, op, (void *)io->in[0]);
-}
-
 static void print_stream(trm_text *text, const trm_op *op) {
   trm_append(text, " \"%s\"", ((const trm_stream_params *)op->params)->name);
 }
 
-const trm_op_def trm_host_load_def = {"HostLoad", .flags = TRM_OP_EFFECT, .evaluate = evaluate_load,
-                                      .print = print_stream};
+const trm_op_def trm_host_load_def = {"HostLoad", .flags = TRM_OP_EFFECT,
+                                      .routine = &trm_host_load_routine, .print = print_stream};
 const trm_op_def trm_host_store_def = {"HostStore", .flags = TRM_OP_EFFECT,
-                                       .evaluate = evaluate_store, .print = print_stream};
+                                       .routine = &trm_host_store_routine, .print = print_stream};
 
 static trm_op *add_transfer(trm_builder *b, const trm_op_def *def, const char *stream,
                             trm_tensors inputs, const trm_type *result) {
@@ -38,13 +30,8 @@ void trm_host_store(trm_builder *b, const char *stream, trm_tensor *x) {
   add_transfer(b, &trm_host_store_def, stream, TRM_LIST(x), NULL);
 }
 
-static void evaluate_next_seed(const trm_op *op, const trm_buffers *io) {
-  (void)op;
-  io->host->next_seed(io->host, io->out[0]);
-}
-
 const trm_op_def trm_next_seed_def = {"NextSeed", .flags = TRM_OP_EFFECT,
-                                      .evaluate = evaluate_next_seed};
+                                      .routine = &trm_next_seed_routine};
 
 trm_tensor *trm_next_seed(trm_builder *b) {
   return trm_emit_primitive(b, &trm_next_seed_def, TRM_NO_TENSORS, NULL, 0,
@@ -71,14 +58,9 @@ trm_tensor *trm_random_bits(trm_builder *b, trm_tensor *seed, uint32_t stream,
   return trm_reshape_as(b, trm_map(b, TRM_HASH, TRM_LIST(low, high, counters)), &type);
 }
 
-static void evaluate_replica_index(const trm_op *op, const trm_buffers *io) {
-  (void)op;
-  trm_store(TRM_UINT32, io->out[0], 0, (trm_scalar){.i = io->host->replica});
-}
-
 trm_tensor *trm_replica_index(trm_builder *b) {
   static const trm_op_def def = {"ReplicaIndex", .flags = TRM_OP_OPAQUE,
-                                 .evaluate = evaluate_replica_index};
+                                 .routine = &trm_replica_index_routine};
   return trm_emit_primitive(b, &def, TRM_NO_TENSORS, NULL, 0, &(trm_type){.dtype = TRM_UINT32});
 }
 
@@ -109,9 +91,9 @@ static void differentiate_collective(trm_builder *b, const trm_op *op, const trm
   g->dx[0] = trm_reshape_as(b, trm_take(b, g->dx[0], rank, 0), &g->x[0]->type);
 }
 
-const trm_op_def trm_collective_def = {"Collective", .flags = TRM_OP_EFFECT,
-                                       .print = print_collective,
-                                       .gradient = differentiate_collective};
+const trm_op_def trm_collective_def = {
+    "Collective", .flags = TRM_OP_EFFECT, .routine = &trm_collective_routine,
+    .print = print_collective, .gradient = differentiate_collective};
 
 trm_tensor *trm_collective(trm_builder *b, trm_fn fn, trm_tensor *x, trm_ints groups) {
   TRM_REQUIRE(groups.count, "the replica groups are missing");

@@ -1,31 +1,6 @@
 /* Gather and Scatter. Their indices are int32 or int64, with the shape of the elements moved. */
-#include <string.h>
 
 #include "ops/primitive/gradients.h"
-
-/* Where element `i` of the indices points in a tensor of `type`, or -1 if outside it. */
-static int64_t target(const trm_op *op, const trm_buffers *io, trm_lines table, trm_lines moved,
-                      int64_t i) {
-  int64_t index = trm_load(op->inputs.at[1]->type.dtype, io->in[1], i).i;
-  if (index < 0) index += table.length;
-  if (index < 0 || index >= table.length) return -1;
-  return (i / (moved.length * moved.inner) * table.length + index) * table.inner + i % table.inner;
-}
-
-static trm_lines lines_of(const trm_op *op, int operand) {
-  return trm_lines_along(&op->inputs.at[operand]->type,
-                         ((const trm_axis_params *)op->params)->axis);
-}
-
-static void evaluate_gather(const trm_op *op, const trm_buffers *io) {
-  const trm_type *type = &op->outputs.at[0]->type;
-  trm_lines table = lines_of(op, 0), moved = lines_of(op, 1);
-  memset(io->out[0], 0, trm_type_bytes(type));
-  for (int64_t i = 0, count = trm_type_elements(type); i < count; i++) {
-    int64_t from = target(op, io, table, moved, i);
-    if (from >= 0) trm_combine(TRM_SET, type->dtype, io->out[0], i, io->in[0], from);
-  }
-}
 
 static int axis_of(const trm_op *op) { return (int)((const trm_axis_params *)op->params)->axis; }
 
@@ -39,8 +14,8 @@ static bool fold_moves(const trm_op *op, const trm_size *const *in, trm_size *ou
   return sets && !op->inputs.at[1]->sizes && trm_move_sizes(op, in, out);
 }
 
-const trm_op_def trm_gather_def = {"Gather", .evaluate = evaluate_gather, .fold_sizes = fold_moves,
-                                   .print = trm_print_axis_params,
+const trm_op_def trm_gather_def = {"Gather", .routine = &trm_gather_routine,
+                                   .fold_sizes = fold_moves, .print = trm_print_axis_params,
                                    .gradient = differentiate_gather};
 
 static trm_tensor *as_indices(trm_builder *b, trm_tensor *indices) {
@@ -81,17 +56,6 @@ trm_tensor *trm_take(trm_builder *b, trm_tensor *x, trm_tensor *indices, int axi
   return trm_reshape(b, trm_gather(b, table, column, 1), rank, dims);
 }
 
-static void evaluate_scatter(const trm_op *op, const trm_buffers *io) {
-  const trm_type *type = &op->outputs.at[0]->type;
-  trm_fn fn = (trm_fn)((const trm_axis_params *)op->params)->fn;
-  trm_lines table = lines_of(op, 0), moved = lines_of(op, 1);
-  if (io->out[0] != io->in[0]) memcpy(io->out[0], io->in[0], trm_type_bytes(type));
-  for (int64_t i = 0, count = trm_elements(op->inputs.at[2]); i < count; i++) {
-    int64_t at = target(op, io, table, moved, i);
-    if (at >= 0) trm_combine(fn, type->dtype, io->out[0], at, io->in[2], i);
-  }
-}
-
 static trm_tensor *read_scattered(trm_builder *b, const trm_merge *merge, trm_tensor *x) {
   return trm_gather(b, x, merge->indices, axis_of(merge->op));
 }
@@ -110,7 +74,7 @@ static void differentiate_scatter(trm_builder *b, const trm_op *op, const trm_gr
 const trm_op_def trm_scatter_def = {"Scatter",
                                     .flags = TRM_OP_UPDATES,
                                     .may_overwrite = trm_overwrites_base,
-                                    .evaluate = evaluate_scatter,
+                                    .routine = &trm_scatter_routine,
                                     .fold_sizes = fold_moves,
                                     .print = trm_print_axis_params,
                                     .gradient = differentiate_scatter};

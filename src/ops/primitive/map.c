@@ -1,35 +1,6 @@
 #include <math.h>
-#include <string.h>
 
-#include "base/bits.h"
 #include "ops/primitive/gradients.h"
-
-static trm_scalar element(const trm_op *op, const trm_buffers *io, int operand, int64_t i) {
-  if (operand >= op->inputs.count) return (trm_scalar){0};
-  return trm_load(op->inputs.at[operand]->type.dtype, io->in[operand], i);
-}
-
-static void evaluate(const trm_op *op, const trm_buffers *io) {
-  trm_fn fn = trm_fn_of(op);
-  const trm_type *result = &op->outputs.at[0]->type;
-  trm_dtype dtype = op->inputs.at[0]->type.dtype;
-  if (fn == TRM_BITCAST) {
-    memmove(io->out[0], io->in[0], trm_type_bytes(result));
-    return;
-  }
-  for (int64_t i = 0, count = trm_type_elements(result); i < count; i++) {
-    trm_scalar x = element(op, io, 0, i), y = element(op, io, 1, i), z = element(op, io, 2, i);
-    if (fn == TRM_CAST)
-      x = trm_convert(x, dtype, result->dtype);
-    else if (fn == TRM_SELECT)
-      x = x.i ? y : z;
-    else if (fn == TRM_HASH)
-      x.u = trm_threefry((unsigned)x.u, (unsigned)y.u, (unsigned)z.u);
-    else
-      x = trm_apply(fn, dtype, x, y);
-    trm_store(result->dtype, io->out[0], i, x);
-  }
-}
 
 static void print(trm_text *text, const trm_op *op) {
   trm_append(text, " %s", trm_function_of(trm_fn_of(op))->name);
@@ -94,7 +65,7 @@ const trm_op_def trm_map_def = {"Map",
                                 .fold_sizes = fold_sizes,
                                 .may_overwrite = may_overwrite,
                                 .flags = TRM_OP_ELEMENTWISE,
-                                .evaluate = evaluate,
+                                .routine = &trm_map_routine,
                                 .print = print,
                                 .gradient = trm_differentiate_map};
 

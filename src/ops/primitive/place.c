@@ -1,20 +1,7 @@
 /* Place, Pad and Concat: the primitives that write their operands through views. */
 #include <inttypes.h>
-#include <string.h>
 
 #include "ops/primitive/gradients.h"
-
-static void combine(trm_fn fn, trm_dtype dtype, void *out, const trm_view *view, const void *in) {
-  for (int64_t i = 0, count = trm_view_count(view); i < count; i++)
-    trm_combine(fn, dtype, out, trm_view_position(view, i), in, i);
-}
-
-static void evaluate_place(const trm_op *op, const trm_buffers *io) {
-  const trm_place_params *params = op->params;
-  const trm_type *type = &op->outputs.at[0]->type;
-  if (io->out[0] != io->in[0]) memcpy(io->out[0], io->in[0], trm_type_bytes(type));
-  combine((trm_fn)params->fn, type->dtype, io->out[0], &params->view, io->in[1]);
-}
 
 static void print_place(trm_text *text, const trm_op *op) {
   const trm_place_params *params = op->params;
@@ -46,7 +33,7 @@ static void differentiate_place(trm_builder *b, const trm_op *op, const trm_grad
 const trm_op_def trm_place_def = {"Place",
                                   .flags = TRM_OP_UPDATES,
                                   .may_overwrite = trm_overwrites_base,
-                                  .evaluate = evaluate_place,
+                                  .routine = &trm_place_routine,
                                   .print = print_place,
                                   .gradient = differentiate_place};
 
@@ -71,27 +58,7 @@ trm_tensor *trm_place(trm_builder *b, trm_tensor *base, trm_tensor *updates, con
 }
 
 trm_view trm_part_view(const trm_op *op, int operand) {
-  trm_view view = trm_view_dense(&op->outputs.at[0]->type);
-  for (int i = 0; i < view.rank; i++) view.run[i].size = op->inputs.at[operand]->type.dims[i];
-  if (op->def == &trm_pad_def) {
-    const trm_pad_params *params = op->params;
-    for (int i = 0; i < view.rank; i++)
-      view.offset = trm_size_mad(params->before[i], view.run[i].stride, view.offset);
-  } else {
-    int64_t axis = ((const trm_axis_params *)op->params)->axis;
-    for (int i = 0; i < operand; i++)
-      view.offset =
-          trm_size_mad(op->inputs.at[i]->type.dims[axis], view.run[axis].stride, view.offset);
-  }
-  return trm_view_canonical(&view);
-}
-
-static void evaluate_pad(const trm_op *op, const trm_buffers *io) {
-  const trm_type *type = &op->outputs.at[0]->type;
-  for (int64_t i = 0, count = trm_type_elements(type); i < count; i++)
-    trm_combine(TRM_SET, type->dtype, io->out[0], i, io->in[1], 0);
-  trm_view inside = trm_part_view(op, 0);
-  combine(TRM_SET, type->dtype, io->out[0], &inside, io->in[0]);
+  return trm_placed_view(trm_as_operation(op), operand);
 }
 
 static void print_pad(trm_text *text, const trm_op *op) {
@@ -113,7 +80,7 @@ static void differentiate_pad(trm_builder *b, const trm_op *op, const trm_gradie
   g->dx[1] = trm_sum_to(b, border, &g->x[1]->type);
 }
 
-const trm_op_def trm_pad_def = {"Pad", .evaluate = evaluate_pad, .fold_sizes = trm_move_sizes,
+const trm_op_def trm_pad_def = {"Pad", .routine = &trm_pad_routine, .fold_sizes = trm_move_sizes,
                                 .print = print_pad, .gradient = differentiate_pad};
 
 trm_tensor *trm_pad(trm_builder *b, trm_tensor *x, const trm_size *before, const trm_size *after,
@@ -143,13 +110,6 @@ trm_tensor *trm_pad(trm_builder *b, trm_tensor *x, const trm_size *before, const
   return trm_emit_primitive(b, &trm_pad_def, TRM_LIST(x, value), &params, sizeof params, &result);
 }
 
-static void evaluate_concat(const trm_op *op, const trm_buffers *io) {
-  for (int i = 0; i < op->inputs.count; i++) {
-    trm_view part = trm_part_view(op, i);
-    combine(TRM_SET, op->outputs.at[0]->type.dtype, io->out[0], &part, io->in[i]);
-  }
-}
-
 void trm_print_axis_params(trm_text *text, const trm_op *op) {
   const trm_axis_params *params = op->params;
   trm_append(text, " axis=%" PRId64, params->axis);
@@ -161,7 +121,7 @@ static void differentiate_concat(trm_builder *b, const trm_op *op, const trm_gra
     if (g->wanted[i]) g->dx[i] = part_of(b, op, g->dy[0], i);
 }
 
-const trm_op_def trm_concat_def = {"Concat", .evaluate = evaluate_concat,
+const trm_op_def trm_concat_def = {"Concat", .routine = &trm_concat_routine,
                                    .fold_sizes = trm_move_sizes, .print = trm_print_axis_params,
                                    .gradient = differentiate_concat};
 

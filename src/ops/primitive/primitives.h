@@ -6,16 +6,11 @@
 #define TRM_OPS_PRIMITIVE_PRIMITIVES_H
 
 #include "ir/sizes.h"
-#include "ir/view.h"
-#include "ops/primitive/functions.h"
+#include "runtime/routines/routines.h"
 
 /* Map: a scalar function on operands of one shape. */
 
 extern const trm_op_def trm_map_def;
-typedef struct trm_map_params {
-  int64_t fn;
-} trm_map_params;
-
 static inline trm_fn trm_fn_of(const trm_op *map) {
   return (trm_fn)((const trm_map_params *)map->params)->fn;
 }
@@ -90,11 +85,6 @@ trm_tensor *trm_materialise(trm_builder *b, trm_tensor *x);
 /* Place: `base`, with `updates` combined, in order, into the positions that a view reaches. */
 
 extern const trm_op_def trm_place_def;
-typedef struct trm_place_params {
-  int64_t fn;
-  trm_view view;
-} trm_place_params;
-
 /* A `may_overwrite` for primitives that are TRM_OP_UPDATES. */
 bool trm_overwrites_base(const trm_op *op, int output, int input);
 
@@ -104,19 +94,7 @@ trm_tensor *trm_place(trm_builder *b, trm_tensor *base, trm_tensor *updates, con
 /* Pad, with a scalar second operand, and Concat. */
 
 extern const trm_op_def trm_pad_def, trm_concat_def;
-typedef struct trm_pad_params {
-  trm_size before[TRM_MAX_RANK];
-} trm_pad_params;
-typedef struct trm_axis_params {
-  int64_t axis;
-  int64_t fn;
-} trm_axis_params;
 void trm_print_axis_params(trm_text *text, const trm_op *op);
-/* A tensor seen as three axes: those before one axis, that axis, and those after it. */
-typedef struct trm_lines {
-  trm_size outer, length, inner;
-} trm_lines;
-trm_lines trm_lines_along(const trm_type *type, int64_t axis);
 
 /* One amount per axis; a negative one crops. NULL `value` means zero. */
 trm_tensor *trm_pad(trm_builder *b, trm_tensor *x, const trm_size *before, const trm_size *after,
@@ -128,11 +106,6 @@ trm_view trm_part_view(const trm_op *op, int operand);
 /* Reduce, Scan and Sort. `fn` is ADD, MUL, MAXIMUM, MINIMUM, AND or OR. */
 
 extern const trm_op_def trm_reduce_def, trm_scan_def, trm_sort_def;
-typedef struct trm_reduce_params {
-  int64_t axes;
-  int64_t fn;
-} trm_reduce_params;
-
 /* `axes` has a bit per axis. Reduced axes stay, with size 1. */
 trm_tensor *trm_reduce(trm_builder *b, trm_fn fn, trm_tensor *x, unsigned axes);
 trm_tensor *trm_mean(trm_builder *b, trm_tensor *x, unsigned axes);
@@ -169,14 +142,7 @@ trm_tensor *trm_matmul(trm_builder *b, trm_tensor *x, trm_tensor *y);
 
 /* Convolution of [n,c,...] by [m,c/groups,...], and its two gradients. */
 
-enum { TRM_MAX_SPATIAL = 4 };
 extern const trm_op_def trm_conv_def, trm_conv_input_gradient_def, trm_conv_weight_gradient_def;
-/* Entries past the spatial rank are zero. Padding may be negative. */
-typedef struct trm_conv_params {
-  int64_t groups;
-  int64_t strides[TRM_MAX_SPATIAL], dilations[TRM_MAX_SPATIAL];
-  trm_size before[TRM_MAX_SPATIAL], after[TRM_MAX_SPATIAL];
-} trm_conv_params;
 
 trm_tensor *trm_conv(trm_builder *b, trm_tensor *x, trm_tensor *w, const trm_conv_params *params);
 /* Also the transposed convolution of `dy`, whose result has the shape `x`. */
@@ -188,15 +154,6 @@ trm_tensor *trm_conv_weight_gradient(trm_builder *b, trm_tensor *x, trm_tensor *
 /* Effects. */
 
 extern const trm_op_def trm_host_load_def, trm_host_store_def;
-typedef struct trm_stream_params {
-  int64_t stream; /* Its index in the session; -1 until the graph is lowered. */
-  char name[];
-} trm_stream_params;
-
-static inline int trm_stream_of(const trm_op *op) {
-  return (int)((const trm_stream_params *)op->params)->stream;
-}
-
 trm_tensor *trm_host_load(trm_builder *b, const char *stream, const trm_type *type);
 void trm_host_store(trm_builder *b, const char *stream, trm_tensor *x);
 
@@ -214,12 +171,6 @@ trm_tensor *trm_replica_index(trm_builder *b);
 
 /* Collective: the runtime runs it, since it waits for other replicas. */
 extern const trm_op_def trm_collective_def;
-typedef struct trm_collective_params {
-  int64_t fn; /* SET gathers. */
-  int64_t replicas;
-  int64_t group[]; /* Replicas with equal entries form a group. */
-} trm_collective_params;
-
 /* `groups` has an entry per replica, and its groups are of one size. With SET, the result stacks
  * the members' tensors along a new first axis; otherwise it is their reduction. */
 trm_tensor *trm_collective(trm_builder *b, trm_fn fn, trm_tensor *x, trm_ints groups);

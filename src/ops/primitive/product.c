@@ -3,33 +3,13 @@
 
 #include "ops/primitive/primitives.h"
 
-static trm_scalar add_product(trm_dtype dtype, trm_scalar sum, const trm_buffers *io, int64_t i,
-                              int64_t j) {
-  trm_scalar x = trm_load(dtype, io->in[0], i), y = trm_load(dtype, io->in[1], j);
-  if (dtype == TRM_FLOAT32 || dtype == TRM_FLOAT64) return (trm_scalar){.f = sum.f + x.f * y.f};
-  return (trm_scalar){.u = sum.u + x.u * y.u};
-}
-
-static void evaluate_matmul(const trm_op *op, const trm_buffers *io) {
-  const trm_type *type = &op->outputs.at[0]->type;
-  int64_t m = type->dims[1], n = type->dims[2], k = op->inputs.at[0]->type.dims[2];
-  for (int64_t row = 0; row < type->dims[0] * m; row++) {
-    for (int64_t column = 0; column < n; column++) {
-      trm_scalar sum = {0};
-      for (int64_t i = 0; i < k; i++)
-        sum = add_product(type->dtype, sum, io, row * k + i, (row / m * k + i) * n + column);
-      trm_store(type->dtype, io->out[0], row * n + column, sum);
-    }
-  }
-}
-
 static void differentiate_matmul(trm_builder *b, const trm_op *op, const trm_gradient *g) {
   (void)op;
   if (g->wanted[0]) g->dx[0] = trm_matmul(b, g->dy[0], trm_swap_axes(b, g->x[1], 1, 2));
   if (g->wanted[1]) g->dx[1] = trm_matmul(b, trm_swap_axes(b, g->x[0], 1, 2), g->dy[0]);
 }
 
-const trm_op_def trm_matmul_def = {"MatMul", .evaluate = evaluate_matmul,
+const trm_op_def trm_matmul_def = {"MatMul", .routine = &trm_matmul_routine,
                                    .gradient = differentiate_matmul};
 
 /* Widens the operands, and rounds the result once. */
@@ -81,102 +61,6 @@ trm_tensor *trm_matmul(trm_builder *b, trm_tensor *x, trm_tensor *y) {
   return trm_reshape_as(b, emit_product(b, &trm_matmul_def, x, y, NULL, stack), &result);
 }
 
-/* A convolution's three tensors, with their spatial axes flattened. */
-typedef struct {
-  const trm_conv_params *params;
-  const trm_type *x, *w, *y;
-  int64_t pixels, taps, places, inputs, outputs; /* The last two count one group's channels. */
-} geometry;
-
-static geometry geometry_of(const trm_op *op, const trm_tensor *x, const trm_tensor *w,
-                            const trm_tensor *y) {
-  const trm_conv_params *params = op->params;
-  return (geometry){params,
-                    &x->type,
-                    &w->type,
-                    &y->type,
-                    trm_lines_along(&x->type, 1).inner,
-                    trm_lines_along(&w->type, 1).inner,
-                    trm_lines_along(&y->type, 1).inner,
-                    w->type.dims[1],
-                    w->type.dims[0] / params->groups};
-}
-
-/* The pixel that `tap` reads for the output at `place`, or -1 in the padding. */
-static int64_t pixel_at(const geometry *g, int64_t place, int64_t tap) {
-  int64_t pixel = 0, unit = 1;
-  for (int axis = g->x->rank; axis-- > 2; unit *= g->x->dims[axis]) {
-    int64_t at = place % g->y->dims[axis] * g->params->strides[axis - 2] +
-                 tap % g->w->dims[axis] * g->params->dilations[axis - 2] -
-                 g->params->before[axis - 2];
-    if (at < 0 || at >= g->x->dims[axis]) return -1;
-    pixel += at * unit;
-    place /= g->y->dims[axis];
-    tap /= g->w->dims[axis];
-  }
-  return pixel;
-}
-
-/* The output whose `tap` reads `pixel`, or -1. */
-static int64_t place_at(const geometry *g, int64_t pixel, int64_t tap) {
-  int64_t place = 0, unit = 1;
-  for (int axis = g->x->rank; axis-- > 2; unit *= g->y->dims[axis]) {
-    int64_t stride = g->params->strides[axis - 2];
-    int64_t at = pixel % g->x->dims[axis] + g->params->before[axis - 2] -
-                 tap % g->w->dims[axis] * g->params->dilations[axis - 2];
-    if (at < 0 || at % stride || at / stride >= g->y->dims[axis]) return -1;
-    place += at / stride * unit;
-    pixel /= g->x->dims[axis];
-    tap /= g->w->dims[axis];
-  }
-  return place;
-}
-
-static void evaluate_conv(const trm_op *op, const trm_buffers *io) {
-  geometry g = geometry_of(op, op->inputs.at[0], op->inputs.at[1], op->outputs.at[0]);
-  for (int64_t i = 0, count = trm_type_elements(g.y); i < count; i++) {
-    int64_t m = i / g.places % g.y->dims[1], first = i / g.places / g.outputs * g.inputs;
-    trm_scalar sum = {0};
-    for (int64_t tap = 0; tap < g.taps; tap++) {
-      int64_t pixel = pixel_at(&g, i % g.places, tap);
-      for (int64_t c = 0; pixel >= 0 && c < g.inputs; c++)
-        sum = add_product(g.y->dtype, sum, io, (first + c) * g.pixels + pixel,
-                          (m * g.inputs + c) * g.taps + tap);
-    }
-    trm_store(g.y->dtype, io->out[0], i, sum);
-  }
-}
-
-static void evaluate_input_gradient(const trm_op *op, const trm_buffers *io) {
-  geometry g = geometry_of(op, op->outputs.at[0], op->inputs.at[1], op->inputs.at[0]);
-  for (int64_t i = 0, count = trm_type_elements(g.x); i < count; i++) {
-    int64_t c = i / g.pixels % g.inputs, first = i / g.pixels / g.inputs * g.outputs;
-    trm_scalar sum = {0};
-    for (int64_t tap = 0; tap < g.taps; tap++) {
-      int64_t place = place_at(&g, i % g.pixels, tap);
-      for (int64_t m = first; place >= 0 && m < first + g.outputs; m++)
-        sum = add_product(g.x->dtype, sum, io, m * g.places + place,
-                          (m % g.y->dims[1] * g.inputs + c) * g.taps + tap);
-    }
-    trm_store(g.x->dtype, io->out[0], i, sum);
-  }
-}
-
-static void evaluate_weight_gradient(const trm_op *op, const trm_buffers *io) {
-  geometry g = geometry_of(op, op->inputs.at[0], op->outputs.at[0], op->inputs.at[1]);
-  for (int64_t i = 0, count = trm_type_elements(g.w); i < count; i++) {
-    int64_t m = i / g.taps / g.inputs, c = m / g.outputs * g.inputs + i / g.taps % g.inputs;
-    trm_scalar sum = {0};
-    for (int64_t place = 0; place < g.places; place++) {
-      int64_t pixel = pixel_at(&g, place, i % g.taps);
-      for (int64_t n = 0; pixel >= 0 && n < g.x->dims[0]; n++)
-        sum = add_product(g.w->dtype, sum, io, (n * g.x->dims[1] + c) * g.pixels + pixel,
-                          (n * g.y->dims[1] + m) * g.places + place);
-    }
-    trm_store(g.w->dtype, io->out[0], i, sum);
-  }
-}
-
 static void print_conv(trm_text *text, const trm_op *op) {
   const trm_conv_params *p = op->params;
   trm_append(text, " groups=%" PRId64, p->groups);
@@ -203,13 +87,13 @@ static void differentiate_weight_gradient(trm_builder *b, const trm_op *op, cons
   if (g->wanted[1]) g->dx[1] = trm_conv(b, x, g->dy[0], op->params);
 }
 
-const trm_op_def trm_conv_def = {"Conv", .evaluate = evaluate_conv, .print = print_conv,
+const trm_op_def trm_conv_def = {"Conv", .routine = &trm_conv_routine, .print = print_conv,
                                  .gradient = differentiate_conv};
 const trm_op_def trm_conv_input_gradient_def = {
-    "ConvInputGradient", .evaluate = evaluate_input_gradient, .print = print_conv,
+    "ConvInputGradient", .routine = &trm_conv_input_gradient_routine, .print = print_conv,
     .gradient = differentiate_input_gradient};
 const trm_op_def trm_conv_weight_gradient_def = {
-    "ConvWeightGradient", .evaluate = evaluate_weight_gradient, .print = print_conv,
+    "ConvWeightGradient", .routine = &trm_conv_weight_gradient_routine, .print = print_conv,
     .gradient = differentiate_weight_gradient};
 
 static bool is_modest(int64_t value) {

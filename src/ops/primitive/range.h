@@ -8,14 +8,7 @@
 #define TRM_OPS_PRIMITIVE_RANGE_H
 
 #include "ops/primitive/primitives.h"
-
-/* The values from `low` to `high`, both included, and `spared`. The range of an integer tensor is
- * in `i`, whatever its type, where it may be symbolic, and that of a floating-point one in `f`. */
-typedef struct trm_range {
-  trm_scalar low, high, spared;
-  int64_t spares;    /* Whether `spared` counts. */
-  int64_t is_banned; /* Integers only: the range holds the values that are not allowed. */
-} trm_range;
+#include "runtime/routines/range.h"
 
 static inline trm_range trm_int_range(trm_size low, trm_size high) {
   return (trm_range){.low.i = low, .high.i = high};
@@ -25,20 +18,7 @@ static inline trm_range trm_float_range(double low, double high) {
   return (trm_range){.low.f = low, .high.f = high};
 }
 
-/* FindOutside(x), with a trm_range, cuts `x` into parts that a GPU searches side by side. For each
- * it gives a row of int64: the flat position of the first element that is not allowed, or
- * TRM_NOWHERE, and that element as a trm_scalar. */
-extern const trm_op_def trm_find_outside_def;
-enum { TRM_FOUND_POSITION, TRM_FOUND_VALUE, TRM_FOUND_COLUMNS };
-#define TRM_NOWHERE INT64_MAX
-
-/* The length of each part but the last. */
-static inline int64_t trm_part_length(const trm_op *find) {
-  return trm_ceil_div(trm_elements(find->inputs.at[0]), find->outputs.at[0]->type.dims[0]);
-}
-
-/* CheckRange(found). */
-extern const trm_op_def trm_check_range_def;
+extern const trm_op_def trm_find_outside_def, trm_check_range_def;
 
 /* Makes it an error, when the program gets here, that an element of `x` is not allowed. The message
  * is "ROLE 7 is out of range SCOPE", then the range and the element's position. A gradient, or an

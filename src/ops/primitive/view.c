@@ -1,16 +1,7 @@
 /* View, and the other primitives that only produce or move elements in order. */
 #include <inttypes.h>
-#include <string.h>
 
 #include "ops/primitive/gradients.h"
-
-static void evaluate_view(const trm_op *op, const trm_buffers *io) {
-  const trm_view *view = op->params;
-  int64_t size = (int64_t)trm_dtype_size(op->outputs.at[0]->type.dtype);
-  for (int64_t i = 0, count = trm_view_count(view); i < count; i++)
-    memcpy((char *)io->out[0] + i * size,
-           (const char *)io->in[0] + trm_view_position(view, i) * size, (size_t)size);
-}
 
 static void print_view(trm_text *text, const trm_op *op) { trm_view_print(text, op->params); }
 
@@ -18,7 +9,7 @@ static void differentiate_view(trm_builder *b, const trm_op *op, const trm_gradi
   g->dx[0] = trm_spread(b, g->dy[0], op->params, &g->x[0]->type);
 }
 
-const trm_op_def trm_view_def = {"View", .evaluate = evaluate_view, .fold_sizes = trm_move_sizes,
+const trm_op_def trm_view_def = {"View", .routine = &trm_view_routine, .fold_sizes = trm_move_sizes,
                                  .print = print_view, .gradient = differentiate_view};
 
 trm_tensor *trm_view_base(trm_tensor *x, trm_view *out_view) {
@@ -201,13 +192,8 @@ trm_tensor *trm_full(trm_builder *b, const trm_type *type, double value) {
   return trm_broadcast(b, trm_number(b, type->dtype, value), type);
 }
 
-static void evaluate_iota(const trm_op *op, const trm_buffers *io) {
-  const trm_type *type = &op->outputs.at[0]->type;
-  for (int64_t i = 0; i < type->dims[0]; i++)
-    trm_store(type->dtype, io->out[0], i, (trm_scalar){.i = i});
-}
-
-const trm_op_def trm_iota_def = {"Iota", .flags = TRM_OP_STOPS_GRADIENT, .evaluate = evaluate_iota};
+const trm_op_def trm_iota_def = {"Iota", .flags = TRM_OP_STOPS_GRADIENT,
+                                 .routine = &trm_iota_routine};
 
 trm_tensor *trm_iota(trm_builder *b, trm_dtype dtype, trm_size count) {
   trm_type type = {dtype, 1, {count}};
@@ -223,17 +209,14 @@ trm_tensor *trm_iota_along(trm_builder *b, const trm_type *type, int axis) {
   return trm_strided(b, trm_iota(b, type->dtype, type->dims[axis]), &view, type);
 }
 
-static void evaluate_copy(const trm_op *op, const trm_buffers *io) {
-  memcpy(io->out[0], io->in[0], trm_type_bytes(&op->outputs.at[0]->type));
-}
-
 static void differentiate_copy(trm_builder *b, const trm_op *op, const trm_gradient *g) {
   (void)b, (void)op;
   g->dx[0] = g->dy[0];
 }
 
 const trm_op_def trm_materialise_def = {"Materialise", .flags = TRM_OP_OPAQUE,
-                                        .evaluate = evaluate_copy, .gradient = differentiate_copy};
+                                        .routine = &trm_copy_routine,
+                                        .gradient = differentiate_copy};
 
 trm_tensor *trm_materialise(trm_builder *b, trm_tensor *x) {
   return trm_emit_primitive(b, &trm_materialise_def, TRM_LIST(x), NULL, 0, &x->type);

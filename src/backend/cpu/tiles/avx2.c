@@ -1,4 +1,0 @@
-#define ISA trm_avx2_isa
-#define LANES 8
-#define REGISTERS 16
-#include "backend/cpu/tiles/routines.h"

@@ -1,4 +1,0 @@
-#define ISA trm_avx512_isa
-#define LANES 16
-#define REGISTERS 32
-#include "backend/cpu/tiles/routines.h"

@@ -1,0 +1,23 @@
+/* Running a kernel on the thread pool. */
+#ifndef TRM_RUNTIME_CPU_KERNEL_H
+#define TRM_RUNTIME_CPU_KERNEL_H
+
+#include "runtime/kernel.h"
+
+/* A result with more elements than this does not stay in the level 2 cache. */
+enum { TRM_CACHED_ELEMENTS = 256 * 1024 };
+
+extern const trm_routine trm_cpu_kernel_routine;
+/* On the calling thread, with a head's scratch for one. */
+void trm_run_kernel_part(const trm_operation *op, const trm_buffers *io, int64_t part,
+                         int64_t parts);
+
+void trm_finish_tile(const trm_head_call *call, const float *tile, int64_t stride, int64_t row,
+                     int64_t rows, int64_t column, int64_t columns);
+
+static inline void trm_prefetch_tile(const trm_head_call *call, int64_t row, int64_t rows,
+                                     int64_t column, int64_t columns) {
+  if (call->prefetches) call->code(call->arguments, row, rows, NULL, 0, column, columns);
+}
+
+#endif

@@ -1,0 +1,57 @@
+/* Packing the right operand of a product. */
+#include "base/pool.h"
+#include "runtime/cpu/product.h"
+
+enum { BLOCK_ROWS = 512, SHARED_ELEMENTS = 16384 };
+
+void trm_arrange_panels(trm_panels *panels) {
+  const trm_isa *isa = panels->isa;
+  int64_t vectors = trm_ceil_div(panels->columns, isa->lanes);
+  panels->count = trm_ceil_div(panels->columns, TRM_MOST_PANEL_COLUMNS);
+  int64_t unit = panels->count > 1 ? isa->panel_unit : 1;
+  panels->width = trm_ceil_div(vectors, panels->count * unit) * unit * isa->lanes;
+  panels->padded_columns = vectors * isa->lanes;
+}
+
+void trm_pack_rows(float *out, const trm_panels *panels, const trm_stack *stack, const float *data,
+                   int64_t matrix, int64_t panel, int64_t row, int64_t count) {
+  int64_t rows[BLOCK_ROWS], columns[TRM_MOST_PANEL_COLUMNS];
+  int64_t first = panel * panels->width, width = trm_panel_width(panels, panel);
+  int64_t used = TRM_MIN(width, panels->columns - first);
+  trm_view_positions(&stack->columns, first, used, columns);
+  data += trm_view_position(&stack->batch, matrix);
+  for (int64_t done = 0; done < count; done += BLOCK_ROWS) {
+    int64_t block = TRM_MIN(BLOCK_ROWS, count - done);
+    trm_view_positions(&stack->rows, row + done, block, rows);
+    panels->isa->pack_panel(out + done * width, width, data, rows, block, columns, used);
+  }
+}
+
+typedef struct {
+  const trm_pack_params *params;
+  const trm_buffers *io;
+} packing;
+
+static void pack_block(const void *context, int64_t task, int thread) {
+  (void)thread;
+  const packing *call = context;
+  const trm_panels *panels = &call->params->panels;
+  int64_t blocks = trm_ceil_div(panels->rows, BLOCK_ROWS), panel = task % panels->count;
+  int64_t row = task / panels->count % blocks * BLOCK_ROWS, matrix = task / panels->count / blocks;
+  trm_pack_rows((float *)call->io->out[0] + trm_panel_offset(panels, matrix, panel, row), panels,
+                &call->params->stack, call->io->in[0], matrix, panel, row,
+                TRM_MIN(BLOCK_ROWS, panels->rows - row));
+}
+
+static void evaluate(const trm_operation *op, const trm_buffers *io) {
+  const trm_pack_params *params = op->params;
+  int64_t blocks = op->outputs[0]->dims[0] * trm_ceil_div(params->panels.rows, BLOCK_ROWS);
+  trm_parallel(trm_type_elements(op->outputs[0]) < SHARED_ELEMENTS ? 1 : (int)params->threads,
+               blocks * params->panels.count, pack_block, &(packing){params, io});
+}
+
+static void resize(const trm_operation *op) {
+  trm_arrange_panels(&((trm_pack_params *)op->params)->panels);
+}
+
+const trm_routine trm_pack_routine = {"Pack", evaluate, resize};

@@ -1,0 +1,68 @@
+/* Float32 matrix products on register tiles.
+ *
+ * The left operand is read where it lies, through any view, which is all that a convolution needs.
+ * The right one is packed into panels of whole vectors: once if it is static, else in every run. */
+#ifndef TRM_RUNTIME_CPU_PRODUCT_H
+#define TRM_RUNTIME_CPU_PRODUCT_H
+
+#include "base/view.h"
+#include "runtime/cpu/isa.h"
+#include "runtime/cpu/kernel.h"
+
+/* A stack of matrices, as a view of one tensor for each of its three axes. */
+typedef struct trm_stack {
+  trm_view batch, rows, columns;
+} trm_stack;
+
+/* A packed stack is [batch][panel][row][width]. The last panel may be narrower. */
+typedef struct trm_panels {
+  const trm_isa *isa;
+  int64_t rows, columns, width, count, padded_columns;
+} trm_panels;
+
+/* Fills in what follows from its rows and columns. */
+void trm_arrange_panels(trm_panels *panels);
+
+static inline int64_t trm_panel_width(const trm_panels *panels, int64_t panel) {
+  return TRM_MIN(panels->width, panels->padded_columns - panel * panels->width);
+}
+
+/* Where a row of a panel starts. */
+static inline int64_t trm_panel_offset(const trm_panels *panels, int64_t matrix, int64_t panel,
+                                       int64_t row) {
+  return (matrix * panels->padded_columns + panel * panels->width) * panels->rows +
+         row * trm_panel_width(panels, panel);
+}
+
+/* Packs `count` rows, from `row`, of one panel of one matrix. */
+void trm_pack_rows(float *out, const trm_panels *panels, const trm_stack *stack, const float *data,
+                   int64_t matrix, int64_t panel, int64_t row, int64_t count);
+
+/* Whether one matrix of `b` stays in the level 2 cache. */
+static inline bool trm_is_small(const trm_panels *panels) {
+  return panels->rows * panels->padded_columns <= 96 * 1024;
+}
+
+/* Pack(x) packs a whole stack. */
+extern const trm_routine trm_pack_routine;
+typedef struct {
+  trm_panels panels;
+  trm_stack stack;
+  int64_t threads;
+} trm_pack_params;
+
+/* The head for a [batch,m,k] times b [batch,k,n]. Its `arrange` fills in the blocks. */
+typedef struct {
+  trm_head head;
+  trm_panels panels;
+  trm_stack a, b;
+  int64_t batch, m;
+  int64_t rows, depth, panel_group; /* The sizes of blocks. */
+  int64_t row_blocks, panel_groups;
+  int64_t a_offset, b_offset; /* In a thread's scratch, in floats, after the sums. */
+  int64_t packs_a, packs_b, rows_are_outer;
+} trm_product_head;
+
+trm_head trm_start_product(trm_size matrices, trm_size columns);
+
+#endif

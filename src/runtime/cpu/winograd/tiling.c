@@ -1,0 +1,89 @@
+#include "runtime/cpu/winograd/tiling.h"
+
+enum { CHANNEL_BLOCK = 128 };
+
+void trm_count_tiles(trm_tiling *t) {
+  t->rows = trm_ceil_div(t->height, t->size);
+  t->columns = trm_ceil_div(t->width, t->size);
+  t->tiles = t->images * t->rows * t->columns;
+}
+
+void trm_transform_squares(float *out, const trm_tiling *t, const trm_squares *squares,
+                           const float *data, trm_span tiles, trm_span channels) {
+  static const float padding[CHANNEL_BLOCK];
+  const struct trm_run *run = squares->image.run;
+  trm_transform_job job = {.out_stride = trm_plane_of(tiles.count, channels.count)};
+  for (int64_t i = 0; i < tiles.count; i++) {
+    int64_t tile = tiles.first + i, row = tile / t->columns;
+    int64_t top = row % t->rows * t->size - squares->top;
+    int64_t left = tile % t->columns * t->size - squares->left;
+    const float *image =
+        data + squares->image.offset + row / t->rows * run[0].stride + channels.first;
+    for (int64_t done = 0; done < channels.count; done += CHANNEL_BLOCK) {
+      const float **in = job.in;
+      for (int64_t y = top; y < top + squares->side; y++)
+        for (int64_t x = left; x < left + squares->side; x++)
+          *in++ = y >= 0 && y < run[1].size && x >= 0 && x < run[2].size
+                      ? image + y * run[1].stride + x * run[2].stride + done
+                      : padding;
+      job.out = out + i * channels.count + done;
+      job.count = TRM_MIN(CHANNEL_BLOCK, channels.count - done);
+      squares->transform(&job);
+    }
+  }
+}
+
+const float *trm_square_pixel(const trm_tiling *t, const trm_squares *squares, const float *data,
+                              int64_t tile, int64_t y, int64_t x) {
+  const struct trm_run *run = squares->image.run;
+  int64_t band = tile / t->columns;
+  y += band % t->rows * t->size - squares->top;
+  x += tile % t->columns * t->size - squares->left;
+  if (y < 0 || y >= run[1].size || x < 0 || x >= run[2].size) return NULL;
+  return data + squares->image.offset + band / t->rows * run[0].stride + y * run[1].stride +
+         x * run[2].stride;
+}
+
+/* The square's neighbours fetch the rest of its border. */
+void trm_prefetch_square(const trm_tiling *t, const trm_squares *squares, const float *data,
+                         int64_t tile, int64_t row, trm_span channels) {
+  const struct trm_run *run = squares->image.run;
+  uint32_t band = (uint32_t)tile / (uint32_t)t->columns, image = band / (uint32_t)t->rows;
+  int64_t y = (band - image * t->rows) * t->size + squares->side - t->size - squares->top + row;
+  int64_t left = (tile - band * t->columns) * t->size;
+  if (tile >= t->tiles || y < 0 || y >= run[1].size) return;
+  data += squares->image.offset + image * run[0].stride + y * run[1].stride + channels.first;
+  for (int64_t x = left; x < TRM_MIN(left + t->size, run[2].size); x++)
+    for (int64_t channel = 0; channel < channels.count; channel += 16)
+      __builtin_prefetch(data + x * run[2].stride + channel, 0, 2);
+}
+
+void trm_multiply_points(const trm_isa *isa, int64_t points, const trm_point_products *p) {
+  int64_t offsets[TRM_MOST_BLOCK_ROWS];
+  int64_t tiles = trm_ceil_div(p->rows, isa->tile_rows(p->width));
+  int64_t least = p->rows / tiles, longer = p->rows % tiles,
+          b_plane = trm_plane_of(p->depth, p->width);
+  for (int64_t i = 0; i < p->rows; i++) offsets[i] = p->transposes_a ? i : i * p->depth;
+  trm_tile_job job = {.segments = &(trm_segment){0, p->depth},
+                      .segment_count = 1,
+                      .a_step = p->transposes_a ? p->rows : 1,
+                      .width = p->width,
+                      .c_stride = p->width,
+                      .accumulates = p->accumulates};
+  if (p->prefetches_b) job.prefetch_step = isa->prefetch_step(p->width, tiles);
+  for (int64_t point = 0, errand = 0, owed = 0; point < points; point++) {
+    job.a = p->a + point * trm_plane_of(p->rows, p->depth);
+    job.b = p->b + point * b_plane;
+    job.c = p->c + point * trm_plane_of(p->rows, p->width);
+    job.rows = offsets;
+    job.prefetch = (uintptr_t)(job.b + b_plane);
+    for (int64_t tile = 0; tile < tiles; tile++) {
+      int64_t rows = least + (tile < longer);
+      for (owed += p->errands; owed >= points * tiles; owed -= points * tiles)
+        p->errand(p->context, errand++);
+      isa->tiles[rows - 1](&job);
+      job.c += rows * p->width;
+      job.rows += rows;
+    }
+  }
+}

@@ -1,0 +1,77 @@
+/* A kernel, as an executable has it: generated code, and how to find the memory that it works on.
+ */
+#ifndef TRM_RUNTIME_KERNEL_H
+#define TRM_RUNTIME_KERNEL_H
+
+#include "runtime/operation.h"
+
+enum { TRM_MAX_ARGUMENTS = 96 };
+
+/* Generated code. It runs `count` iterations of the outer loop. After a head these are rows of the
+ * head's result, of which `tile` holds some columns. With no tile, it fetches what it will
+ * read and write there into the cache. */
+typedef void trm_code_fn(void *const *arguments, int64_t first, int64_t count, const float *tile,
+                         int64_t tile_stride, int64_t column, int64_t columns);
+
+/* One run of a head. With no `code`, the result goes to `arguments[0]` as it is. */
+typedef struct trm_head_call {
+  const struct trm_head *head;
+  const void *const *in;
+  char *scratch;
+  trm_code_fn *code;
+  void *const *arguments;
+  bool prefetches;
+} trm_head_call;
+
+/* A head is a precompiled routine that makes a float32 matrix tile by tile, so that generated code
+ * can finish each tile while it is in the cache. The parameters of a trm_head_def start with this.
+ */
+typedef struct trm_head {
+  const char *name;
+  int64_t columns, tasks, threads;
+  size_t scratch_bytes; /* For each thread. */
+  double flops;
+  void (*run)(const void *call, int64_t task, int thread);
+  /* Optional. Makes one of so many equal parts of the rows, on the calling thread. */
+  void (*run_part)(const trm_head_call *call, int64_t part, int64_t parts);
+  trm_size matrices;    /* Optional: how many its result is a stack of. */
+  int64_t tile_columns; /* Optional: how many columns every tile has. */
+  /* Chooses its blocks, tasks and scratch for the sizes that it has now, which are numbers. */
+  void (*arrange)(struct trm_head *head, int threads);
+} trm_head;
+
+/* A load or a store of the code. */
+typedef struct trm_access {
+  int operand; /* Among the inputs, then the outputs. */
+  int base;    /* 1 + the input that this output starts as, or 0. */
+  int64_t offset, element_bytes;
+} trm_access;
+
+typedef struct trm_kernel_params {
+  trm_access *accesses;
+  int access_count;
+  int64_t *sizes; /* Those that the code reads, from the argument after the last address. */
+  int64_t count;  /* Of its domain. */
+  int arithmetic; /* Steps for each element. */
+  trm_head *head;
+  int head_inputs; /* They are the first. The head's scratch is the last output. */
+
+  /* On the CPU. */
+  trm_code_fn *code;
+  int threads;
+  int64_t cost;                  /* Of one element, roughly in cycles. */
+  int64_t outer_count, grain;    /* Iterations of the outer loop: in all, and for one task. */
+  bool can_prefetch, prefetches; /* Whether the code can be called with no tile, and that pays. */
+} trm_kernel_params;
+
+/* It has no `run`: a device launches the code. */
+extern const trm_routine trm_kernel_routine;
+void trm_measure_kernel(const trm_operation *op, trm_work *work);
+
+/* Gives the address of each load and store. An output that starts as an input is first copied from
+ * it, unless they share their memory. */
+typedef void trm_copy_fn(void *context, void *to, const void *from, size_t bytes);
+void trm_kernel_arguments(const trm_operation *op, const trm_buffers *io, trm_copy_fn *copy,
+                          void *context, void **out_arguments);
+
+#endif

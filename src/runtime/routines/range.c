@@ -1,0 +1,125 @@
+#include "runtime/routines/range.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+/* These two have no branch, so that the loops below become vector code. */
+static bool allows_integer(trm_range range, int64_t x) {
+  return (((x >= range.low.i) & (x <= range.high.i)) ^ range.is_banned) |
+         (range.spares & (x == range.spared.i));
+}
+
+static bool allows_float(trm_range range, double x) {
+  return ((x >= range.low.f) & (x <= range.high.f)) | (range.spares & (x == range.spared.f));
+}
+
+static bool allows(trm_range range, trm_dtype dtype, trm_scalar x) {
+  return trm_is_float(dtype) ? allows_float(range, x.f) : allows_integer(range, x.i);
+}
+
+/* A quick test for the common types. `data` need not be aligned. */
+static bool surely_allows(trm_range range, trm_dtype dtype, const char *data, int64_t count) {
+  int all = true;
+#define TEST_EACH(type, test)                                        \
+  for (int64_t i = 0; i < count; i++) {                              \
+    type element;                                                    \
+    memcpy(&element, data + (size_t)i * sizeof(type), sizeof(type)); \
+    all &= test(range, element);                                     \
+  }
+  switch (dtype) {
+  case TRM_INT32: TEST_EACH(int32_t, allows_integer) return all;
+  case TRM_INT64: TEST_EACH(int64_t, allows_integer) return all;
+  case TRM_FLOAT32: TEST_EACH(float, allows_float) return all;
+  default: return false;
+  }
+#undef TEST_EACH
+}
+
+int64_t trm_first_outside(trm_range range, trm_dtype dtype, const char *data, int64_t first,
+                          int64_t end) {
+  if (surely_allows(range, dtype, data + (size_t)first * trm_dtype_size(dtype), end - first))
+    return TRM_NOWHERE;
+  for (int64_t i = first; i < end; i++)
+    if (!allows(range, dtype, trm_load(dtype, data, i))) return i;
+  return TRM_NOWHERE;
+}
+
+static void evaluate_find(const trm_operation *op, const trm_buffers *io) {
+  trm_dtype dtype = op->inputs[0]->dtype;
+  int64_t count = trm_type_elements(op->inputs[0]), length = trm_part_length(op);
+  for (int64_t part = 0; part < op->outputs[0]->dims[0]; part++) {
+    int64_t at = trm_first_outside(*(const trm_range *)op->params, dtype, io->in[0], part * length,
+                                   TRM_MIN((part + 1) * length, count));
+    int64_t row[TRM_FOUND_COLUMNS] = {
+        [TRM_FOUND_POSITION] = at,
+        [TRM_FOUND_VALUE] = at == TRM_NOWHERE ? 0 : trm_load(dtype, io->in[0], at).i};
+    memcpy((char *)io->out[0] + (size_t)part * sizeof row, row, sizeof row);
+  }
+}
+
+static void print_value(trm_text *text, trm_dtype dtype, trm_scalar x) {
+  if (trm_is_float(dtype))
+    trm_append(text, "%.*g", dtype == TRM_FLOAT64 ? 17 : 9, x.f);
+  else if (trm_is_symbolic(x.i))
+    trm_print_size(text, x.i);
+  else if (dtype == TRM_UINT64)
+    trm_append(text, "%" PRIu64, x.u);
+  else
+    trm_append(text, "%" PRId64, x.i);
+}
+
+void trm_print_range(trm_text *text, const trm_range *range, trm_dtype dtype) {
+  bool is_float = trm_is_float(dtype);
+  if (!is_float && trm_hint(range->low.i) > trm_hint(range->high.i) && !range->spares) {
+    trm_append(text, "no value is allowed");
+    return;
+  }
+  bool is_one = range->low.u == range->high.u;
+  bool is_open =
+      is_float ? isinf(range->high.f) : dtype != TRM_UINT64 && range->high.i == INT64_MAX;
+  trm_append(text, "it %s be %s", range->is_banned ? "cannot" : "must",
+             is_one    ? ""
+             : is_open ? "at least "
+                       : "from ");
+  print_value(text, dtype, range->low);
+  if (!is_one && !is_open) {
+    trm_append(text, " to ");
+    print_value(text, dtype, range->high);
+  }
+  if (!range->spares) return;
+  trm_append(text, ", or ");
+  print_value(text, dtype, range->spared);
+}
+
+static _Noreturn void report(const trm_check_params *params, int64_t at, trm_scalar value) {
+  const trm_type *type = &params->type;
+  trm_text text = {.arena = trm_scratch()};
+  trm_append(&text, "%s ", params->role);
+  print_value(&text, type->dtype, value);
+  trm_append(&text, " is out of range%s%s: ", *params->scope ? " " : "", params->scope);
+  trm_print_range(&text, &params->range, type->dtype);
+  if (trm_type_elements(type) > 1) {
+    trm_view dense = trm_view_dense(type);
+    at = trm_view_position(&params->positions, at);
+    for (int i = 0; i < type->rank; i++)
+      trm_append(&text, "%s%" PRId64, i ? "," : " (element [",
+                 at / dense.run[i].stride % type->dims[i]);
+    trm_append(&text, "] of %s)", trm_show(type).text);
+  }
+  trm_raise(TRM_INVALID, "%s", trm_text_chars(&text));
+}
+
+/* While compiling, there is no host, and the caller has named the op. */
+static void evaluate_check(const trm_operation *op, const trm_buffers *io) {
+  for (int64_t row = 0; row < trm_type_elements(op->inputs[0]); row += TRM_FOUND_COLUMNS) {
+    int64_t at = trm_load(TRM_INT64, io->in[0], row + TRM_FOUND_POSITION).i;
+    if (at == TRM_NOWHERE) continue;
+    trm_context context = {trm_describe_source, op->source, NULL};
+    if (io->host) trm_context_push(&context);
+    report(op->params, at, trm_load(TRM_INT64, io->in[0], row + TRM_FOUND_VALUE));
+  }
+}
+
+const trm_routine trm_find_outside_routine = {"FindOutside", evaluate_find};
+const trm_routine trm_check_range_routine = {"CheckRange", evaluate_check};
