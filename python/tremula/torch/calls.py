@@ -43,7 +43,7 @@ def _register_hook(x: torch.Tensor, hook: Callable[..., Any]) -> Any:
 
 def _from_data(make: Handler, data: Any, *args: Any, **kwargs: Any) -> torch.Tensor:
     """PyTorch would read the scalar tensors in a list, and fix symbolic numbers."""
-    if isinstance(data, SYMBOLIC):
+    if type(data) in SYMBOLIC:
         return cast(data, (args[0] if args else kwargs.get("dtype")) or common_type(data))
     is_list = isinstance(data, list | tuple)
     if not is_list or {StandIn, *SYMBOLIC}.isdisjoint(map(type, tree_leaves(data))):

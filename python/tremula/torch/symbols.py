@@ -35,7 +35,7 @@ def hint(x: Any) -> Any:
 def fixed(x: Any) -> Any:
     """Likewise, with a guard."""
     if isinstance(x, SYMBOLIC):
-        return x.node.fix()
+        return x.node.fix()  # type: ignore[attr-defined]
     return tuple(map(fixed, x)) if isinstance(x, tuple | list) else x
 
 
@@ -68,7 +68,8 @@ class Symbols:
         self.tensors: list[Tensor] = []  # Those of the floats, until the capture ends.
 
     def wrap(self, size: int) -> Any:
-        return SymInt(_Size(self, size)) if self.module.is_expression(size) else size
+        node: Any = _Size(self, size)
+        return size if node.is_constant() else SymInt(node)
 
     def give_float(self, value: float, tensor: Tensor) -> SymFloat:
         """The call's next float, which `tensor`, a float64 scalar, has when the graph runs."""

@@ -54,7 +54,8 @@ static bool is_tensor(const trm_datum *datum) {
 
 static description describe(const trm_flow *flow, const trm_stage *stage, const trm_data *values) {
   typedef struct {
-    uint8_t presence, dtype, rank, is_known;
+    uint8_t value_kind; /* Zero if it was left out. */
+    uint8_t dtype, rank, is_known;
   } kind;
   kind *kinds = TRM_NEW(trm_scratch(), kind, stage->live.count);
   int *first_slots = TRM_NEW(trm_scratch(), int, flow->names.count);
@@ -62,8 +63,9 @@ static description describe(const trm_flow *flow, const trm_stage *stage, const 
   for (int i = 0; i < stage->live.count; i++) {
     int name = stage->live.at[i];
     const trm_datum *datum = values->at[name];
-    kinds[i].presence = (uint8_t)((datum != NULL) + is_tensor(datum));
-    if (!is_tensor(datum)) continue;
+    if (!datum) continue;
+    kinds[i].value_kind = (uint8_t)(1 + datum->value.kind);
+    if (datum->value.kind != TRM_VALUE_TENSOR) continue;
     const trm_type *type = &datum->value.type;
     kinds[i].dtype = (uint8_t)type->dtype;
     kinds[i].rank = (uint8_t)type->rank;

@@ -5,6 +5,7 @@ may call PyTorch too. One rule serves an op's in-place and `out=` forms as well.
 """
 
 import functools
+import typing
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -18,7 +19,7 @@ from tremula.torch.symbols import SYMBOLIC, fixed, is_symbolic
 from tremula.torch.tensors import StandIn
 from tremula.torch.tracer import Operand, current, error
 
-Number = bool | int | float
+Number = bool | int | float  # Or, under `torch.compile`, a symbolic one.
 Value = Tensor | Number
 Rule = Callable[..., Any]
 _F = TypeVar("_F", bound=Rule)
@@ -49,13 +50,13 @@ def op(op_type: str, /, *operands: Operand, **attrs: Any) -> Tensor:
     return current().ops(op_type, operands, 1, attrs)[0]
 
 
-def ints(values: int | Sequence[int]) -> Operand:
+def ints(values: int | torch.SymInt | Sequence[int] | Array) -> Operand:
     if not is_symbolic(values):
         return np.array(values, np.int64)
     tracer = current()
     if isinstance(values, Sequence):
         return tracer.sizes(values)
-    return memory.reshape(tracer, tracer.sizes([values]), ())
+    return memory.reshape(tracer, tracer.sizes([typing.cast(int, values)]), ())
 
 
 def _symbolic(x: Any, dtype: torch.dtype) -> Tensor:
