@@ -22,12 +22,18 @@ trm_view trm_view_flat(int64_t count) {
   return trm_view_canonical(&(trm_view){.rank = 1, .run = {{count, 1}}});
 }
 
+/* Sizes 0 and 1 are numbers in views, as they are in types. */
+static trm_size run_size(trm_size size) {
+  if (!trm_is_symbolic(size)) return size;
+  int64_t hint = trm_hint(size);
+  return hint < TRM_LEAST_SYMBOL && trm_size_eq(size, hint) ? hint : trm_size_settled(size);
+}
+
 trm_view trm_view_canonical(const trm_view *view) {
-  if (!trm_view_count(view)) return (trm_view){.rank = 1, .run = {{0, 1}}};
   trm_view out = {.offset = trm_size_settled(view->offset)};
   for (int i = 0; i < view->rank; i++) {
-    struct trm_run run = {trm_size_settled(view->run[i].size),
-                          trm_size_settled(view->run[i].stride)};
+    struct trm_run run = {run_size(view->run[i].size), trm_size_settled(view->run[i].stride)};
+    if (!run.size) return (trm_view){.rank = 1, .run = {{0, 1}}};
     if (run.size == 1) continue;
     if (out.rank && out.run[out.rank - 1].stride == trm_size_mul(run.size, run.stride)) {
       run.size = trm_size_mul(run.size, out.run[out.rank - 1].size);

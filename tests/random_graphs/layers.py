@@ -149,7 +149,7 @@ class Layers(Values):
             total, count = (
                 windows(b, kernel, fill=0, **window).sum(axes) for b in (a, np.ones(a.shape))
             )
-            return total / count
+            return total / np.maximum(count, 1)  # An empty image leaves windows of padding alone.
 
         if self.chance(0.5):
             self.add(Node("MaxPool", [x], largest, attrs, error=no_rounding))

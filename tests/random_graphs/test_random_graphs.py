@@ -21,3 +21,8 @@ def test_a_batch_at_several_sizes(first, device):
     assert not reports, "\n".join(reports)
     if device != "cuda":  # Sizes 0 and 1 take a variant each, and most others must not.
         assert tally["compiled"] < 0.6 * tally["runs"]
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_strided_window_that_fits_once_at_a_symbolic_size():
+    assert not resizing.check([403, 10259, 10471], "cpu", Counter())
