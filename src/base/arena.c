@@ -19,7 +19,7 @@ enum { GUARD_BYTES = 16 };
 enum { GUARD_BYTES = 0 };
 #endif
 
-enum { CHUNK_BYTES = 32 * 1024, CACHE_LINE = 64 };
+enum { CHUNK_BYTES = 32 * 1024 };
 
 struct trm_chunk {
   struct trm_chunk *previous;
@@ -67,7 +67,7 @@ void *trm_alloc(trm_arena *arena, size_t count, size_t size) {
 }
 
 void *trm_alloc_buffer(trm_arena *arena, size_t bytes) {
-  return take_or_raise(arena, bytes, CACHE_LINE);
+  return take_or_raise(arena, bytes, TRM_CACHE_LINE);
 }
 
 void *trm_copy(trm_arena *arena, const void *data, size_t bytes) {

@@ -33,6 +33,8 @@ trm_arena *trm_arena_child(trm_arena *parent);
 
 #define TRM_NEW(arena, type, count) ((type *)trm_alloc(arena, (size_t)(count), sizeof(type)))
 #define TRM_COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
+enum { TRM_CACHE_LINE = 64 };
+
 #define TRM_MIN(a, b) ((a) < (b) ? (a) : (b))
 #define TRM_MAX(a, b) ((a) > (b) ? (a) : (b))
 static inline int64_t trm_ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }

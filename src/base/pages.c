@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 
-enum { LARGE_BYTES = 256 * 1024, HUGE_PAGE = 2 * 1024 * 1024, CACHE_LINE = 64 };
+enum { LARGE_BYTES = 256 * 1024, HUGE_PAGE = 2 * 1024 * 1024 };
 
 static char *aligned(char *start, uintptr_t alignment) {
   return start + (-(uintptr_t)start & (alignment - 1));
@@ -14,9 +14,9 @@ static char *aligned(char *start, uintptr_t alignment) {
 
 trm_pages trm_new_pages(size_t bytes) {
   if (bytes < LARGE_BYTES) {
-    char *start = trm_allocator(bytes + CACHE_LINE);
+    char *start = trm_allocator(bytes + TRM_CACHE_LINE);
     if (!start) trm_raise(TRM_OUT_OF_MEMORY, "cannot allocate %zu bytes", bytes);
-    return (trm_pages){.data = memset(aligned(start, CACHE_LINE), 0, bytes), .start = start};
+    return (trm_pages){.data = memset(aligned(start, TRM_CACHE_LINE), 0, bytes), .start = start};
   }
   size_t mapped = bytes + HUGE_PAGE;
   char *start = mmap(NULL, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

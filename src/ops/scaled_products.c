@@ -65,10 +65,14 @@ static void expand_pow2_scaled(trm_builder *b, const trm_op *op, trm_tensor **ou
 #define WINDOW "auto_pad dilations group kernel_shape pads strides"
 
 const trm_op_def trm_scaled_products_ops[] = {
-    {"MatMulInteger", 2, 4, NULL, TRM_OP_STOPS_GRADIENT, expand_integer, .variant = MATRICES},
-    {"ConvInteger", 2, 4, WINDOW, TRM_OP_STOPS_GRADIENT, expand_integer, .variant = CONVOLUTION},
-    {"QLinearMatMul", 8, 8, NULL, TRM_OP_STOPS_GRADIENT, expand_quantised, .variant = MATRICES},
-    {"QLinearConv", 8, 9, WINDOW, TRM_OP_STOPS_GRADIENT, expand_quantised, .variant = CONVOLUTION},
+    {"MatMulInteger", 2, 4, NULL, TRM_OP_STOPS_GRADIENT | TRM_OP_SYMBOLIC, expand_integer,
+     .variant = MATRICES},
+    {"ConvInteger", 2, 4, WINDOW, TRM_OP_STOPS_GRADIENT | TRM_OP_SYMBOLIC, expand_integer,
+     .variant = CONVOLUTION},
+    {"QLinearMatMul", 8, 8, NULL, TRM_OP_STOPS_GRADIENT | TRM_OP_SYMBOLIC, expand_quantised,
+     .variant = MATRICES},
+    {"QLinearConv", 8, 9, WINDOW, TRM_OP_STOPS_GRADIENT | TRM_OP_SYMBOLIC, expand_quantised,
+     .variant = CONVOLUTION},
     {"MatMulPow2Scaled", 3, 3, NULL, 0, expand_pow2_scaled, .variant = MATRICES},
     {"ConvPow2Scaled", 3, 3, WINDOW, 0, expand_pow2_scaled, .variant = CONVOLUTION},
     {0},

@@ -23,8 +23,9 @@ typedef struct trm_head_call {
   bool prefetches;
 } trm_head_call;
 
-/* A head is a precompiled routine that makes a float32 matrix tile by tile, so that generated code
- * can finish each tile while it is in the cache. The parameters of a trm_head_def start with this.
+/* A head is a precompiled routine that makes a float32 or int32 matrix tile by tile, so that
+ * generated code can finish each tile while it is in the cache. The parameters of a trm_head_def
+ * start with this.
  */
 typedef struct trm_head {
   const char *name;

@@ -5,8 +5,6 @@
 
 #include "ops/primitive/primitives.h"
 
-enum { CACHE_LINE = 64 };
-
 static void release(trm_datum *datum) {
   if (!datum || --datum->owners) return;
   for (int i = 0; i < datum->value.count; i++) release(trm_item(datum, i));
@@ -53,10 +51,10 @@ static trm_datum *held(trm_datum **place, trm_datum *datum) {
 
 static trm_datum *allocate_tensor(const trm_type *type) {
   trm_type checked = trm_type_of(type->dtype, type->rank, type->dims);
-  trm_datum *datum = allocate(TRM_VALUE_TENSOR, trm_type_bytes(&checked) + CACHE_LINE);
+  trm_datum *datum = allocate(TRM_VALUE_TENSOR, trm_type_bytes(&checked) + TRM_CACHE_LINE);
   char *data = (char *)(datum + 1);
   datum->value.type = checked;
-  datum->value.data = data + (-(uintptr_t)data & (CACHE_LINE - 1));
+  datum->value.data = data + (-(uintptr_t)data & (TRM_CACHE_LINE - 1));
   return datum;
 }
 

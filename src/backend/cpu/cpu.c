@@ -10,8 +10,10 @@ static void choose_layouts(trm_program *program) { trm_choose_layouts(program, &
 static void legalise(trm_program *program) { trm_legalise(program, &rules); }
 
 static const trm_pass passes[] = {
+    {"codes", trm_keep_codes},
     {"layout", choose_layouts, true},
     {"simplify", trm_simplify},
+    {"codes", trm_form_code_products},
     {"legalise", legalise, true},
     {"simplify", trm_simplify},
     {"fuse", trm_form_kernels, true},

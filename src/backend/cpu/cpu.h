@@ -6,6 +6,13 @@
 #include "backend/fusion/kernel.h"
 #include "runtime/cpu/product.h"
 
+/* Whether any value but a bool has fewer than 32 bits. Otherwise the next two have nothing to do.
+ */
+bool trm_has_small_types(const trm_module *module);
+/* Takes products of dequantised operands in integers, and gathers from tables before decoding. */
+void trm_keep_codes(trm_program *program);
+/* Turns the products whose right operand is quantised into heads. */
+void trm_form_code_products(trm_program *program);
 /* Gives each kernel its code. */
 void trm_generate_code(trm_program *program);
 /* Joins neighbouring kernels that can run part by part. */
@@ -24,7 +31,14 @@ bool trm_product_divides(const trm_head *head, int64_t parts, trm_view out_reads
 trm_tensor *trm_stack_of(trm_tensor *x, trm_stack *out_stack);
 /* If a size is symbolic, the rest is filled in by trm_arrange_panels, once it is a number. */
 trm_panels trm_panels_for(trm_size rows, trm_size columns);
-/* Adds a head for x [batch,m,k] times y [batch,k,n]. */
+/* Adds an op that packs all of `x`, in its own type. */
+trm_tensor *trm_pack(trm_builder *b, trm_tensor *x, int threads);
+/* Adds a head for x [batch,m,k] times a `y` that has the rows of its panels, and the head's other
+ * inputs. */
+trm_tensor *trm_typed_product(trm_builder *b, const trm_program *program,
+                              const trm_product_types *types, trm_tensor *x, trm_tensor *y,
+                              bool y_is_static, trm_tensors others);
+/* The same for float32 x [batch,m,k] times y [batch,k,n]. */
 trm_tensor *trm_product(trm_builder *b, const trm_program *program, trm_tensor *x, trm_tensor *y,
                         bool y_is_static);
 

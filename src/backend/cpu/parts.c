@@ -23,8 +23,8 @@ bool trm_kernel_divides(const trm_op *op, int64_t parts, bool *out_is_sliced) {
            : !trm_size_divides(parts, kernel->equal_parts, NULL))
     return false;
   for (int i = 0; i < op->inputs.count + op->outputs.count; i++)
-    out_is_sliced[i] =
-        i >= kernel->head_inputs || stays_in_part(&reads[i], op->inputs.at[i], parts);
+    out_is_sliced[i] = i >= kernel->head_inputs ||
+                       (i < TRM_COUNT(reads) && stays_in_part(&reads[i], op->inputs.at[i], parts));
   for (int i = 0; i < kernel->steps.count; i++) {
     const trm_step *step = &kernel->steps.at[i];
     if (step->base) return false;

@@ -1,7 +1,12 @@
 /* Writing a matrix product as a head, and packing its right operand. */
+#include "backend/cpu/affine.h"
 #include "backend/cpu/cpu.h"
 
-enum { LONG_DEPTH = 4096 };
+enum {
+  LONG_DEPTH = 4096,
+  ENOUGH_TASKS = 32,            /* For one row, whatever the threads: sums do not depend on them. */
+  LEAST_TASK_BYTES = 64 * 1024, /* Of `b`. */
+};
 
 typedef trm_product_head product;
 
@@ -31,14 +36,21 @@ trm_panels trm_panels_for(trm_size rows, trm_size columns) {
   return panels;
 }
 
-/* Adds an op that packs all of `x`. */
-static trm_tensor *pack(trm_builder *b, trm_tensor *x, int threads) {
+static trm_panels panels_of(const trm_tensor *x) {
+  trm_panels panels = trm_panels_for(x->type.dims[1], x->type.dims[2]);
+  trm_dtype dtype = x->type.dtype;
+  panels.format = dtype == TRM_FLOAT16    ? TRM_HALVES
+                  : dtype == TRM_BFLOAT16 ? TRM_BFLOATS
+                                          : TRM_SINGLES;
+  return panels;
+}
+
+trm_tensor *trm_pack(trm_builder *b, trm_tensor *x, int threads) {
   static const trm_op_def def = {"Pack", .routine = &trm_pack_routine};
-  trm_pack_params params = {.panels = trm_panels_for(x->type.dims[1], x->type.dims[2]),
-                            .threads = threads};
+  trm_pack_params params = {.panels = panels_of(x), .threads = threads};
   int64_t lanes = params.panels.isa->lanes;
   trm_size padded = trm_size_mul(trm_size_ceil_div(x->type.dims[2], lanes), lanes);
-  trm_type packed = {TRM_FLOAT32, 2, {x->type.dims[0], trm_size_mul(x->type.dims[1], padded)}};
+  trm_type packed = {x->type.dtype, 2, {x->type.dims[0], trm_size_mul(x->type.dims[1], padded)}};
   return trm_emit_primitive(b, &def, TRM_LIST(trm_stack_of(x, &params.stack)), &params,
                             sizeof params, &packed);
 }
@@ -56,6 +68,7 @@ static trm_view whole_view(const trm_stack *stack) {
 bool trm_product_divides(const trm_head *head, int64_t parts, trm_view out_reads[2]) {
   const product *p = (const product *)head;
   bool has_whole_matrices = trm_size_divides(parts, p->batch, NULL);
+  if (p->part_depth) return false;
   out_reads[0] = whole_view(&p->a);
   out_reads[1] = p->packs_b && has_whole_matrices ? whole_view(&p->b) : (trm_view){0};
   if (has_whole_matrices || trm_is_symbolic(parts) || trm_holds_symbols(p, sizeof *p))
@@ -69,25 +82,67 @@ bool trm_product_divides(const trm_head *head, int64_t parts, trm_view out_reads
                                                                          : 128)));
 }
 
-static trm_tensor *plain_product(trm_builder *b, trm_tensor *x, trm_tensor *y, bool y_is_static,
-                                 int threads) {
+/* With one row a task is a panel. Where those are few, each is divided along the depth too. */
+static void divide_depth(product *p) {
+  const trm_panels *panels = &p->panels;
+  if (p->batch != 1 || p->m != 1 || p->packs_b || trm_holds_symbols(panels, sizeof *panels)) return;
+  int64_t bytes = panels->rows * panels->width * trm_float_bytes(panels->format);
+  int64_t parts = TRM_MIN(trm_ceil_div(ENOUGH_TASKS, panels->count), bytes / LEAST_TASK_BYTES);
+  if (parts < 2) return;
+  int64_t depth = panels->rows * p->types.steps_a_row;
+  int64_t unit = p->types.block ? p->types.block : p->types.steps_a_row;
+  p->part_depth = trm_ceil_div(depth, parts * unit) * unit;
+  p->batch = trm_ceil_div(depth, p->part_depth);
+}
+
+trm_tensor *trm_typed_product(trm_builder *b, const trm_program *program,
+                              const trm_product_types *types, trm_tensor *x, trm_tensor *y,
+                              bool y_is_static, trm_tensors others) {
   trm_size n = y->type.dims[2];
   product p = {.head = trm_start_product(x->type.dims[0], n),
-               .panels = trm_panels_for(x->type.dims[2], n),
+               .panels = panels_of(y),
+               .types = *types,
                .batch = x->type.dims[0],
                .m = x->type.dims[1]};
   if (!trm_is_symbolic(n))
     p.head.tile_columns = p.panels.count == 1 ? n : n % p.panels.width ? 0 : p.panels.width;
-  trm_tensor *a = trm_stack_of(x, &p.a);
+  trm_tensors inputs = trm_tensors_new(2 + others.count);
+  inputs.at[TRM_PRODUCT_A] = trm_stack_of(x, &p.a);
 
-  /* A panel that few tasks use is best packed by each, into its own cache. */
+  /* A panel that few tasks use is best packed by each, into its own cache. Floats widen there. */
   product hint = p;
   trm_take_hints(&hint, sizeof hint);
-  hint.head.arrange(&hint.head, threads);
+  hint.head.arrange(&hint.head, program->threads);
   p.packs_b = !y_is_static && hint.row_blocks <= 2;
-  trm_tensor *right = p.packs_b ? trm_stack_of(y, &p.b) : pack(b, y, threads);
-  trm_type result = {TRM_FLOAT32, 3, {p.batch, p.m, n}};
-  return trm_emit_primitive(b, &trm_head_def, TRM_LIST(a, right), &p, sizeof p, &result);
+  if (trm_is_float(y->type.dtype) && !p.packs_b)
+    p.types.tiles = &p.panels.isa->tiles[p.panels.format];
+  inputs.at[TRM_PRODUCT_B] = p.packs_b ? trm_stack_of(y, &p.b) : trm_pack(b, y, program->threads);
+  for (int i = 0; i < others.count; i++) inputs.at[2 + i] = others.at[i];
+  divide_depth(&p);
+  trm_type result = {
+      types->a_bytes == 1 && !types->block ? TRM_INT32 : TRM_FLOAT32, 3, {p.batch, p.m, n}};
+  trm_tensor *sums = trm_emit_primitive(b, &trm_head_def, inputs, &p, sizeof p, &result);
+  return p.part_depth ? trm_reduce(b, TRM_ADD, sums, 1) : sums;
+}
+
+/* The 16-bit floats that `x` is a widening of, or else `x`. */
+static trm_tensor *unwidened(trm_builder *b, trm_tensor *x) {
+  const trm_tensor *base = x;
+  trm_tensors operands;
+  while (trm_made_by(base, &trm_view_def)) base = base->producer->inputs.at[0];
+  if (!trm_made_by(base, &trm_map_def) || trm_fn_of(base->producer) != TRM_CAST) return x;
+  trm_dtype dtype = base->producer->inputs.at[0]->type.dtype;
+  return (dtype == TRM_FLOAT16 || dtype == TRM_BFLOAT16) && trm_elementwise_behind(b, x, &operands)
+             ? operands.at[0]
+             : x;
+}
+
+static trm_tensor *float_product(trm_builder *b, const trm_program *program, trm_tensor *x,
+                                 trm_tensor *y, bool y_is_static) {
+  trm_product_types types = {.tiles = &trm_host_target()->isa->tiles[TRM_SINGLES],
+                             .a_bytes = sizeof(float),
+                             .steps_a_row = 1};
+  return trm_typed_product(b, program, &types, x, unwidened(b, y), y_is_static, TRM_NO_TENSORS);
 }
 
 trm_tensor *trm_product(trm_builder *b, const trm_program *program, trm_tensor *x, trm_tensor *y,
@@ -106,8 +161,8 @@ trm_tensor *trm_product(trm_builder *b, const trm_program *program, trm_tensor *
                           trm_view_split(&right.rows, trm_size_div(k, parts))))
       parts = trm_divisor(factor, parts - 1);
   }
-  if (parts == 1) return plain_product(b, x, y, y_is_static, program->threads);
+  if (parts == 1) return float_product(b, program, x, y, y_is_static);
   x = trm_swap_axes(b, trm_reshape(b, x, TRM_DIMS(m, parts, trm_size_div(k, parts))), 0, 1);
   y = trm_reshape(b, y, TRM_DIMS(parts, trm_size_div(k, parts), n));
-  return trm_reduce(b, TRM_ADD, plain_product(b, x, y, false, program->threads), 1);
+  return trm_reduce(b, TRM_ADD, float_product(b, program, x, y, false), 1);
 }

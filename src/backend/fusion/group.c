@@ -174,7 +174,7 @@ static trm_home translate(builder *b, const trm_op *op, const trm_view *frame) {
   trm_tensor *y = op->outputs.at[0];
   trm_home home = {b->group, -1, frame};
   if (op->def == &trm_head_def)
-    home.step = add(b, (trm_step){TRM_STEP_TILE, TRM_FLOAT32});
+    home.step = add(b, (trm_step){TRM_STEP_TILE, y->type.dtype});
   else if (op->def->flags & TRM_OP_UPDATES)
     add_update(b, op, frame);
   else if (op->def == &trm_reduce_def)

@@ -86,7 +86,8 @@ static const char *expression(trm_printer *p, int index) {
   case TRM_STEP_LITERAL: return trm_c_literal(step->dtype, step->literal);
   case TRM_STEP_POSITION:
     return FORMAT("%s + %s", trm_c_size(p, step->view->offset), trm_position(p, step->view));
-  case TRM_STEP_TILE: return "tile[(o - first) * tile_stride + l]";
+  case TRM_STEP_TILE:
+    return FORMAT("((const %s *)tile)[(o - first) * tile_stride + l]", trm_c_type(step->dtype));
   case TRM_STEP_LOAD: return load(p, index);
   case TRM_STEP_REDUCE: return FORMAT("a%d%s", index, p->total);
   default:

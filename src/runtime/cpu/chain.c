@@ -2,8 +2,6 @@
 
 #include "base/pool.h"
 
-enum { CACHE_LINE = 64 };
-
 typedef struct {
   const trm_operation *op;
   const trm_buffers *io;
@@ -45,7 +43,7 @@ static void resize(const trm_operation *op) {
     each->offset = c->scratch_bytes;
     each->step = is_scratch ? 0 : trm_type_bytes(link->outputs[each->output]) / (size_t)c->parts;
     size_t bytes = is_scratch ? head->scratch_bytes : each->step;
-    c->scratch_bytes += (bytes + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
+    c->scratch_bytes += (bytes + TRM_CACHE_LINE - 1) / TRM_CACHE_LINE * TRM_CACHE_LINE;
   }
   op->outputs[op->output_count - 1]->dims[1] = (int64_t)c->scratch_bytes;
 }

@@ -1,39 +1,84 @@
 #include "runtime/cpu/isa.h"
 
-#include <stdlib.h>
+#include <pthread.h>
 #include <string.h>
+#ifdef __x86_64__
+#include <cpuid.h>
+#else
+#include <sys/auxv.h>
+#endif
 
+#include "base/environment.h"
 #include "base/error.h"
+#include "base/text.h"
 
 extern const trm_isa trm_portable_isa, trm_avx2_isa, trm_avx512_isa;
+extern const trm_integer_isa trm_portable_integers, trm_neon_dot_integers, trm_avx2_integers,
+    trm_avx_vnni_integers, trm_avx512_integers, trm_avx512_vnni_integers;
 
-static const trm_target targets[] = {
-    {"portable", &trm_portable_isa, ""},
+static bool always(void) { return true; }
+
 #ifdef __x86_64__
-    /* Generic tuning uses no gather instructions, whose masks gcc 12 can get wrong. */
-    {"avx2", &trm_avx2_isa, "-mavx2 -mfma -mtune=generic"},
-    {"avx512", &trm_avx512_isa,
-     "-mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma -mtune=skylake-avx512 "
-     "-mprefer-vector-width=512"},
+/* Every processor that has these has F16C too. */
+static bool has_avx2(void) {
+  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+}
+
+static bool has_avx_vnni(void) {
+  unsigned eax, unused;
+  return has_avx2() && __get_cpuid_count(7, 1, &eax, &unused, &unused, &unused) &&
+         eax & bit_AVXVNNI;
+}
+
+static bool has_avx512(void) {
+  return __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
+         __builtin_cpu_supports("avx512dq");
+}
+
+static bool has_avx512_vnni(void) { return has_avx512() && __builtin_cpu_supports("avx512vnni"); }
+
+/* Generic tuning uses no gather instructions, whose masks gcc 12 can get wrong. */
+#define AVX2_FLAGS "-mavx2 -mfma -mf16c -mtune=generic"
+#define AVX512_FLAGS                                                               \
+  "-mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma -mf16c -mtune=skylake-avx512 " \
+  "-mprefer-vector-width=512"
+#elif defined(__aarch64__)
+static bool has_dot_product(void) { return getauxval(AT_HWCAP) & HWCAP_ASIMDDP; }
+#endif
+
+/* From the slowest to the fastest. */
+static const struct {
+  bool (*is_supported)(void);
+  trm_target target;
+} choices[] = {
+    {always, {"portable", &trm_portable_isa, &trm_portable_integers, ""}},
+#ifdef __x86_64__
+    {has_avx2, {"avx2", &trm_avx2_isa, &trm_avx2_integers, AVX2_FLAGS}},
+    {has_avx_vnni, {"avx-vnni", &trm_avx2_isa, &trm_avx_vnni_integers, AVX2_FLAGS}},
+    {has_avx512, {"avx512", &trm_avx512_isa, &trm_avx512_integers, AVX512_FLAGS}},
+    {has_avx512_vnni, {"avx512-vnni", &trm_avx512_isa, &trm_avx512_vnni_integers, AVX512_FLAGS}},
+#elif defined(__aarch64__)
+    {has_dot_product, {"neon-dot", &trm_portable_isa, &trm_neon_dot_integers, ""}},
 #endif
 };
 
-static int best_target(void) {
-#ifdef __x86_64__
-  if (__builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
-      __builtin_cpu_supports("avx512dq"))
-    return 2;
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return 1;
-#endif
-  return 0;
+/* Asking the processor is slow in a virtual machine. */
+static bool is_supported[TRM_COUNT(choices)];
+
+static void ask_processor(void) {
+  for (int i = 0; i < TRM_COUNT(choices); i++) is_supported[i] = choices[i].is_supported();
 }
 
 const trm_target *trm_host_target(void) {
-  const char *asked = getenv("TREMULA_CPU_ISA");
-  int best = best_target();
-  if (!asked || !*asked) return &targets[best];
-  for (int i = 0; i <= best; i++)
-    if (!strcmp(asked, targets[i].name)) return &targets[i];
-  trm_raise(TRM_UNSUPPORTED, "TREMULA_CPU_ISA is '%s', but this CPU runs only portable%s%s", asked,
-            best > 0 ? ", avx2" : "", best > 1 ? ", avx512" : "");
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, ask_processor);
+  const char *asked = trm_environment("TREMULA_CPU_ISA", NULL);
+  for (int i = TRM_COUNT(choices); i--;)
+    if (is_supported[i] && (!asked || !strcmp(asked, choices[i].target.name)))
+      return &choices[i].target;
+  trm_text names = {.arena = trm_scratch()};
+  for (int i = 0; i < TRM_COUNT(choices); i++)
+    if (is_supported[i]) trm_append(&names, "%s%s", i ? ", " : "", choices[i].target.name);
+  trm_raise(TRM_UNSUPPORTED, "TREMULA_CPU_ISA is '%s', but this CPU runs only %s", asked,
+            names.chars);
 }

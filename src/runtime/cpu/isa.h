@@ -5,17 +5,22 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum { TRM_MOST_TILE_ROWS = 8, TRM_MOST_PANEL_COLUMNS = 64 };
+enum {
+  TRM_MOST_TILE_ROWS = 8,
+  TRM_MOST_PANEL_COLUMNS = 64,
+  TRM_STREAM_LEAD = 2048, /* How many bytes ahead a tile fetches a panel that it reads once. */
+};
 
 /* Consecutive steps along the shared axis of a product. */
 typedef struct trm_segment {
   int64_t offset, length;
 } trm_segment;
 
-/* A few rows of c = a b, summed in registers strip by strip. Row i of `a` starts at `rows[i]`, and
- * `b` is a packed panel. */
+/* A few rows of c = a b, summed in registers strip by strip. Row i of `a` starts at element
+ * `rows[i]`, and `b` is a packed panel. Elements of `c` are float32, or int32 from tiles of bytes.
+ */
 typedef struct trm_tile_job {
-  const float *a, *b;
+  const void *a, *b;
   const int64_t *rows;
   const trm_segment *segments;
   int64_t segment_count, a_step, width;
@@ -23,9 +28,70 @@ typedef struct trm_tile_job {
   int64_t c_stride;
   bool accumulates;
   uintptr_t prefetch, prefetch_step; /* Memory that later tiles read. A tile moves it on. */
+
+  /* Where `b` holds codes, each `block` of them has a row in two more panels, and an element is
+   * code * scale + bias. With no `biases` it is (code - zero) * scale. */
+  const float *scales, *biases;
+  int64_t block;
+  float zero;
+  /* Where `a` holds codes too: the scale of each chunk of them, and the sum of its elements. */
+  const float *a_scales, *a_sums;
+  int64_t chunks_in_row;
 } trm_tile_job;
 
 typedef void trm_tile_fn(trm_tile_job *job);
+
+/* The tiles for one pair of operand types. */
+typedef struct trm_tiles {
+  int64_t (*rows)(int64_t width);
+  /* The step at which `tiles` tiles fetch as many bytes as their panel has. Optional. */
+  uintptr_t (*prefetch_step)(int64_t width, int64_t tiles);
+  trm_tile_fn *by_rows[TRM_MOST_TILE_ROWS]; /* From one row. */
+} trm_tiles;
+
+/* How floats are stored. All arithmetic on them is in float32. */
+typedef enum trm_float_format {
+  TRM_SINGLES,
+  TRM_HALVES,
+  TRM_BFLOATS,
+  TRM_FLOAT_FORMATS,
+} trm_float_format;
+
+static inline int64_t trm_float_bytes(int64_t format) { return format == TRM_SINGLES ? 4 : 2; }
+
+/* An element of a panel of codes is a word, which holds those of consecutive steps along the depth:
+ * the first four in its bytes, and four more 4-bit ones in their upper halves. That is the order in
+ * which processors' dot products take them. */
+enum { TRM_WORD_BITS = 32, TRM_WORD_BYTES = 4 };
+static inline int trm_code_shift(int step) {
+  return step % TRM_WORD_BYTES * 8 + step / TRM_WORD_BYTES * 4;
+}
+
+/* The longest chunk: products of 8 by 4 bits over one still fit the 16-bit sums of AVX2. */
+enum { TRM_MOST_CHUNK_CODES = 32 };
+
+/* Float32 `a` by unsigned codes of one width. */
+typedef struct trm_code_routines {
+  trm_tiles one_row;
+  /* Writes `depth` rows of the job's `b` as a float32 panel. */
+  void (*decode)(float *out, const trm_tile_job *job, int64_t depth);
+} trm_code_routines;
+
+/* Products of 8-bit integers, all exact. */
+typedef struct trm_integer_isa {
+  bool has_signed_a; /* Otherwise `a` is unsigned. `b` is signed. */
+  trm_tiles bytes;
+  /* Optional: faster ones, for a `b` whose magnitudes are at most TRM_SMALL_CODE. */
+  const trm_tiles *small_bytes;
+  trm_tiles nibbles; /* Signed `a` by unsigned 4-bit codes, both with scales, into float32. */
+} trm_integer_isa;
+
+enum { TRM_SMALL_CODE = 64 }; /* Two products with bytes then sum to an int16. */
+
+/* out[i * width + j] = in[rows[i] + columns[j]], and zero from `column_count` to `width`, which is
+ * a whole number of vectors. */
+typedef void trm_pack_fn(void *out, int64_t width, const void *in, const int64_t *rows,
+                         int64_t row_count, const int64_t *columns, int64_t column_count);
 
 /* Transforms `count` channels, a whole number of vectors, of one square of pixels. */
 typedef struct trm_transform_job {
@@ -44,14 +110,10 @@ typedef struct trm_isa {
   int lanes;       /* Floats in a vector. */
   int panel_unit;  /* The fewest vectors in a strip that keep the CPU busy. */
   int panel_depth; /* A panel this deep takes a quarter of a usual level 2 cache. */
-  int64_t (*tile_rows)(int64_t width);
-  /* The step at which `tiles` tiles fetch as many bytes as their panel has. */
-  uintptr_t (*prefetch_step)(int64_t width, int64_t tiles);
-  trm_tile_fn *tiles[TRM_MOST_TILE_ROWS]; /* By the number of rows, less one. */
-  /* out[i * width + j] = in[rows[i] + columns[j]], and zero from `column_count` to `width`, which
-   * is a whole number of vectors. */
-  void (*pack_panel)(float *out, int64_t width, const float *in, const int64_t *rows,
-                     int64_t row_count, const int64_t *columns, int64_t column_count);
+  trm_tiles tiles[TRM_FLOAT_FORMATS]; /* By the format of `b`. */
+  /* By the format of `in`. The first writes that format, and the second float32. */
+  trm_pack_fn *pack[TRM_FLOAT_FORMATS], *pack_widening[TRM_FLOAT_FORMATS];
+  trm_code_routines nibbles, bytes;
   trm_transforms winograd[2]; /* For tiles of 2x2 and of 4x4. */
   /* out[i] = the sum of the magnitudes of `count` floats, in whole vectors, at in + i * stride. */
   void (*magnitudes)(float *out, int64_t rows, const float *in, int64_t stride, int64_t count);
@@ -60,6 +122,7 @@ typedef struct trm_isa {
 typedef struct trm_target {
   const char *name;
   const trm_isa *isa;
+  const trm_integer_isa *integers;
   const char *flags; /* For the C compiler. */
 } trm_target;
 

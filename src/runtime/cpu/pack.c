@@ -13,18 +13,25 @@ void trm_arrange_panels(trm_panels *panels) {
   panels->padded_columns = vectors * isa->lanes;
 }
 
-void trm_pack_rows(float *out, const trm_panels *panels, const trm_stack *stack, const float *data,
-                   int64_t matrix, int64_t panel, int64_t row, int64_t count) {
+static void pack_rows(trm_pack_fn *pack, char *out, int64_t out_bytes, const trm_panels *panels,
+                      const trm_stack *stack, const char *data, int64_t matrix, int64_t panel,
+                      int64_t row, int64_t count) {
   int64_t rows[BLOCK_ROWS], columns[TRM_MOST_PANEL_COLUMNS];
   int64_t first = panel * panels->width, width = trm_panel_width(panels, panel);
   int64_t used = TRM_MIN(width, panels->columns - first);
   trm_view_positions(&stack->columns, first, used, columns);
-  data += trm_view_position(&stack->batch, matrix);
+  data += trm_view_position(&stack->batch, matrix) * trm_float_bytes(panels->format);
   for (int64_t done = 0; done < count; done += BLOCK_ROWS) {
     int64_t block = TRM_MIN(BLOCK_ROWS, count - done);
     trm_view_positions(&stack->rows, row + done, block, rows);
-    panels->isa->pack_panel(out + done * width, width, data, rows, block, columns, used);
+    pack(out + done * width * out_bytes, width, data, rows, block, columns, used);
   }
+}
+
+void trm_pack_rows(float *out, const trm_panels *panels, const trm_stack *stack, const void *data,
+                   int64_t matrix, int64_t panel, int64_t row, int64_t count) {
+  pack_rows(panels->isa->pack_widening[panels->format], (char *)out, sizeof *out, panels, stack,
+            data, matrix, panel, row, count);
 }
 
 typedef struct {
@@ -38,9 +45,11 @@ static void pack_block(const void *context, int64_t task, int thread) {
   const trm_panels *panels = &call->params->panels;
   int64_t blocks = trm_ceil_div(panels->rows, BLOCK_ROWS), panel = task % panels->count;
   int64_t row = task / panels->count % blocks * BLOCK_ROWS, matrix = task / panels->count / blocks;
-  trm_pack_rows((float *)call->io->out[0] + trm_panel_offset(panels, matrix, panel, row), panels,
-                &call->params->stack, call->io->in[0], matrix, panel, row,
-                TRM_MIN(BLOCK_ROWS, panels->rows - row));
+  int64_t bytes = trm_float_bytes(panels->format);
+  pack_rows(panels->isa->pack[panels->format],
+            (char *)call->io->out[0] + trm_panel_offset(panels, matrix, panel, row) * bytes, bytes,
+            panels, &call->params->stack, call->io->in[0], matrix, panel, row,
+            TRM_MIN(BLOCK_ROWS, panels->rows - row));
 }
 
 static void evaluate(const trm_operation *op, const trm_buffers *io) {

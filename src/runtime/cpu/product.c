@@ -7,6 +7,7 @@ enum {
   MOST_ROWS = 512,    /* In a task. */
   PACKED_DEPTH = 256, /* Of a block of `a` that is copied. */
   MOST_SEGMENTS = 160,
+  MOST_UNDECODED_ROWS = 4, /* Each decodes the codes for itself. More share a decoded copy. */
 
   SHARED_WORK = 1 << 19, /* Multiplications that are worth waking other threads. */
 };
@@ -17,13 +18,24 @@ typedef struct {
   const product *p;
   const trm_head_call *call;
   float *scratch;
+  const trm_tiles *tiles;
   int64_t matrix, first_row, rows, first_panel;
+  int64_t result_row, start, end; /* The last two are along the depth. */
   int64_t row_offsets[MOST_ROWS];
   trm_segment segments[MOST_SEGMENTS + 2];
   trm_tile_job job;
 } task;
 
-static int64_t tile_rows(const trm_panels *panels) { return panels->isa->tile_rows(panels->width); }
+static int64_t depth_of(const product *p) { return p->panels.rows * p->types.steps_a_row; }
+
+static bool decodes(const product *p) { return p->types.decoder && p->m > MOST_UNDECODED_ROWS; }
+
+/* Whether each task makes float32 panels of `b` in its scratch. */
+static bool copies_b(const product *p) { return p->packs_b || decodes(p); }
+
+static const trm_tiles *tiles_of(const product *p) {
+  return decodes(p) ? &p->panels.isa->tiles[TRM_SINGLES] : p->types.tiles;
+}
 
 static struct trm_run last_run(const trm_view *view) {
   return view->rank ? view->run[view->rank - 1] : (struct trm_run){1, 1};
@@ -32,7 +44,8 @@ static struct trm_run last_run(const trm_view *view) {
 static void point_at_a(task *t, int64_t first, int64_t depth) {
   const product *p = t->p;
   struct trm_run run = last_run(&p->a.columns);
-  t->job.a = (const float *)t->call->in[0] + trm_view_position(&p->a.batch, t->matrix);
+  t->job.a = (const char *)t->call->in[TRM_PRODUCT_A] +
+             trm_view_position(&p->a.batch, t->matrix) * p->types.a_bytes;
   t->job.a_step = run.stride;
   t->job.segment_count = 0;
   for (int64_t k = first, length; k < first + depth; k += length) {
@@ -54,9 +67,10 @@ static void pack_a(task *t, int64_t first, int64_t depth) {
   float *packed = t->scratch + p->a_offset;
   trm_view_positions(&p->a.rows, t->first_row, t->rows, t->row_offsets);
   trm_view_positions(&p->a.columns, first, depth, steps);
-  p->panels.isa->pack_panel(
-      packed, width, (const float *)t->call->in[0] + trm_view_position(&p->a.batch, t->matrix),
-      steps, depth, t->row_offsets, t->rows);
+  p->panels.isa->pack[TRM_SINGLES](
+      packed, width,
+      (const float *)t->call->in[TRM_PRODUCT_A] + trm_view_position(&p->a.batch, t->matrix), steps,
+      depth, t->row_offsets, t->rows);
   for (int64_t i = 0; i < t->rows; i++) t->row_offsets[i] = i;
   t->job.a = packed;
   t->job.a_step = width;
@@ -64,47 +78,81 @@ static void pack_a(task *t, int64_t first, int64_t depth) {
   t->segments[0] = (trm_segment){0, depth};
 }
 
-static void point_at_b(task *t, int64_t panel, int64_t first, int64_t depth) {
+static void point_at_scales(task *t, int64_t panel, int64_t first) {
   const product *p = t->p;
-  if (p->packs_b) {
-    t->job.b = t->scratch + p->b_offset;
-    trm_pack_rows(t->scratch + p->b_offset, &p->panels, &p->b, t->call->in[1], t->matrix, panel,
-                  first, depth);
-  } else {
-    t->job.b =
-        (const float *)t->call->in[1] + trm_panel_offset(&p->panels, t->matrix, panel, first);
-  }
+  const void *const *in = t->call->in;
+  trm_panels blocks = p->panels;
+  blocks.rows = depth_of(p) / p->types.block;
+  int64_t at = trm_panel_offset(&blocks, t->matrix, panel, first / p->types.block);
+  t->job.scales = (const float *)in[TRM_PRODUCT_SCALES] + at;
+  t->job.biases = p->types.has_biases ? (const float *)in[TRM_PRODUCT_BIASES] + at : NULL;
+  t->job.block = p->types.block;
+  t->job.zero = (float)p->types.zero;
+  if (p->types.decoder) return;
+  int64_t chunk = TRM_MIN(p->types.block, TRM_MOST_CHUNK_CODES);
+  t->job.chunks_in_row = depth_of(p) / chunk;
+  at = (t->matrix * p->m + t->first_row) * t->job.chunks_in_row + first / chunk;
+  t->job.a_scales = (const float *)in[TRM_PRODUCT_A_SCALES] + at;
+  t->job.a_sums = (const float *)in[TRM_PRODUCT_A_SUMS] + at;
 }
 
-/* While its tiles run, they fetch the block of `b` that follows this one. */
+/* Also points the job's prefetch at the block of `b` that follows this one. */
+static void point_at_b(task *t, int64_t panel, int64_t first, int64_t depth) {
+  const product *p = t->p;
+  const trm_panels *panels = &p->panels;
+  const char *source = t->call->in[TRM_PRODUCT_B];
+  float *copy = t->scratch + p->b_offset;
+  int64_t row = first / p->types.steps_a_row, rows = depth / p->types.steps_a_row;
+  int64_t bytes = trm_float_bytes(panels->format);
+  if (p->packs_b) {
+    trm_pack_rows(copy, panels, &p->b, source, t->matrix, panel, row, rows);
+  } else {
+    t->job.b = source + trm_panel_offset(panels, t->matrix, panel, row) * bytes;
+    t->job.prefetch = (uintptr_t)t->job.b + (uintptr_t)(rows * t->job.width * bytes);
+  }
+  if (p->types.block) point_at_scales(t, panel, first);
+  if (decodes(p)) p->types.decoder->decode(copy, &t->job, depth);
+  if (copies_b(p)) t->job.b = copy;
+  if (p->packs_b) t->job.prefetch = (uintptr_t)copy;
+}
+
+static uintptr_t prefetch_step(const task *t, int64_t tiles) {
+  const product *p = t->p;
+  if (p->packs_b || tiles == 1 || !t->tiles->prefetch_step) return 0;
+  /* Codes take fewer bytes than their decoded copy. */
+  return t->tiles->prefetch_step(t->job.width, decodes(p) ? tiles * p->types.steps_a_row : tiles);
+}
+
 static void run_panel(task *t, int64_t panel, int64_t first, int64_t depth) {
   const product *p = t->p;
   const trm_panels *panels = &p->panels;
   trm_tile_job *job = &t->job;
   int64_t width = trm_panel_width(panels, panel), column = panel * panels->width;
-  int64_t columns = TRM_MIN(width, panels->columns - column), row = t->matrix * p->m + t->first_row;
-  int64_t tiles = trm_ceil_div(t->rows, tile_rows(panels));
+  int64_t columns = TRM_MIN(width, panels->columns - column), row = t->result_row;
+  int64_t tiles = trm_ceil_div(t->rows, t->tiles->rows(panels->width));
   int64_t least = t->rows / tiles, longer = t->rows % tiles;
-  bool is_direct = !t->call->code && columns == width, is_deep = p->depth < panels->rows;
-  bool finishes = !is_direct && first + depth == panels->rows;
+  bool is_direct = !t->call->code && columns == width, is_deep = p->depth < depth_of(p);
+  bool finishes = !is_direct && first + depth == t->end;
+  job->width = width;
   point_at_b(t, panel, first, depth);
-  job->accumulates = first > 0;
+  job->accumulates = first > t->start;
   job->c_stride = is_direct ? panels->columns : width;
   job->c = is_direct ? (float *)t->call->arguments[0] + row * panels->columns + column
            : is_deep ? t->scratch + (panel - t->first_panel) * p->rows * panels->width
                      : t->scratch;
-  job->prefetch = (uintptr_t)(job->b + depth * width);
-  job->prefetch_step = p->packs_b || tiles == 1 ? 0 : panels->isa->prefetch_step(width, tiles);
-  job->width = width;
+  job->prefetch_step = prefetch_step(t, tiles);
   job->rows = t->row_offsets;
   for (int64_t tile = 0; tile < tiles; tile++) {
     int64_t rows = least + (tile < longer);
     if (finishes) trm_prefetch_tile(t->call, row, rows, column, columns);
-    panels->isa->tiles[rows - 1](job);
+    t->tiles->by_rows[rows - 1](job);
     if (finishes) trm_finish_tile(t->call, job->c, width, row, rows, column, columns);
     if (is_direct || is_deep) job->c += rows * job->c_stride;
     job->rows += rows;
     row += rows;
+    if (!job->a_scales) continue;
+    job->a_scales += rows * job->chunks_in_row;
+    job->a_sums += rows * job->chunks_in_row;
   }
 }
 
@@ -116,15 +164,21 @@ static void run_block(const trm_head_call *call, int thread, int64_t row, int64_
   t.p = p;
   t.call = call;
   t.scratch = (float *)(call->scratch + (size_t)thread * p->head.scratch_bytes);
-  t.matrix = row / p->m;
+  bool is_small = p->types.small_tiles && *(const bool *)call->in[TRM_PRODUCT_IS_SMALL];
+  t.tiles = is_small ? p->types.small_tiles : tiles_of(p);
+  t.result_row = row;
+  t.matrix = p->part_depth ? 0 : row / p->m;
+  t.start = row / p->m * p->part_depth;
+  t.end = p->part_depth ? TRM_MIN(t.start + p->part_depth, depth_of(p)) : depth_of(p);
   t.first_row = row % p->m;
   t.rows = rows;
   t.first_panel = group * p->panel_group;
   t.job.segments = t.segments;
+  t.job.a_scales = NULL;
   if (!p->packs_a) trm_view_positions(&p->a.rows, t.first_row, t.rows, t.row_offsets);
   int64_t end = TRM_MIN(t.first_panel + p->panel_group, p->panels.count);
-  for (int64_t first = 0; first < p->panels.rows; first += p->depth) {
-    int64_t depth = TRM_MIN(p->depth, p->panels.rows - first);
+  for (int64_t first = t.start; first < t.end; first += p->depth) {
+    int64_t depth = TRM_MIN(p->depth, t.end - first);
     (p->packs_a ? pack_a : point_at_a)(&t, first, depth);
     for (int64_t panel = t.first_panel; panel < end; panel++) run_panel(&t, panel, first, depth);
   }
@@ -169,15 +223,17 @@ static bool is_balanced(const product *p) {
 
 static void choose_blocks(product *p, int threads) {
   const trm_panels *panels = &p->panels;
-  int64_t k = panels->rows, unit = tile_rows(panels);
+  int64_t k = p->part_depth ? p->part_depth : depth_of(p), unit = tiles_of(p)->rows(panels->width);
   struct trm_run run = last_run(&p->a.columns);
   /* With few rows, reading `b` takes longer than multiplying. */
   double work =
       (double)p->batch * (double)TRM_MAX(p->m, 8) * (double)k * (double)panels->padded_columns;
   p->head.threads = work < SHARED_WORK ? 1 : threads;
   p->packs_a = llabs(run.stride) > 8 && panels->count > 1 && p->m > unit;
-  int64_t deepest = p->packs_a ? PACKED_DEPTH : panels->isa->panel_depth;
-  p->depth = even_part(k, TRM_MIN(deepest, run.size * MOST_SEGMENTS), 1);
+  int64_t deepest = p->packs_a ? PACKED_DEPTH
+                               : panels->isa->panel_depth * (decodes(p) ? 1 : p->types.steps_a_row);
+  p->depth = even_part(k, TRM_MIN(deepest, run.size * MOST_SEGMENTS),
+                       p->types.block ? p->types.block : p->types.steps_a_row);
   p->rows_are_outer = p->m > panels->columns;
   bool stays = p->rows_are_outer && trm_is_small(panels) && p->batch < 2 * p->head.threads;
   p->panel_group = p->packs_a || stays ? even_part(panels->count, 8, 1) : 1;
@@ -197,12 +253,13 @@ static void arrange(trm_head *head, int threads) {
   trm_panels *panels = &p->panels;
   trm_arrange_panels(panels);
   choose_blocks(p, threads);
-  int64_t sums = p->depth < panels->rows ? p->rows * p->panel_group : tile_rows(panels);
+  int64_t sums = p->depth < depth_of(p) ? p->rows * p->panel_group : TRM_MOST_TILE_ROWS;
   p->a_offset = sums * panels->width;
   p->b_offset = p->a_offset + (p->packs_a ? packed_a_width(p, p->rows) * p->depth : 0);
-  int64_t floats = p->b_offset + (p->packs_b ? p->depth * panels->width : 0);
+  int64_t floats = p->b_offset + (copies_b(p) ? p->depth * panels->width : 0);
   head->scratch_bytes = (size_t)trm_ceil_div(floats, 32) * 32 * sizeof(float);
-  head->flops = 2 * (double)(p->batch * p->m * panels->columns) * (double)panels->rows;
+  head->flops =
+      2 * (double)((p->part_depth ? 1 : p->batch) * p->m * panels->columns) * (double)depth_of(p);
 }
 
 trm_head trm_start_product(trm_size matrices, trm_size columns) {

@@ -1,7 +1,8 @@
-/* Float32 matrix products on register tiles.
+/* Matrix products on register tiles.
  *
  * The left operand is read where it lies, through any view, which is all that a convolution needs.
- * The right one is packed into panels of whole vectors: once if it is static, else in every run. */
+ * The right one is packed into panels of whole vectors: once if it is static, else in every run.
+ * It keeps its type there: 16-bit floats, or 8-bit or 4-bit codes in words. */
 #ifndef TRM_RUNTIME_CPU_PRODUCT_H
 #define TRM_RUNTIME_CPU_PRODUCT_H
 
@@ -18,6 +19,7 @@ typedef struct trm_stack {
 typedef struct trm_panels {
   const trm_isa *isa;
   int64_t rows, columns, width, count, padded_columns;
+  int64_t format; /* A trm_float_format: that of what is packed. Words move as float32 does. */
 } trm_panels;
 
 /* Fills in what follows from its rows and columns. */
@@ -34,8 +36,8 @@ static inline int64_t trm_panel_offset(const trm_panels *panels, int64_t matrix,
          row * trm_panel_width(panels, panel);
 }
 
-/* Packs `count` rows, from `row`, of one panel of one matrix. */
-void trm_pack_rows(float *out, const trm_panels *panels, const trm_stack *stack, const float *data,
+/* Packs `count` rows, from `row`, of one panel of one matrix, as float32. */
+void trm_pack_rows(float *out, const trm_panels *panels, const trm_stack *stack, const void *data,
                    int64_t matrix, int64_t panel, int64_t row, int64_t count);
 
 /* Whether one matrix of `b` stays in the level 2 cache. */
@@ -43,7 +45,7 @@ static inline bool trm_is_small(const trm_panels *panels) {
   return panels->rows * panels->padded_columns <= 96 * 1024;
 }
 
-/* Pack(x) packs a whole stack. */
+/* Pack(x) packs a whole stack, in its own format. */
 extern const trm_routine trm_pack_routine;
 typedef struct {
   trm_panels panels;
@@ -51,12 +53,37 @@ typedef struct {
   int64_t threads;
 } trm_pack_params;
 
+/* The inputs of a product's head. It has as many as its types need. */
+enum {
+  TRM_PRODUCT_A,
+  TRM_PRODUCT_B,
+  TRM_PRODUCT_IS_SMALL = 2, /* With `small_tiles`: a bool that says whether they apply. */
+  TRM_PRODUCT_SCALES = 2,   /* The rest are for codes in blocks: see trm_tile_job. */
+  TRM_PRODUCT_BIASES,
+  TRM_PRODUCT_A_SCALES,
+  TRM_PRODUCT_A_SUMS,
+};
+
+/* The types of a product's operands. */
+typedef struct trm_product_types {
+  const trm_tiles *tiles, *small_tiles;
+  int64_t a_bytes;     /* Of an element. */
+  int64_t steps_a_row; /* Along the depth, in one row of a panel. */
+  /* For a `b` of codes with scales. `decoder` is set where `a` is float32. */
+  int64_t block, has_biases;
+  double zero;
+  const trm_code_routines *decoder;
+} trm_product_types;
+
 /* The head for a [batch,m,k] times b [batch,k,n]. Its `arrange` fills in the blocks. */
 typedef struct {
   trm_head head;
   trm_panels panels;
+  trm_product_types types;
   trm_stack a, b;
   int64_t batch, m;
+  /* If not zero, there is one matrix, and the result's `batch` are its sums over so many steps. */
+  int64_t part_depth;
   int64_t rows, depth, panel_group; /* The sizes of blocks. */
   int64_t row_blocks, panel_groups;
   int64_t a_offset, b_offset; /* In a thread's scratch, in floats, after the sums. */

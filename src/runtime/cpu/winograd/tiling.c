@@ -60,7 +60,8 @@ void trm_prefetch_square(const trm_tiling *t, const trm_squares *squares, const 
 
 void trm_multiply_points(const trm_isa *isa, int64_t points, const trm_point_products *p) {
   int64_t offsets[TRM_MOST_BLOCK_ROWS];
-  int64_t tiles = trm_ceil_div(p->rows, isa->tile_rows(p->width));
+  const trm_tiles *routines = &isa->tiles[TRM_SINGLES];
+  int64_t tiles = trm_ceil_div(p->rows, routines->rows(p->width));
   int64_t least = p->rows / tiles, longer = p->rows % tiles,
           b_plane = trm_plane_of(p->depth, p->width);
   for (int64_t i = 0; i < p->rows; i++) offsets[i] = p->transposes_a ? i : i * p->depth;
@@ -70,18 +71,18 @@ void trm_multiply_points(const trm_isa *isa, int64_t points, const trm_point_pro
                       .width = p->width,
                       .c_stride = p->width,
                       .accumulates = p->accumulates};
-  if (p->prefetches_b) job.prefetch_step = isa->prefetch_step(p->width, tiles);
+  if (p->prefetches_b) job.prefetch_step = routines->prefetch_step(p->width, tiles);
   for (int64_t point = 0, errand = 0, owed = 0; point < points; point++) {
     job.a = p->a + point * trm_plane_of(p->rows, p->depth);
     job.b = p->b + point * b_plane;
     job.c = p->c + point * trm_plane_of(p->rows, p->width);
     job.rows = offsets;
-    job.prefetch = (uintptr_t)(job.b + b_plane);
+    job.prefetch = (uintptr_t)(p->b + (point + 1) * b_plane);
     for (int64_t tile = 0; tile < tiles; tile++) {
       int64_t rows = least + (tile < longer);
       for (owed += p->errands; owed >= points * tiles; owed -= points * tiles)
         p->errand(p->context, errand++);
-      isa->tiles[rows - 1](&job);
+      routines->by_rows[rows - 1](&job);
       job.c += rows * p->width;
       job.rows += rows;
     }
