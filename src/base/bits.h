@@ -48,12 +48,25 @@ TRM_INLINE unsigned trm_to_float16(float x) {
   return (x != x ? 0x7e00U : code) | (trm_float_bits(x) >> 31) << 15;
 }
 
+/* trm_from_float16(trm_to_float16(x)). Adding a number 2^13 times as large drops the low bits. */
+TRM_INLINE float trm_round_float16(float x) {
+  unsigned bits = trm_float_bits(x), exponent = bits & 0x7f800000U;
+  exponent = exponent < 0x38800000U ? 0x38800000U : exponent;
+  exponent = exponent > 0x47000000U ? 0x47000000U : exponent;
+  float large = trm_bits_float(exponent + (13U << 23));
+  float rounded = trm_bits_float(bits & 0x7fffffffU) + large - large;
+  return trm_bits_float((rounded > 65504 ? 0x7f800000U : trm_float_bits(rounded)) |
+                        (bits & 0x80000000U));
+}
+
 TRM_INLINE float trm_from_bfloat16(unsigned h) { return trm_bits_float(h << 16); }
 
 TRM_INLINE unsigned trm_to_bfloat16(float x) {
   unsigned bits = trm_float_bits(x);
   return x != x ? 0x7fc0U : (bits + 0x7fffU + (bits >> 16 & 1)) >> 16;
 }
+
+TRM_INLINE float trm_round_bfloat16(float x) { return trm_from_bfloat16(trm_to_bfloat16(x)); }
 
 /* The 8-bit floats have no infinity and no negative zero: 0x80 is NaN, and overflow gives it. */
 TRM_INLINE float trm_from_float8(unsigned h, unsigned mantissa, unsigned bias) {

@@ -85,12 +85,13 @@ static void expand_quantize(trm_builder *b, const trm_op *op, trm_tensor **out) 
   if (!trm_is_float(precision)) precision = TRM_FLOAT64;
   trm_tensor *y =
       trm_div(b, trm_cast(b, op->inputs.at[0], precision), trm_cast(b, scale, precision));
+  if (zero) zero = spread(b, op, zero);
+  if (!trm_is_float(dtype)) {
+    out[0] = trm_round_into(b, y, zero, dtype);
+    return;
+  }
   y = trm_widen(b, y);
-  if (!trm_is_float(dtype)) y = trm_unary(b, TRM_ROUND, y);
-  if (zero) y = trm_add(b, y, trm_cast(b, spread(b, op, zero), y->type.dtype));
-  if (!trm_is_float(dtype) && trm_dtype_size(dtype) < 4)
-    y = trm_clamp(b, y, (double)trm_lowest(dtype).i, (double)trm_highest(dtype).i);
-  out[0] = convert(b, op, y, dtype);
+  out[0] = convert(b, op, zero ? trm_add(b, y, trm_cast(b, zero, y->type.dtype)) : y, dtype);
 }
 
 static void expand_dequantize(trm_builder *b, const trm_op *op, trm_tensor **out) {

@@ -197,7 +197,7 @@ static void expand_resize(trm_builder *b, const trm_op *op, trm_tensor **out) {
   for (int i = 0; i < count; i++)
     if (all[i].transformation == TRM_RESIZE_CROP) x = extrapolate(b, op, x, &all[i]);
   out[0] = mode == TRM_RESIZE_NEAREST || trm_is_float(dtype) ? trm_cast(b, x, dtype)
-                                                             : trm_round_into(b, x, dtype);
+                                                             : trm_round_into(b, x, NULL, dtype);
 }
 
 const trm_op_def trm_resize_ops[] = {

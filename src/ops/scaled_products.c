@@ -45,9 +45,8 @@ static void expand_quantised(trm_builder *b, const trm_op *op, trm_tensor **out)
   y = trm_mul(b, y, trm_div(b, scale, parameter(b, in[6], TRM_FLOAT32, -2, rank)));
   trm_dtype dtype = in[7]->type.dtype;
   trm_tensor *zero = parameter(b, in[7], TRM_FLOAT32, -2, rank);
-  out[0] = trm_is_float(dtype)
-               ? trm_cast(b, trm_add(b, y, zero), dtype)
-               : trm_round_into(b, trm_add(b, trm_unary(b, TRM_ROUND, y), zero), dtype);
+  out[0] = trm_is_float(dtype) ? trm_cast(b, trm_add(b, y, zero), dtype)
+                               : trm_round_into(b, y, zero, dtype);
 }
 
 static void expand_pow2_scaled(trm_builder *b, const trm_op *op, trm_tensor **out) {

@@ -138,12 +138,23 @@ static trm_tensor *input_tensor(builder *s, int index) {
   return trm_tensor_new(s->scope.graph, TRM_TENSOR_INPUT, name->text, &type, NULL);
 }
 
+static bool is_repeated_byte(const trm_value *value) {
+  return !memcmp(value->data, (const char *)value->data + 1, trm_type_bytes(&value->type) - 1);
+}
+
 static trm_tensor *constant_tensor(builder *s, int index) {
   const trm_name *name = &s->flow->names.at[index];
   const trm_value *value = &name->constant->value;
   if (!name->weight || name->decides_sizes)
     return trm_tensor_new(s->scope.graph, TRM_TENSOR_CONSTANT, name->text, &value->type,
                           value->data);
+  /* Zero points are mostly all alike, and a product that knows it does less. */
+  if (value->type.rank == 1 && trm_dtype_size(value->type.dtype) == 1 && is_repeated_byte(value)) {
+    trm_builder b = {.graph = s->scope.graph};
+    trm_tensor *first = trm_constant(&b, &(trm_type){.dtype = value->type.dtype}, value->data);
+    return trm_emit(&b, "Expand", TRM_LIST(first, trm_int_vector(&b, 1, value->type.dims)),
+                    TRM_NO_ATTRS);
+  }
   TRM_PUSH(trm_scratch(), s->weights, index);
   return trm_tensor_new(s->scope.graph, TRM_TENSOR_VARIABLE, name->text, &value->type, NULL);
 }

@@ -78,9 +78,52 @@ static const char *load(trm_printer *p, int index) {
   return FORMAT("ok%d ? g%d : 0", index, index);
 }
 
+static bool applies(const trm_step *step, trm_fn fn) {
+  return step->kind == TRM_STEP_APPLY && step->fn == fn;
+}
+
+/* If the step is `x < limit ? x : limit`, or with `from_below` `limit < x ? x : limit`, gives x. */
+static const trm_step *limited(const trm_step *steps, const trm_step *step, bool from_below,
+                               double *out_limit) {
+  if (!applies(step, TRM_SELECT)) return NULL;
+  const trm_step *test = &steps[step->in[0]], *limit = &steps[step->in[2]];
+  if (!applies(test, TRM_LT) || test->in[from_below] != step->in[1] ||
+      limit->kind != TRM_STEP_LITERAL)
+    return NULL;
+  const trm_step *other = &steps[test->in[!from_below]];
+  *out_limit = limit->literal.f;
+  return other->kind == TRM_STEP_LITERAL && other->literal.f == *out_limit ? &steps[step->in[1]]
+                                                                           : NULL;
+}
+
+/* Whether the step casts to a small integer type a float32 that a clamp has made fit it. */
+static bool is_quantising(const trm_step *steps, const trm_step *step) {
+  if (!applies(step, TRM_CAST) || steps[step->in[0]].dtype != TRM_FLOAT32 ||
+      trm_is_float(step->dtype) || step->dtype == TRM_BOOL ||
+      trm_dtype_size(step->dtype) >= sizeof(int32_t))
+    return false;
+  double low, high;
+  const trm_step *inner = limited(steps, &steps[step->in[0]], false, &high);
+  return inner && limited(steps, inner, true, &low) && low <= high &&
+         low >= (double)trm_lowest(step->dtype).i && high <= (double)trm_highest(step->dtype).i;
+}
+
+/* Small types are mostly rounded to, and then widened again at once. Both steps together take far
+ * fewer instructions than each in turn. NULL for any other step. */
+static const char *short_cast(trm_printer *p, const trm_step *step) {
+  if (is_quantising(p->steps, step)) return FORMAT("(i32)%s", value(p, step->in[0]));
+  const trm_step *small = &p->steps[step->in[0]];
+  if (!applies(step, TRM_CAST) || step->dtype != TRM_FLOAT32 || p->is_saved[step->in[0]])
+    return NULL;
+  if (is_quantising(p->steps, small)) return FORMAT("(i32)%s", value(p, small->in[0]));
+  if (!applies(small, TRM_CAST) || (small->dtype != TRM_FLOAT16 && small->dtype != TRM_BFLOAT16))
+    return NULL;
+  return FORMAT("trm_round_%s(%s)", trm_dtype_name(small->dtype), value(p, small->in[0]));
+}
+
 static const char *expression(trm_printer *p, int index) {
   const trm_step *step = &p->steps[index];
-  const char *operands[3];
+  const char *operands[3], *code;
   if (p->is_saved[index] && p->phase > step->phase) return saved_place(p, index);
   switch (step->kind) {
   case TRM_STEP_LITERAL: return trm_c_literal(step->dtype, step->literal);
@@ -91,6 +134,7 @@ static const char *expression(trm_printer *p, int index) {
   case TRM_STEP_LOAD: return load(p, index);
   case TRM_STEP_REDUCE: return FORMAT("a%d%s", index, p->total);
   default:
+    if ((code = short_cast(p, step))) return code;
     for (int i = 0; i < step->inputs; i++) operands[i] = value(p, step->in[i]);
     return trm_c_apply(step->fn, p->steps[step->in[step->inputs - 1]].dtype, step->dtype, operands);
   }

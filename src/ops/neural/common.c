@@ -69,13 +69,6 @@ trm_tensor *trm_clamped(trm_builder *b, trm_tensor *x, double low, double high) 
   return trm_with(b, TRM_MINIMUM, trm_with(b, TRM_MAXIMUM, x, low), high);
 }
 
-trm_tensor *trm_round_into(trm_builder *b, trm_tensor *x, trm_dtype dtype) {
-  x = trm_clamped(b, trm_unary(b, TRM_ROUND, x),
-                  trm_convert(trm_lowest(dtype), dtype, TRM_FLOAT64).f,
-                  trm_convert(trm_highest(dtype), dtype, TRM_FLOAT64).f);
-  return trm_cast(b, x, dtype);
-}
-
 trm_tensor *trm_only_where(trm_builder *b, trm_tensor *condition, trm_tensor *x, double otherwise) {
   return condition ? trm_select(b, condition, x, trm_like(b, x, otherwise)) : x;
 }

@@ -34,8 +34,6 @@ trm_tensor *trm_inverse(trm_builder *b, trm_tensor *x);
 /* The `p`th root. Its gradient at zero is zero, not infinite. */
 trm_tensor *trm_root(trm_builder *b, trm_tensor *x, double p);
 trm_tensor *trm_clamped(trm_builder *b, trm_tensor *x, double low, double high);
-/* The nearest value of an integer type. */
-trm_tensor *trm_round_into(trm_builder *b, trm_tensor *x, trm_dtype dtype);
 /* `x` where `condition` holds or is NULL, and `otherwise` elsewhere. */
 trm_tensor *trm_only_where(trm_builder *b, trm_tensor *condition, trm_tensor *x, double otherwise);
 /* A tensor of rank `rank` with the elements of `x` along `axis`. */

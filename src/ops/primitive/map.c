@@ -169,3 +169,13 @@ trm_tensor *trm_with(trm_builder *b, trm_fn fn, trm_tensor *x, double y) {
 trm_tensor *trm_with_size(trm_builder *b, trm_fn fn, trm_tensor *x, trm_size y) {
   return trm_binary(b, fn, x, trm_size_scalar(b, x->type.dtype, y));
 }
+
+trm_tensor *trm_round_into(trm_builder *b, trm_tensor *x, trm_tensor *zero, trm_dtype dtype) {
+  x = trm_unary(b, TRM_ROUND, trm_widen(b, x));
+  if (zero) x = trm_add(b, x, trm_cast(b, zero, x->type.dtype));
+  trm_tensor *low = trm_like(b, x, trm_convert(trm_lowest(dtype), dtype, TRM_FLOAT64).f);
+  trm_tensor *high = trm_like(b, x, trm_convert(trm_highest(dtype), dtype, TRM_FLOAT64).f);
+  /* Generated code knows this form of a clamp, and converts its result with no further test. */
+  x = trm_select(b, trm_binary(b, TRM_LT, low, x), x, low);
+  return trm_cast(b, trm_select(b, trm_binary(b, TRM_LT, x, high), x, high), dtype);
+}
