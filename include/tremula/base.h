@@ -53,8 +53,13 @@ typedef enum trm_dtype {
   TRM_UINT32 = 12,
   TRM_UINT64 = 13,
   TRM_BFLOAT16 = 16,
+  TRM_FLOAT8_E4M3FN = 17,
   TRM_FLOAT8_E4M3FNUZ = 18, /* Graphcore's float8_143. */
+  TRM_FLOAT8_E5M2 = 19,
   TRM_FLOAT8_E5M2FNUZ = 20, /* Graphcore's float8_152. */
+                            /* In a tensor each takes the low half of a byte, as in ml_dtypes. */
+  TRM_UINT4 = 21,
+  TRM_INT4 = 22,
 } trm_dtype;
 
 /* NumPy's name for the type, or NULL if the value is no trm_dtype. */

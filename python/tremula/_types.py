@@ -20,7 +20,7 @@ _CODES = {name: code for code, name in NAMES.items()}
 @functools.cache
 def dtype_named(name: str) -> np.dtype[Any]:
     """Importing ml_dtypes takes longer than most compilations, so it waits until needed."""
-    if name.startswith(("bfloat", "float8")):
+    if name.startswith(("bfloat", "float8", "int4", "uint4")):
         import ml_dtypes
 
         return np.dtype(getattr(ml_dtypes, name))

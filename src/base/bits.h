@@ -68,7 +68,8 @@ TRM_INLINE unsigned trm_to_bfloat16(float x) {
 
 TRM_INLINE float trm_round_bfloat16(float x) { return trm_from_bfloat16(trm_to_bfloat16(x)); }
 
-/* The 8-bit floats have no infinity and no negative zero: 0x80 is NaN, and overflow gives it. */
+/* The 8-bit floats of Graphcore have no infinity and no negative zero: 0x80 is NaN, and overflow
+ * gives it. */
 TRM_INLINE float trm_from_float8(unsigned h, unsigned mantissa, unsigned bias) {
   unsigned bits = trm_float_bits(trm_decode(h & 0x7fU, mantissa, bias)) | (h >> 7) << 31;
   return trm_bits_float(h == 0x80U ? 0x7fc00000U : bits);
@@ -83,6 +84,30 @@ TRM_INLINE float trm_from_float8_e4m3fnuz(unsigned h) { return trm_from_float8(h
 TRM_INLINE float trm_from_float8_e5m2fnuz(unsigned h) { return trm_from_float8(h, 2, 16); }
 TRM_INLINE unsigned trm_to_float8_e4m3fnuz(float x) { return trm_to_float8(x, 3, 8); }
 TRM_INLINE unsigned trm_to_float8_e5m2fnuz(float x) { return trm_to_float8(x, 2, 16); }
+
+/* Of the standard ones, this has no infinity: all bits set is NaN, and overflow gives it. */
+TRM_INLINE float trm_from_float8_e4m3fn(unsigned h) {
+  unsigned code = h & 0x7fU, finite = trm_float_bits(trm_decode(code, 3, 7));
+  return trm_bits_float((code == 0x7fU ? 0x7fc00000U : finite) | (h >> 7) << 31);
+}
+
+TRM_INLINE unsigned trm_to_float8_e4m3fn(float x) {
+  unsigned code = trm_encode(x, 3, 7);
+  return (code > 0x7fU ? 0x7fU : code) | (trm_float_bits(x) >> 31) << 7;
+}
+
+/* This one is the upper half of a float16. */
+TRM_INLINE float trm_from_float8_e5m2(unsigned h) { return trm_from_float16(h << 8); }
+
+TRM_INLINE unsigned trm_to_float8_e5m2(float x) {
+  unsigned code = trm_encode(x, 2, 15);
+  return (x != x ? 0x7eU : code > 0x7cU ? 0x7cU : code) | (trm_float_bits(x) >> 31) << 7;
+}
+
+TRM_INLINE int trm_from_uint4(unsigned h) { return (int)(h & 15); }
+TRM_INLINE int trm_from_int4(unsigned h) { return (int)((h & 15) ^ 8) - 8; }
+TRM_INLINE unsigned trm_to_uint4(int x) { return (unsigned)x & 15; }
+TRM_INLINE unsigned trm_to_int4(int x) { return (unsigned)x & 15; }
 
 /* Float to integer, toward zero. NaN gives 0 and the rest saturates, where C would not say. */
 TRM_INLINE int trm_saturate32(double x) {

@@ -31,6 +31,10 @@ static const dtype_facts *facts(trm_dtype dtype) {
       [TRM_BFLOAT16] = {"bfloat16", 2, 'f'},
       [TRM_FLOAT8_E4M3FNUZ] = {"float8_e4m3fnuz", 1, 'f'},
       [TRM_FLOAT8_E5M2FNUZ] = {"float8_e5m2fnuz", 1, 'f'},
+      [TRM_FLOAT8_E4M3FN] = {"float8_e4m3fn", 1, 'f'},
+      [TRM_FLOAT8_E5M2] = {"float8_e5m2", 1, 'f'},
+      [TRM_UINT4] = {"uint4", 1, 'u'},
+      [TRM_INT4] = {"int4", 1, 'i'},
   };
   return &table[(unsigned)dtype < (unsigned)TRM_COUNT(table) ? dtype : 0];
 }
@@ -130,6 +134,10 @@ trm_scalar trm_load(trm_dtype dtype, const void *data, int64_t index) {
   case TRM_BFLOAT16: return (trm_scalar){.f = trm_from_bfloat16(LOAD(uint16_t))};
   case TRM_FLOAT8_E4M3FNUZ: return (trm_scalar){.f = trm_from_float8_e4m3fnuz(LOAD(uint8_t))};
   case TRM_FLOAT8_E5M2FNUZ: return (trm_scalar){.f = trm_from_float8_e5m2fnuz(LOAD(uint8_t))};
+  case TRM_FLOAT8_E4M3FN: return (trm_scalar){.f = trm_from_float8_e4m3fn(LOAD(uint8_t))};
+  case TRM_FLOAT8_E5M2: return (trm_scalar){.f = trm_from_float8_e5m2(LOAD(uint8_t))};
+  case TRM_UINT4: return (trm_scalar){.i = trm_from_uint4(LOAD(uint8_t))};
+  case TRM_INT4: return (trm_scalar){.i = trm_from_int4(LOAD(uint8_t))};
   case TRM_BOOL: return (trm_scalar){.i = LOAD(uint8_t) != 0};
   case TRM_UINT8: return (trm_scalar){.i = LOAD(uint8_t)};
   case TRM_INT8: return (trm_scalar){.i = LOAD(int8_t)};
@@ -148,6 +156,10 @@ void trm_store(trm_dtype dtype, void *data, int64_t index, trm_scalar value) {
   case TRM_BFLOAT16: STORE(uint16_t, trm_to_bfloat16((float)value.f)); break;
   case TRM_FLOAT8_E4M3FNUZ: STORE(uint8_t, trm_to_float8_e4m3fnuz((float)value.f)); break;
   case TRM_FLOAT8_E5M2FNUZ: STORE(uint8_t, trm_to_float8_e5m2fnuz((float)value.f)); break;
+  case TRM_FLOAT8_E4M3FN: STORE(uint8_t, trm_to_float8_e4m3fn((float)value.f)); break;
+  case TRM_FLOAT8_E5M2: STORE(uint8_t, trm_to_float8_e5m2((float)value.f)); break;
+  case TRM_UINT4:
+  case TRM_INT4: STORE(uint8_t, value.u & 15); break;
   case TRM_BOOL: STORE(uint8_t, value.u != 0); break;
   case TRM_UINT8:
   case TRM_INT8: STORE(uint8_t, value.u); break;
@@ -174,8 +186,8 @@ trm_scalar trm_convert(trm_scalar value, trm_dtype from, trm_dtype to) {
 trm_scalar trm_highest(trm_dtype dtype) {
   if (trm_is_float(dtype)) return (trm_scalar){.f = INFINITY};
   if (dtype == TRM_BOOL) return (trm_scalar){.i = 1};
-  return (trm_scalar){.u =
-                          UINT64_MAX >> (64 - 8 * trm_dtype_size(dtype) + !trm_is_unsigned(dtype))};
+  size_t bits = trm_is_nibble(dtype) ? 4 : 8 * trm_dtype_size(dtype);
+  return (trm_scalar){.u = UINT64_MAX >> (64 - bits + !trm_is_unsigned(dtype))};
 }
 
 trm_scalar trm_lowest(trm_dtype dtype) {

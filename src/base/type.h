@@ -10,6 +10,10 @@
 bool trm_is_float(trm_dtype dtype);
 /* Floats below 32 bits: stored as they are, computed on as float32. */
 bool trm_is_narrow(trm_dtype dtype);
+/* 4-bit integers: they are moved, and cast to and from int32, but nothing computes on them. */
+static inline bool trm_is_nibble(trm_dtype dtype) {
+  return dtype == TRM_INT4 || dtype == TRM_UINT4;
+}
 /* Bool counts as unsigned. */
 bool trm_is_unsigned(trm_dtype dtype);
 

@@ -70,6 +70,7 @@ trm_scope *trm_scope_below(const trm_node *n, trm_graph *graph) {
 }
 
 const trm_rule *trm_rules_of(const char *domain) {
+  if (!strcmp(domain, "com.microsoft")) return trm_microsoft_rules;
   return !*domain ? trm_onnx_rules : !strcmp(domain, "ai.graphcore") ? trm_graphcore_rules : NULL;
 }
 

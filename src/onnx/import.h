@@ -56,8 +56,8 @@ typedef struct trm_rule {
   bool stands_alone; /* It needs no table op of the same name. */
 } trm_rule;
 
-/* For ONNX's domain, and for ai.graphcore. */
-extern const trm_rule trm_onnx_rules[], trm_graphcore_rules[];
+/* For ONNX's domain, ai.graphcore and com.microsoft. */
+extern const trm_rule trm_onnx_rules[], trm_graphcore_rules[], trm_microsoft_rules[];
 /* For nodes that PopART wrote in ONNX's domain. They follow ONNX's rules, even on a finished node.
  */
 extern const trm_rule trm_popart_rules[];
@@ -107,6 +107,8 @@ void trm_finish_node(trm_node *n, trm_tensors outputs);
 trm_tensor *trm_emit_reshape(trm_builder *b, trm_tensor *x, int rank, const int64_t *dims);
 trm_tensor *trm_emit_binary(trm_builder *b, const char *type, trm_tensor *x, trm_tensor *y);
 trm_tensor *trm_emit_cast(trm_builder *b, trm_tensor *x, trm_dtype dtype);
+/* The first `count` codes of so many bits that lie in the bytes along the last axis. */
+trm_tensor *trm_emit_unpack(trm_builder *b, trm_tensor *bytes, int64_t bits, int64_t count);
 /* Along a new first axis. */
 trm_tensor *trm_emit_stack(trm_builder *b, trm_tensors slices);
 trm_tensor *trm_emit_zeros(trm_builder *b, const trm_type *type);
@@ -116,7 +118,9 @@ static inline bool trm_is_known(const trm_tensor *x) {
   return x->data && x->kind != TRM_TENSOR_VARIABLE;
 }
 
-/* For both domains. */
+/* For the nodes that trm_onnx_expose_packing adds. */
+void trm_import_int4(trm_node *n);
+/* For ONNX's domain and ai.graphcore. */
 void trm_import_batch_norm(trm_node *n);
 
 /* Ops with subgraphs. */

@@ -86,6 +86,9 @@ struct trm_onnx_model {
 /* Fills `graph`, `opset`, `properties`, `functions` and `locations`. The model borrows the bytes.
  */
 void trm_onnx_read(trm_onnx_model *model, trm_bytes bytes);
+/* Retypes each large initializer of 4-bit integers as the bytes that hold it, and adds a node that
+ * unpacks those, so that the compiler can leave them packed. */
+void trm_onnx_expose_packing(trm_arena *arena, trm_onnx_graph *graph);
 /* Puts each node of the graph and of its subgraphs after those that it needs. A cycle raises. */
 void trm_onnx_order_nodes(trm_onnx_graph *graph);
 /* Absent, unless the node has such a hint and it holds integers. */
@@ -109,6 +112,8 @@ trm_type trm_onnx_input_type(const trm_onnx_model *model, int index, const trm_t
 
 /* Checks that the type is complete and supported. */
 trm_type trm_onnx_type(const trm_onnx_value *value);
+/* The bytes in which a file stores 4-bit integers, two in each. */
+trm_type trm_onnx_packed_type(const trm_type *type);
 /* The value of an entry of a tensor's `external_data`, in scratch memory, or NULL. */
 const char *trm_onnx_external_entry(trm_bytes tensor, const char *key);
 /* Adds the tensor, with no name, to a graph. */

@@ -134,3 +134,9 @@ trm_tensor *trm_emit_zeros(trm_builder *b, const trm_type *type) {
   trm_tensor *shape = trm_int_vector(b, type->rank, type->dims);
   return trm_emit(b, "Expand", TRM_LIST(trm_number(b, type->dtype, 0), shape), TRM_NO_ATTRS);
 }
+
+trm_tensor *trm_emit_unpack(trm_builder *b, trm_tensor *bytes, int64_t bits, int64_t count) {
+  return trm_emit(b, "Unpack",
+                  TRM_LIST(bytes, trm_scalar_constant(b, TRM_INT64, (trm_scalar){.i = count})),
+                  TRM_ATTRS(TRM_INT("bits", bits)));
+}

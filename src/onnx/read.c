@@ -280,6 +280,7 @@ static trm_onnx_graph read_graph(reader *r, trm_bytes message) {
   }
   r->depth--;
   drop_initialized_inputs(&graph);
+  trm_onnx_expose_packing(r->arena, &graph);
   return graph;
 }
 

@@ -159,7 +159,7 @@ static void resize_by_scales(trm_node *n) {
     return;
   }
   trm_give_attr(n, (trm_attr)TRM_STRING("coordinate_transformation_mode", "asymmetric"));
-  trm_give_attr(n, (trm_attr)TRM_STRING("nearest_mode", "floor"));
+  trm_give_attr(n, (trm_attr)TRM_STRING("nearest_mode", "opset_10"));
 }
 
 static void omit_empty_inputs(trm_node *n) {
@@ -199,6 +199,8 @@ const trm_rule trm_onnx_rules[] = {
     {"If", .adapt = trm_import_if},
     {"Loop", .adapt = trm_import_loop, .stands_alone = true},
     {"Scan", .adapt = trm_import_scan, .stands_alone = true},
+    {"UnpackInt4", .adapt = trm_import_int4, .stands_alone = true},
+    {"SimplifiedLayerNormalization", .rename = "RMSNormalization"}, /* From ONNX Runtime. */
     {"Concat", 4, .adapt = concat_axis},
     {"Reshape", 5, .drop = "consumed_inputs", .to_inputs = "shape"},
     {"Selu", 6, .adapt = selu_constants},

@@ -27,8 +27,14 @@ const char *trm_onnx_needs_runner(const char *domain, const char *type) {
 
 static const char *refusal_of(const trm_onnx_node *node) {
   const trm_rule *rule = trm_rules_of(node->domain);
+  if (!strcmp(node->domain, "com.microsoft.nchwc"))
+    return "is laid out for the processor that ONNX Runtime optimised it on: use the original "
+           "file, or save it with graph_optimization_level set to ORT_ENABLE_EXTENDED";
   if (!rule) return "belongs to an unknown domain";
-  if (trm_op_def_find(node->type) || trm_onnx_needs_runner(node->domain, node->type)) return NULL;
+  /* Some of Microsoft's ops have the name of a table op, and another meaning. */
+  if ((rule != trm_microsoft_rules && trm_op_def_find(node->type)) ||
+      trm_onnx_needs_runner(node->domain, node->type))
+    return NULL;
   for (; rule->types; rule++)
     if ((rule->rename || rule->stands_alone) && trm_word_index(rule->types, node->type) >= 0)
       return NULL;

@@ -24,8 +24,7 @@ enum { BORROWED_BYTES = 4096 };
 
 static void require_supported(trm_dtype dtype) {
   static const char *const others[] = {
-      [8] = "string",       [14] = "complex64", [15] = "complex128", [17] = "float8_e4m3fn",
-      [19] = "float8_e5m2", [21] = "uint4",     [22] = "int4",       [23] = "float4_e2m1",
+      [8] = "string",       [14] = "complex64", [15] = "complex128", [23] = "float4_e2m1",
       [24] = "float8_e8m0", [25] = "uint2",     [26] = "int2"};
   TRM_REQUIRE(dtype, "has no element type");
   if (!trm_dtype_name(dtype) && (unsigned)dtype < (unsigned)TRM_COUNT(others))
@@ -165,9 +164,23 @@ static const void *data_of(trm_onnx_model *model, trm_bytes tensor, const trm_ty
   return data;
 }
 
+trm_type trm_onnx_packed_type(const trm_type *type) {
+  return (trm_type){TRM_UINT8, 1, {trm_ceil_div(trm_type_elements(type), 2)}};
+}
+
+static const void *unpacked_data(trm_onnx_model *model, trm_bytes tensor, const trm_type *type,
+                                 trm_arena *owner) {
+  trm_type packed = trm_onnx_packed_type(type);
+  const uint8_t *pairs = data_of(model, tensor, &packed, trm_scratch());
+  uint8_t *data = trm_alloc(owner, trm_type_bytes(type), 1);
+  for (size_t i = 0; i < trm_type_bytes(type); i++) data[i] = pairs[i / 2] >> i % 2 * 4 & 15;
+  return data;
+}
+
 trm_tensor *trm_onnx_load(trm_onnx_model *model, const trm_onnx_tensor *stored, trm_graph *graph,
                           trm_tensor_kind kind) {
   trm_type type = trm_onnx_type(&stored->value);
-  const void *data = data_of(model, stored->message, &type, &graph->module->arena);
+  const void *data = (trm_is_nibble(type.dtype) ? unpacked_data : data_of)(
+      model, stored->message, &type, &graph->module->arena);
   return trm_tensor_new(graph, kind, NULL, &type, data);
 }

@@ -163,17 +163,21 @@ static void expand_rotary_embedding(trm_builder *b, const trm_op *op, trm_tensor
   TRM_REQUIRE(turned > 0 && turned <= width && turned % 2 == 0,
               "cannot rotate %" PRId64 " of a head's %" PRId64 " elements in pairs", turned, width);
   bool interleaved = trm_attr_int(op, "interleaved", 0);
-  int64_t half = turned / 2, step = interleaved ? 2 : 1;
-  trm_tensor *cosines = angles_of(b, op->inputs.at[1], trm_input(op, 3), half);
-  trm_tensor *sines = angles_of(b, op->inputs.at[2], trm_input(op, 3), half);
-  trm_tensor *u = trm_slice(b, x, 3, 0, half, step);
-  trm_tensor *v = trm_slice(b, x, 3, interleaved ? 1 : half, half, step);
-  trm_tensor *parts[] = {trm_sub(b, trm_mul(b, u, cosines), trm_mul(b, v, sines)),
-                         trm_add(b, trm_mul(b, u, sines), trm_mul(b, v, cosines))};
+  int64_t half = turned / 2;
+  /* With the two elements of each pair along an axis, y = x cos + reversed(x) [-sin, sin]. */
   int axis = interleaved ? 4 : 3;
-  trm_tensor *y = trm_concat(
-      b, TRM_LIST(trm_unsqueeze(b, parts[0], 1U << axis), trm_unsqueeze(b, parts[1], 1U << axis)),
-      axis);
+  trm_tensor *cosines =
+      trm_unsqueeze(b, angles_of(b, op->inputs.at[1], trm_input(op, 3), half), 1U << axis);
+  trm_tensor *sines =
+      trm_unsqueeze(b, angles_of(b, op->inputs.at[2], trm_input(op, 3), half), 1U << axis);
+  trm_tensor *signs = trm_table_of(b, &(trm_type){x->type.dtype, 1, {2}}, (double[]){-1, 1});
+  const trm_size *dims = x->type.dims;
+  trm_tensor *pairs = trm_reshape(
+      b, trm_slice(b, x, 3, 0, turned, 1),
+      TRM_DIMS(dims[0], dims[1], dims[2], interleaved ? half : 2, interleaved ? 2 : half));
+  trm_tensor *across = trm_mul(b, trm_slice(b, pairs, axis, 1, 2, -1), sines);
+  trm_tensor *y =
+      trm_add(b, trm_mul(b, pairs, cosines), trm_mul(b, across, trm_laid_along(b, signs, axis, 5)));
   trm_type shape = x->type;
   shape.dims[3] = turned;
   y = trm_concat(

@@ -1,9 +1,13 @@
 /* Changes of element type: casts and linear quantisation. */
+#include <math.h>
+
 #include "ops/common.h"
 
 trm_tensor *trm_saturating_cast(trm_builder *b, trm_tensor *x, trm_dtype dtype) {
   if (x->type.dtype != dtype && trm_is_narrow(dtype) && trm_dtype_size(dtype) == 1) {
-    double largest = trm_load(dtype, &(uint8_t){0x7f}, 0).f;
+    uint8_t code = INT8_MAX;
+    while (!isfinite(trm_load(dtype, &code, 0).f)) code--;
+    double largest = trm_load(dtype, &code, 0).f;
     x = trm_clamp(b, trm_cast(b, x, TRM_FLOAT32), -largest, largest);
   }
   return trm_cast(b, x, dtype);

@@ -113,14 +113,14 @@ static void expand_tensor_scatter(trm_builder *b, const trm_op *op, trm_tensor *
   trm_tensor *cache = op->inputs.at[0], *part = op->inputs.at[1], *starts = trm_input(op, 2);
   int rank = cache->type.rank, axis = trm_axis(trm_attr_int(op, "axis", -2), rank);
   TRM_REQUIRE(axis, "'axis' cannot be the batch axis");
-  TRM_REQUIRE(part->type.dims[axis] <= cache->type.dims[axis], "%s does not fit into %s",
+  TRM_REQUIRE(trm_size_le(part->type.dims[axis], cache->type.dims[axis]), "%s does not fit into %s",
               trm_show(&part->type).text, trm_show(&cache->type).text);
   trm_tensor *at = trm_along(b, trm_iota(b, TRM_INT64, part->type.dims[axis]), axis, rank);
   if (starts)
     at = trm_add(b, at,
                  trm_along(b, trm_cast(b, trm_signed_indices(b, starts), TRM_INT64), 0, rank));
   if (trm_attr_choice(op, "mode", "linear circular"))
-    at = trm_with(b, TRM_REM, at, (double)cache->type.dims[axis]);
+    at = trm_with_size(b, TRM_REM, at, cache->type.dims[axis]);
   else if (starts)
     trm_check_starts(b, starts, part->type.dims[axis], cache, axis);
   out[0] = trm_scatter(b, cache, at, part, axis, TRM_SET);
@@ -148,7 +148,7 @@ const trm_op_def trm_dynamic_ops[] = {
     {"DynamicZero", 2, 2, "axes sizes", TRM_OP_UNCHECKED, expand_update, .variant = TRM_SET},
     {"DynamicAdd", 3, 3, "axes sizes", 0, expand_update, .variant = TRM_ADD},
     {"SequenceSlice", 5, 5, "zeroUnused", TRM_OP_UNCHECKED, expand_sequence_slice},
-    {"TensorScatter", 2, 3, "axis mode", TRM_OP_UNCHECKED, expand_tensor_scatter},
+    {"TensorScatter", 2, 3, "axis mode", TRM_OP_UNCHECKED | TRM_OP_SYMBOLIC, expand_tensor_scatter},
     {"ReverseSequence", 2, 2, "batch_axis time_axis", TRM_OP_UNCHECKED, expand_reverse_sequence},
     {0},
 };

@@ -100,6 +100,20 @@ static void expand_pack(trm_builder *b, const trm_op *op, trm_tensor **out) {
   out[0] = trm_cast(b, from_rows(b, words, x, p.axis), word);
 }
 
+/* Where no code straddles two words, each is a shift and a mask away. */
+static trm_tensor *fields_of(trm_builder *b, trm_tensor *x, const packing *p, int64_t codes) {
+  int64_t each = p->word_bits / p->group_bits;
+  trm_tensor *words = trm_unsqueeze(b, x, 2U << p->axis);
+  trm_tensor *shifts =
+      trm_with(b, TRM_MUL, trm_iota(b, x->type.dtype, each), (double)p->group_bits);
+  trm_tensor *y =
+      trm_binary(b, TRM_SHR, words, trm_along(b, shifts, p->axis + 1, words->type.rank));
+  y = trm_cast(b, trm_with(b, TRM_AND, y, (double)(p->radix - 1)), TRM_UINT8);
+  trm_type all = x->type;
+  all.dims[p->axis] *= each;
+  return trm_slice(b, trm_reshape_as(b, y, &all), p->axis, 0, codes, 1);
+}
+
 static void expand_unpack(trm_builder *b, const trm_op *op, trm_tensor **out) {
   trm_tensor *x = op->inputs.at[0];
   int64_t codes = trm_known_int(b, op->inputs.at[1], "count", 0);
@@ -108,6 +122,11 @@ static void expand_unpack(trm_builder *b, const trm_op *op, trm_tensor **out) {
   TRM_REQUIRE(x->type.dims[p.axis] == p.words,
               "%" PRId64 " codes take %" PRId64 " words along axis %d, but it has %s", codes,
               p.words, p.axis, trm_show(&x->type).text);
+  if (p.radix == (int64_t)1 << p.group_bits && p.word_bits % p.group_bits == 0 &&
+      x->type.rank < TRM_MAX_RANK) {
+    out[0] = fields_of(b, x, &p, codes);
+    return;
+  }
   trm_tensor *bits = split_digits(b, to_rows(b, x, p.axis), 2, p.word_bits);
   trm_tensor *groups = join_digits(b, bits, 2, p.group_bits, p.groups);
   trm_tensor *rows = fit(b, split_digits(b, groups, p.radix, p.group_size), codes);

@@ -136,14 +136,14 @@ static int read_stretches(const trm_op *op, trm_stretch *all) {
       .transformation = trm_attr_choice(op, "coordinate_transformation_mode",
                                         "half_pixel half_pixel_symmetric pytorch_half_pixel "
                                         "align_corners asymmetric tf_crop_and_resize "
-                                        "pytorch_antialias_corners"),
+                                        "pytorch_antialias_corners tf_half_pixel_for_nn"),
       .end = 1,
       .cubic_coefficient = trm_attr_float(op, "cubic_coeff_a", -0.75),
       .is_antialiased = trm_attr_int(op, "antialias", 0),
       .excludes_outside = trm_attr_int(op, "exclude_outside", 0)};
   if (common.mode == TRM_RESIZE_NEAREST)
-    common.rounding = trm_attr_choice(op, "nearest_mode",
-                                      "round_prefer_floor round_prefer_ceil floor ceil pytorch");
+    common.rounding = trm_attr_choice(
+        op, "nearest_mode", "round_prefer_floor round_prefer_ceil floor ceil pytorch opset_10");
   trm_ints axes = trm_attr_ints(op, "axes");
   trm_axis_mask(axes, x->rank);
   int count = axes.count ? axes.count : x->rank;

@@ -30,8 +30,9 @@ const char *trm_c_literal(trm_dtype dtype, trm_scalar value) {
 }
 
 static const char *cast(trm_dtype from, trm_dtype to, const char *x) {
-  if (trm_is_narrow(from)) return FORMAT("trm_from_%s(%s)", trm_dtype_name(from), x);
-  if (trm_is_narrow(to)) return FORMAT("trm_to_%s(%s)", trm_dtype_name(to), x);
+  if (trm_is_narrow(from) || trm_is_nibble(from))
+    return FORMAT("trm_from_%s(%s)", trm_dtype_name(from), x);
+  if (trm_is_narrow(to) || trm_is_nibble(to)) return FORMAT("trm_to_%s(%s)", trm_dtype_name(to), x);
   if (!trm_is_float(from) || trm_is_float(to) || to == TRM_BOOL) return x;
   const char *range = to == TRM_UINT64                      ? "_unsigned64"
                       : to == TRM_INT64 || to == TRM_UINT32 ? "64"

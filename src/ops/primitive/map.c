@@ -94,6 +94,9 @@ trm_tensor *trm_select(trm_builder *b, trm_tensor *condition, trm_tensor *x, trm
 
 trm_tensor *trm_cast(trm_builder *b, trm_tensor *x, trm_dtype dtype) {
   if (x->type.dtype == dtype) return x;
+  if (x->type.dtype != TRM_INT32 && dtype != TRM_INT32 &&
+      (trm_is_nibble(x->type.dtype) || trm_is_nibble(dtype)))
+    return trm_cast(b, trm_cast(b, x, TRM_INT32), dtype);
   /* Narrow floats convert only to and from float32. */
   if (x->type.dtype != TRM_FLOAT32 && dtype != TRM_FLOAT32 &&
       (trm_is_narrow(x->type.dtype) || trm_is_narrow(dtype)))
@@ -103,7 +106,8 @@ trm_tensor *trm_cast(trm_builder *b, trm_tensor *x, trm_dtype dtype) {
 
 trm_tensor *trm_bitcast(trm_builder *b, trm_tensor *x, trm_dtype dtype) {
   if (x->type.dtype == dtype) return x;
-  TRM_REQUIRE(trm_dtype_size(dtype) == trm_dtype_size(x->type.dtype),
+  TRM_REQUIRE(trm_dtype_size(dtype) == trm_dtype_size(x->type.dtype) &&
+                  trm_is_nibble(dtype) == trm_is_nibble(x->type.dtype),
               "cannot read the bits of %s as a type of another size", trm_show(&x->type).text);
   if (dtype == TRM_BOOL) return trm_cast(b, trm_bitcast(b, x, TRM_UINT8), TRM_BOOL);
   return emit(b, TRM_BITCAST, TRM_LIST(x), dtype);
@@ -115,7 +119,8 @@ trm_tensor *trm_widen(trm_builder *b, trm_tensor *x) {
 
 void trm_require_defined(trm_fn fn, const trm_tensor *x) {
   const trm_function *function = trm_function_of(fn);
-  TRM_REQUIRE(trm_is_float(x->type.dtype) ? function->float_code : function->integer_code,
+  TRM_REQUIRE(!trm_is_nibble(x->type.dtype) &&
+                  (trm_is_float(x->type.dtype) ? function->float_code : function->integer_code),
               "%s is not defined on %s", function->name, trm_show(&x->type).text);
 }
 

@@ -20,6 +20,7 @@ static double source_of(const trm_stretch *s, int64_t i) {
   case TRM_RESIZE_PYTORCH_HALF_PIXEL: return s->to > 1 ? centred : 0;
   case TRM_RESIZE_ALIGN_CORNERS: return s->to > 1 ? at * last / (double)(s->to - 1) : 0;
   case TRM_RESIZE_ASYMMETRIC: return at / scale;
+  case TRM_RESIZE_TENSORFLOW_NEAREST: return (float)(centred + 0.5);
   case TRM_RESIZE_CROP:
     if (s->to == 1) return (s->start + s->end) * last / 2;
     return at * (s->end - s->start) * last / (double)(s->to - 1) + s->start * last;
@@ -34,6 +35,8 @@ double trm_nearest_source(const trm_stretch *s, int64_t i) {
   case TRM_RESIZE_PREFER_CEIL: return floor(at + 0.5);
   case TRM_RESIZE_FLOOR: return floor(at);
   case TRM_RESIZE_CEIL: return ceil(at);
+  /* Its text does not say, but its own example shrinks [1, 2, 3, 4] by 0.6 to [1, 3]. */
+  case TRM_RESIZE_OPSET_10: return trm_stretch_scale(s) < 1 ? ceilf((float)at) : floor(at);
   default: return floorf((float)i * (float)(1 / trm_stretch_scale(s)));
   }
 }
