@@ -110,6 +110,20 @@ static void join_lanes(trm_printer *p) {
   }
 }
 
+/* The compiler would do most of a short loop of unknown length one element at a time. A whole
+ * vector under a condition becomes masked instructions. */
+static void print_rest(trm_printer *p, trm_size start, trm_size count, bool is_short) {
+  int depth = p->depth;
+  if (is_short && trm_is_symbolic(count) && !p->kernel->is_serial) {
+    OPEN("if (%s)", trm_c_size(p, count));
+    open_lanes(p, trm_c_size(p, start), FORMAT("%d", LANES));
+    OPEN("if ((i32)l < (i32)%s)", trm_c_size(p, count));
+  } else {
+    open_lanes(p, trm_c_size(p, start), trm_c_size(p, count));
+  }
+  trm_print_element(p, depth);
+}
+
 static void print_rows(trm_printer *p) {
   int depth = p->depth;
   int64_t length = p->nest.size[p->nest.vector];
@@ -125,10 +139,7 @@ static void print_rows(trm_printer *p) {
       open_lanes(p, "j", FORMAT("%d", LANES));
       trm_print_element(p, p->depth - 2);
     }
-    if (whole != length) {
-      open_lanes(p, trm_c_size(p, whole), trm_c_size(p, trm_size_sub(length, whole)));
-      trm_print_element(p, p->depth - 1);
-    }
+    if (whole != length) print_rest(p, whole, trm_size_sub(length, whole), reduces);
     trm_close_to(p, depth);
     if (reduces) join_lanes(p);
   }

@@ -4,6 +4,12 @@
 #ifndef TRM_BACKEND_CPU_PRELUDE_H
 #define TRM_BACKEND_CPU_PRELUDE_H
 
+/* Partial redundancy elimination turns a selection of a constant into branches, and the loop then
+ * stays scalar. Before gcc 12 the pragma would also reset other options. */
+#if __GNUC__ >= 12 && !defined(__clang__)
+#pragma GCC optimize("no-tree-pre")
+#endif
+
 typedef __INT8_TYPE__ i8;
 typedef __INT16_TYPE__ i16;
 typedef __INT32_TYPE__ i32;

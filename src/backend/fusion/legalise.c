@@ -117,6 +117,16 @@ static trm_tensor *legalise_concat(trm_rewriter *r, const trm_op *op, trm_tensor
   return y;
 }
 
+/* A loop that reads bytes beside floats gets vectors a quarter as long. So a mask that many rows
+ * share is stored as wide as they are. */
+static void widen_mask(trm_builder *b, trm_tensor **mask) {
+  trm_view view;
+  trm_tensor *base = trm_view_base(*mask, &view);
+  if (!base->data && view.rank && view.run[view.rank - 1].stride &&
+      trm_hint(trm_elements(base)) < trm_hint(trm_elements(*mask)))
+    *mask = trm_strided(b, trm_cast(b, base, TRM_INT32), &view, &(*mask)->type);
+}
+
 /* Filling memory in each run costs less than keeping a filled copy. */
 static trm_tensor *refilled(trm_rewriter *r, trm_tensor *x) {
   trm_scalar value;
@@ -138,6 +148,8 @@ static trm_tensors rule(trm_rewriter *r, const trm_op *op, trm_tensors inputs) {
     y = legalise_pad(r, op, inputs.at[0], inputs.at[1]);
   else if (op->def == &trm_concat_def)
     y = legalise_concat(r, op, inputs);
+  else if (op->def == &trm_map_def && trm_fn_of(op) == TRM_SELECT)
+    widen_mask(&r->b, &inputs.at[0]);
   else if (op->def->flags & TRM_OP_UPDATES && !is_static(r, op->outputs.at[0]))
     inputs.at[0] = refilled(r, inputs.at[0]);
   return y ? trm_only(y) : trm_rewrite_copy(r, op, inputs);

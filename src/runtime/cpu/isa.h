@@ -5,11 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum {
-  TRM_MOST_TILE_ROWS = 8,
-  TRM_MOST_PANEL_COLUMNS = 64,
-  TRM_STREAM_LEAD = 2048, /* How many bytes ahead a tile fetches a panel that it reads once. */
-};
+enum { TRM_MOST_TILE_ROWS = 8, TRM_MOST_PANEL_COLUMNS = 64 };
 
 /* Consecutive steps along the shared axis of a product. */
 typedef struct trm_segment {

@@ -66,10 +66,12 @@ TRM_INLINE vector load_floats(const void *data, int64_t index, const int format)
   return format == TRM_HALVES ? from_halves(x) : (vector)(zero_extended(x) << 16);
 }
 
-/* Fetches what lies ahead of a strip of a panel that is read once. */
+/* Fetches what lies ahead of a strip of a panel that is read once. The work on codes would keep the
+ * processor from running far enough ahead by itself. */
 TRM_INLINE void fetch_ahead(const void *strip, const int vectors) {
+  enum { LEAD_BYTES = 4096 };
   UNROLLED for (size_t i = 0; i < vectors * sizeof(vector); i += TRM_CACHE_LINE)
-      __builtin_prefetch((const char *)strip + TRM_STREAM_LEAD + i);
+      __builtin_prefetch((const char *)strip + LEAD_BYTES + i, 0, 2);
 }
 
 /* Stops the compiler from deriving an address for each row and step, and running out of registers.
