@@ -73,6 +73,15 @@ def test_fuse_waits_for_a_value_that_is_read_across():
     assert kernels(on) == 2
 
 
+@pytest.mark.parametrize("rows", [3, 100])
+def test_fuse_repeats_the_sums_of_columns_in_every_row(rows):
+    def build(x):
+        sums = op("ReduceSum", x, x.graph.add_constant(np.int64([0])))
+        return op("Expand", sums, x.graph.add_constant(np.int64(x.shape)))
+
+    on_and_off("fuse", build, lambda x: x.sum(0).expand(x.shape), random(rows, 40))
+
+
 def test_reuse_writes_over_a_dead_operand():
     def build(x):
         return op("MatMul", op("Softmax", op("MatMul", x, op("Transpose", x))), x)

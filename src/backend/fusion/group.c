@@ -226,8 +226,8 @@ static bool is_printable(const builder *b, trm_home home) {
   /* Columns are walked once. A short one that is unrolled now may become long with more steps. */
   if (nest.schedule == TRM_ROWS) return true;
   const trm_step *last = &kernel->steps.at[home.step < 0 ? kernel->steps.count - 1 : home.step];
-  bool is_late = last->kind == TRM_STEP_REDUCE ? last->phase > 1
-                                               : last->phase && home.frame != kernel->reduction;
+  bool is_late = (last->kind == TRM_STEP_REDUCE && last->phase > 1) ||
+                 (last->phase && home.frame != kernel->reduction);
   return !is_late || nest.reduced >> (nest.rank - 1) & 1;
 }
 
