@@ -24,6 +24,7 @@ typedef struct trm_onnx_value {
   /* The dtype is any of ONNX's numbers, or 0 if none is declared. An unknown rank or size is -1. */
   trm_type type;
   const char *dim_names[TRM_MAX_RANK]; /* NULL but for symbolic dimensions. */
+  const char *type_name; /* As "seq(tensor(float))". NULL but for declared inputs and outputs. */
 } trm_onnx_value;
 
 typedef struct trm_onnx_op_use {
@@ -45,6 +46,10 @@ typedef struct trm_onnx_info {
   const trm_onnx_value *initializers, *outputs;
   const trm_onnx_op_use *ops;
   const trm_onnx_property *properties; /* The model's metadata. */
+  int optional_input_count;
+  const trm_onnx_value *optional_inputs; /* The inputs that have an initializer. */
+  const char *producer, *domain, *description, *graph_name, *graph_description;
+  int64_t version; /* The model's own. */
 } trm_onnx_info;
 
 TRM_API void trm_onnx_describe(const trm_onnx_model *model, trm_onnx_info *out_info);
@@ -52,6 +57,11 @@ TRM_API void trm_onnx_describe(const trm_onnx_model *model, trm_onnx_info *out_i
  * they were when it was opened. They live as long as the model. */
 TRM_API trm_status trm_onnx_content(trm_onnx_model *model, const char *location,
                                     const void **out_data, size_t *out_bytes);
+
+/* A new model in which this optional input has no initializer, and is the last input. It shares the
+ * data of `model`. */
+TRM_API trm_status trm_onnx_override(trm_onnx_model *model, const char *name,
+                                     trm_onnx_model **out_model);
 
 /* Gives an input its type, which must fit what is known of it. Its symbolic dimensions get their
  * sizes in the other inputs too, unless those are given their own. A dtype of 0 keeps the model's.

@@ -1,8 +1,8 @@
 /* Running an ONNX model on inputs of any sizes.
  *
  * A runner compiles as it meets new sizes, and sizes the outputs itself. Where a size depends on
- * data, the run stops there, and the rest is compiled apart. Any thread may call it; calls take
- * turns. */
+ * data, the run stops there, and the rest is compiled apart. Any thread may call it. As many calls
+ * run at once as there are cores for their threads, and the others wait. */
 #ifndef TREMULA_RUNNER_H
 #define TREMULA_RUNNER_H
 
@@ -48,6 +48,7 @@ typedef struct trm_runner_info {
   size_t working_bytes; /* The most that a stage needed. */
 } trm_runner_info;
 
+/* This and the functions below leave out the calls that ran beside another. */
 TRM_API trm_status trm_runner_describe(trm_runner *runner, trm_runner_info *out_info);
 
 /* Prints each variant that the runner holds: why it was needed, its symbols and its guards. */

@@ -53,6 +53,7 @@ typedef struct trm_session_options {
    * on is asked once a second, and gets one more to end. A run that ends first succeeds. */
   bool (*should_stop)(void *context);
   void *context;
+  int threads; /* On the CPU. The default is TREMULA_NUM_THREADS, or else every usable core. */
 } trm_session_options;
 
 /* `options` may be NULL. */

@@ -1,5 +1,6 @@
 """ONNX import, for the front ends. `tremula/onnx.h` documents the calls."""
 
+import copy
 import os
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from tremula._ir import Graph, Kind, Module, Tensor
 from tremula._types import NAMES, dtype_code, dtype_of
 
 Path = str | os.PathLike[str]
-_INPUTS, _INITIALIZERS, _OUTPUTS = range(3)
+_INPUTS, _INITIALIZERS, _OUTPUTS, _OPTIONAL_INPUTS = range(4)
 
 
 class Value(NamedTuple):
@@ -21,6 +22,16 @@ class Value(NamedTuple):
     name: str
     dtype: np.dtype[Any] | None
     shape: tuple[int | str | None, ...] | None
+    type_name: str | None
+
+
+class About(NamedTuple):
+    producer_name: str
+    domain: str
+    description: str
+    graph_name: str
+    graph_description: str
+    version: int
 
 
 class OpUse(NamedTuple):
@@ -43,14 +54,28 @@ class Model:
     def _values(self, which: int) -> list[Value]:
         found = _core.onnx_values(self.handle, which)
         return [
-            Value(name, dtype_of(code) if code in NAMES else None, shape)
-            for name, code, shape in found
+            Value(name, dtype_of(code) if code in NAMES else None, shape, type_name)
+            for name, code, shape, type_name in found
         ]
 
     @property
     def inputs(self) -> list[Value]:
         """Those that have no initializer."""
         return self._values(_INPUTS)
+
+    @property
+    def optional_inputs(self) -> list[Value]:
+        return self._values(_OPTIONAL_INPUTS)
+
+    def overriding(self, name: str) -> "Model":
+        """The model with this optional input as its last input."""
+        other = copy.copy(self)
+        other.handle = _core.onnx_override(self.handle, name)
+        return other
+
+    @property
+    def about(self) -> About:
+        return About(*_core.onnx_about(self.handle))
 
     @property
     def initializers(self) -> list[Value]:

@@ -38,9 +38,14 @@ def _taken(value: Any) -> Value:
 
 class Runner:
     def __init__(
-        self, model: Model, *, device: str | None = None, disabled_passes: Iterable[str] = ()
+        self,
+        model: Model,
+        *,
+        device: str | None = None,
+        disabled_passes: Iterable[str] = (),
+        threads: int = 0,
     ) -> None:
-        self.handle = _core.runner_create(model.handle, device, ",".join(disabled_passes))
+        self.handle = _core.runner_create(model.handle, device, ",".join(disabled_passes), threads)
         # For an input that is declared a tensor, a list holds its elements.
         self._may_be_sequence = [value.dtype is None for value in model.inputs]
         self._output_count = len(model.outputs)

@@ -30,6 +30,10 @@ bool trm_device_takes_symbols(const trm_session_options *options) {
   return gpu_named(device_name(options)) < 0;
 }
 
+int trm_threads_for(const trm_session_options *options) {
+  return options->threads ? options->threads : trm_thread_count();
+}
+
 /* Also opens the device. */
 static const trm_backend *choose_backend(trm_program *program) {
   const char *name = device_name(program->options);
@@ -94,7 +98,7 @@ static trm_status compile(trm_session *session, trm_module *module) {
                          .is_profiled = trm_profile_folder(&session->options) != NULL};
   trm_check_disabled(&session->options);
   const trm_backend *backend = choose_backend(&program);
-  program.threads = backend->uses_threads ? trm_thread_count() : 1;
+  program.threads = backend->uses_threads ? trm_threads_for(&session->options) : 1;
   trm_use_symbols(module->symbols);
   if (!backend->takes_symbols) trm_fix_symbols();
   run_passes(&program, backend, module);

@@ -10,5 +10,6 @@ trm_session *trm_compile_session(trm_module *module, const trm_session_options *
                                  trm_workspace *workspace);
 /* Whether the device that the options name can run a module with symbolic sizes. */
 bool trm_device_takes_symbols(const trm_session_options *options);
+int trm_threads_for(const trm_session_options *options);
 
 #endif

@@ -31,7 +31,7 @@ static trm_onnx_model *new_model(void) {
   trm_arena arena = {0};
   trm_onnx_model *model = TRM_NEW(&arena, trm_onnx_model, 1);
   model->arena = arena;
-  model->functions.arena = model->initializers.arena = model->files.arena = &model->arena;
+  model->functions.arena = model->files.arena = &model->arena;
   trm_onnx_share(model, trm_scratch());
   return model;
 }
@@ -42,13 +42,12 @@ static trm_onnx_value *values_of(trm_arena *arena, trm_onnx_declarations list) {
   return values;
 }
 
-static trm_onnx_model *finish(trm_onnx_model *model, trm_bytes bytes) {
-  model->content = bytes;
-  trm_onnx_read(model, bytes);
-  trm_onnx_map_external(model);
+/* Fills in all that follows from the graph's inputs, initializers and outputs. */
+static void list_values(trm_onnx_model *model) {
   trm_arena *arena = &model->arena;
   const trm_onnx_graph *graph = &model->graph;
   trm_onnx_value *initializers = TRM_NEW(arena, trm_onnx_value, graph->initializers.count);
+  model->initializers = (trm_table){.arena = arena};
   for (int i = 0; i < graph->initializers.count; i++) {
     initializers[i] = graph->initializers.at[i].value;
     *trm_table_slot(&model->initializers, initializers[i].name, strlen(initializers[i].name)) =
@@ -56,15 +55,28 @@ static trm_onnx_model *finish(trm_onnx_model *model, trm_bytes bytes) {
   }
   model->inputs = values_of(arena, graph->inputs);
   model->is_given = TRM_NEW(arena, bool, graph->inputs.count);
-  model->info = (trm_onnx_info){.opset = (int)model->opset,
-                                .input_count = graph->inputs.count,
-                                .initializer_count = graph->initializers.count,
-                                .output_count = graph->outputs.count,
-                                .property_count = model->properties.count,
-                                .properties = model->properties.at,
-                                .inputs = model->inputs,
-                                .initializers = initializers,
-                                .outputs = values_of(arena, graph->outputs)};
+  trm_onnx_info *info = &model->info;
+  info->inputs = model->inputs;
+  info->input_count = graph->inputs.count;
+  info->optional_inputs = values_of(arena, graph->optional_inputs);
+  info->optional_input_count = graph->optional_inputs.count;
+  info->initializers = initializers;
+  info->initializer_count = graph->initializers.count;
+  info->outputs = values_of(arena, graph->outputs);
+  info->output_count = graph->outputs.count;
+}
+
+static trm_onnx_model *finish(trm_onnx_model *model, trm_bytes bytes) {
+  model->content = bytes;
+  trm_onnx_read(model, bytes);
+  trm_onnx_map_external(model);
+  list_values(model);
+  trm_onnx_info *info = &model->info;
+  info->opset = (int)model->opset;
+  info->properties = model->properties.at;
+  info->property_count = model->properties.count;
+  info->graph_name = model->graph.name;
+  info->graph_description = model->graph.description;
   trm_onnx_survey(model);
   atomic_fetch_add(&model->owners, 1);
   return model;
@@ -90,6 +102,42 @@ trm_status trm_onnx_parse(const void *data, size_t bytes, const char *folder,
     trm_context_pop(&context);
   }
   *out_model = finish(model, (trm_bytes){trm_copy(&model->arena, data, bytes), bytes});
+  return TRM_LEAVE();
+}
+
+/* Takes a value off a list that may be shared with another model. */
+#define WITHOUT(arena, list, unwanted)                                                           \
+  do {                                                                                           \
+    __typeof__(list) rest = {0};                                                                 \
+    for (int at = 0; at < (list).count; at++)                                                    \
+      if (strcmp((list).at[at].value.name, unwanted) != 0) TRM_PUSH(arena, rest, (list).at[at]); \
+    (list) = rest;                                                                               \
+  } while (0)
+
+static void override(trm_onnx_model *model, const char *name) {
+  trm_onnx_graph *graph = &model->graph;
+  int index = 0;
+  while (index < graph->optional_inputs.count &&
+         strcmp(graph->optional_inputs.at[index].value.name, name) != 0)
+    index++;
+  TRM_REQUIRE(index < graph->optional_inputs.count, "'%s' is no input with an initializer", name);
+  graph->inputs.capacity = graph->inputs.count; /* So that it is copied before it grows. */
+  TRM_PUSH(&model->arena, graph->inputs, graph->optional_inputs.at[index]);
+  WITHOUT(&model->arena, graph->optional_inputs, name);
+  WITHOUT(&model->arena, graph->initializers, name);
+}
+
+trm_status trm_onnx_override(trm_onnx_model *model, const char *name, trm_onnx_model **out_model) {
+  TRM_ENTER();
+  trm_onnx_push_path(model, &(trm_context){0});
+  trm_onnx_model *made = new_model();
+  trm_onnx_share(model, &made->arena);
+  size_t shared = offsetof(trm_onnx_model, path);
+  memcpy((char *)made + shared, (const char *)model + shared, sizeof *made - shared);
+  override(made, name);
+  list_values(made);
+  atomic_fetch_add(&made->owners, 1);
+  *out_model = made;
   return TRM_LEAVE();
 }
 

@@ -50,10 +50,11 @@ typedef struct trm_onnx_declaration {
 typedef TRM_VEC(trm_onnx_declaration) trm_onnx_declarations;
 
 struct trm_onnx_graph {
-  const char *name;
+  const char *name, *description;
   TRM_VEC(trm_onnx_node) nodes;
   TRM_VEC(trm_onnx_tensor) initializers;
-  trm_onnx_declarations inputs, outputs; /* An input that has an initializer is left out. */
+  trm_onnx_declarations inputs, outputs; /* An input that has an initializer is left out... */
+  trm_onnx_declarations optional_inputs; /* ...and is here. */
 };
 
 typedef struct trm_onnx_function {
@@ -66,6 +67,7 @@ typedef struct trm_onnx_function {
 struct trm_onnx_model {
   trm_arena arena;
   atomic_int owners;
+  /* A model with overridden initializers starts as a copy of the rest. */
   const char *path;   /* NULL for bytes. */
   const char *folder; /* With no links in it, as is `real_folder`. May be NULL. */
   /* Where the model's file really lies, if `path` is a link. */
@@ -83,8 +85,8 @@ struct trm_onnx_model {
   trm_onnx_info info;
 };
 
-/* Fills `graph`, `opset`, `properties`, `functions` and `locations`. The model borrows the bytes.
- */
+/* Fills `graph`, `opset`, `properties`, `functions`, `locations`, and the texts of `info`. The
+ * model borrows the bytes. */
 void trm_onnx_read(trm_onnx_model *model, trm_bytes bytes);
 /* Retypes each large initializer of 4-bit integers as the bytes that hold it, and adds a node that
  * unpacks those, so that the compiler can leave them packed. */
@@ -110,6 +112,8 @@ void trm_onnx_require_supported(const trm_onnx_model *model, bool has_runner);
  */
 trm_type trm_onnx_input_type(const trm_onnx_model *model, int index, const trm_type *type);
 
+/* ONNX's name for an element type, such as "float". */
+const char *trm_onnx_dtype_name(trm_dtype dtype);
 /* Checks that the type is complete and supported. */
 trm_type trm_onnx_type(const trm_onnx_value *value);
 /* The bytes in which a file stores 4-bit integers, two in each. */

@@ -1,4 +1,6 @@
 /* Weights of 4-bit integers, which a file stores two to a byte. */
+#include <string.h>
+
 #include "onnx/import.h"
 
 static trm_onnx_node unpacking(trm_arena *arena, const trm_onnx_value *value, const char *source) {
@@ -13,13 +15,19 @@ static trm_onnx_node unpacking(trm_arena *arena, const trm_onnx_value *value, co
   return node;
 }
 
+static bool is_optional_input(const trm_onnx_graph *graph, const char *name) {
+  for (int i = 0; i < graph->optional_inputs.count; i++)
+    if (!strcmp(graph->optional_inputs.at[i].value.name, name)) return true;
+  return false;
+}
+
 void trm_onnx_expose_packing(trm_arena *arena, trm_onnx_graph *graph) {
   int stored_nodes = graph->nodes.count;
   const trm_onnx_node *stored = graph->nodes.at;
   trm_onnx_graph exposed = {0};
   for (int i = 0; i < graph->initializers.count; i++) {
     trm_onnx_value *value = &graph->initializers.at[i].value;
-    if (!trm_is_nibble(value->type.dtype)) continue;
+    if (!trm_is_nibble(value->type.dtype) || is_optional_input(graph, value->name)) continue;
     trm_type type = trm_onnx_type(value);
     if (trm_type_elements(&type) <= TRM_FOLD_ELEMENTS) continue;
     const char *source = trm_format(arena, "%s (packed)", value->name);

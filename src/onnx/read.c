@@ -97,12 +97,39 @@ static trm_onnx_declaration undeclared(const char *name) {
   return (trm_onnx_declaration){{.name = name, .type.rank = -1}, NULL};
 }
 
+/* The fields of TypeProto. */
+enum { TENSOR = 1, SEQUENCE = 4, MAP = 5, SPARSE = 8, OPTIONAL = 9 };
+
+static const char *read_type_name(reader *r, trm_bytes type, int depth) {
+  static const char *const kinds[] = {[TENSOR] = "tensor",
+                                      [SEQUENCE] = "seq",
+                                      [MAP] = "map",
+                                      [SPARSE] = "sparse_tensor",
+                                      [OPTIONAL] = "optional"};
+  for (trm_field kind, f; depth < TRM_ONNX_MAX_DEPTH && next(r, &type, &kind);) {
+    if (kind.number >= TRM_COUNT(kinds) || !kinds[kind.number]) continue;
+    const char *first = "", *second = NULL;
+    bool holds_values = kind.number == SEQUENCE || kind.number == OPTIONAL;
+    for (trm_bytes parts = trm_wire_bytes(&kind); next(r, &parts, &f);) {
+      if (f.number == 1)
+        first = holds_values ? read_type_name(r, trm_wire_bytes(&f), depth + 1)
+                             : trm_onnx_dtype_name((trm_dtype)read_small_int(&f));
+      if (f.number == 2 && kind.number == MAP)
+        second = read_type_name(r, trm_wire_bytes(&f), depth + 1);
+    }
+    return trm_format(r->arena, "%s(%s%s%s)", kinds[kind.number], first, second ? "," : "",
+                      second ? second : "");
+  }
+  return "";
+}
+
 static trm_onnx_declaration read_declaration(reader *r, trm_bytes message) {
-  enum { NAME = 1, TYPE = 2, TENSOR = 1, SEQUENCE = 4, MAP = 5, SPARSE = 8, OPTIONAL = 9 };
+  enum { NAME = 1, TYPE = 2 };
   trm_onnx_declaration declared = undeclared("");
   for (trm_field f, kind; next(r, &message, &f);) {
     if (f.number == NAME) declared.value.name = read_name(r, &f);
     if (f.number != TYPE) continue;
+    declared.value.type_name = read_type_name(r, trm_wire_bytes(&f), 0);
     for (trm_bytes type = trm_wire_bytes(&f); next(r, &type, &kind);) {
       if (kind.number == TENSOR) read_tensor_type(r, trm_wire_bytes(&kind), &declared.value);
       if (kind.number == SEQUENCE) declared.refused = "a sequence";
@@ -237,7 +264,7 @@ static trm_onnx_node read_node(reader *r, trm_bytes message) {
   return node;
 }
 
-static void drop_initialized_inputs(trm_onnx_graph *graph) {
+static void set_aside_initialized_inputs(reader *r, trm_onnx_graph *graph) {
   trm_table stored = {.arena = trm_scratch()};
   for (int i = 0; i < graph->initializers.count; i++) {
     const char *name = graph->initializers.at[i].value.name;
@@ -250,19 +277,30 @@ static void drop_initialized_inputs(trm_onnx_graph *graph) {
     const char *name = graph->inputs.at[i].value.name;
     if (!trm_table_find(&stored, name, strlen(name)))
       graph->inputs.at[kept++] = graph->inputs.at[i];
+    else
+      TRM_PUSH(r->arena, graph->optional_inputs, graph->inputs.at[i]);
   }
   graph->inputs.count = kept;
 }
 
 static trm_onnx_graph read_graph(reader *r, trm_bytes message) {
-  enum { NODE = 1, NAME = 2, INITIALIZER = 5, INPUT = 11, OUTPUT = 12, SPARSE_INITIALIZER = 15 };
+  enum {
+    NODE = 1,
+    NAME = 2,
+    INITIALIZER = 5,
+    DESCRIPTION = 10,
+    INPUT = 11,
+    OUTPUT = 12,
+    SPARSE_INITIALIZER = 15
+  };
   TRM_REQUIRE(r->depth++ <= TRM_ONNX_MAX_DEPTH, "subgraphs nest deeper than the limit of %d",
               TRM_ONNX_MAX_DEPTH);
-  trm_onnx_graph graph = {.name = ""};
+  trm_onnx_graph graph = {.name = "", .description = ""};
   for (trm_field f; next(r, &message, &f);) {
     switch (f.number) {
     case NODE: TRM_PUSH(r->arena, graph.nodes, read_node(r, trm_wire_bytes(&f))); break;
     case NAME: graph.name = read_string(r, &f); break;
+    case DESCRIPTION: graph.description = read_string(r, &f); break;
     case INITIALIZER:
       TRM_PUSH(r->arena, graph.initializers, read_tensor(r, trm_wire_bytes(&f)));
       TRM_REQUIRE(*graph.initializers.at[graph.initializers.count - 1].value.name,
@@ -279,7 +317,7 @@ static trm_onnx_graph read_graph(reader *r, trm_bytes message) {
     }
   }
   r->depth--;
-  drop_initialized_inputs(&graph);
+  set_aside_initialized_inputs(r, &graph);
   trm_onnx_expose_packing(r->arena, &graph);
   return graph;
 }
@@ -347,12 +385,27 @@ trm_onnx_function *trm_onnx_callee(const trm_onnx_model *model, const trm_onnx_n
 }
 
 void trm_onnx_read(trm_onnx_model *model, trm_bytes bytes) {
-  enum { GRAPH = 7, OPSET = 8, PROPERTY = 14, FUNCTION = 25 };
+  enum {
+    PRODUCER = 2,
+    DOMAIN_NAME = 4,
+    VERSION,
+    DESCRIPTION,
+    GRAPH,
+    OPSET,
+    PROPERTY = 14,
+    FUNCTION = 25
+  };
   static const char pointer[] = "version https://git-lfs";
   TRM_REQUIRE(bytes.size < sizeof pointer || memcmp(bytes.at, pointer, sizeof pointer - 1) != 0,
               "this is a Git LFS pointer, not the model itself; run 'git lfs pull'");
   reader r = {.arena = &model->arena, .model = model};
+  trm_onnx_info *info = &model->info;
+  info->producer = info->domain = info->description = "";
   for (trm_field f; next(&r, &bytes, &f);) {
+    if (f.number == PRODUCER) info->producer = read_string(&r, &f);
+    if (f.number == DOMAIN_NAME) info->domain = read_string(&r, &f);
+    if (f.number == VERSION) info->version = trm_wire_int(&f);
+    if (f.number == DESCRIPTION) info->description = read_string(&r, &f);
     if (f.number == GRAPH) model->graph = read_graph(&r, trm_wire_bytes(&f));
     if (f.number == OPSET) read_opset(&r, trm_wire_bytes(&f), &model->opset);
     if (f.number == PROPERTY)

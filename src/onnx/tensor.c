@@ -22,13 +22,22 @@ enum {
 /* Smaller tensors are copied, so that they do not keep the whole model alive. */
 enum { BORROWED_BYTES = 4096 };
 
+const char *trm_onnx_dtype_name(trm_dtype dtype) {
+  static const char *const names[] = {
+      "undefined",      "float",    "uint8",        "int8",           "uint16",
+      "int16",          "int32",    "int64",        "string",         "bool",
+      "float16",        "double",   "uint32",       "uint64",         "complex64",
+      "complex128",     "bfloat16", "float8e4m3fn", "float8e4m3fnuz", "float8e5m2",
+      "float8e5m2fnuz", "uint4",    "int4",         "float4e2m1",     "float8e8m0",
+      "uint2",          "int2"};
+  return (unsigned)dtype < (unsigned)TRM_COUNT(names) ? names[dtype] : "unknown";
+}
+
 static void require_supported(trm_dtype dtype) {
-  static const char *const others[] = {
-      [8] = "string",       [14] = "complex64", [15] = "complex128", [23] = "float4_e2m1",
-      [24] = "float8_e8m0", [25] = "uint2",     [26] = "int2"};
   TRM_REQUIRE(dtype, "has no element type");
-  if (!trm_dtype_name(dtype) && (unsigned)dtype < (unsigned)TRM_COUNT(others))
-    trm_raise(TRM_UNSUPPORTED, "element type %s is not supported", others[dtype]);
+  if (!trm_dtype_name(dtype))
+    trm_raise(TRM_UNSUPPORTED, "element type %s (%d) is not supported", trm_onnx_dtype_name(dtype),
+              dtype);
 }
 
 trm_type trm_onnx_type(const trm_onnx_value *value) {

@@ -2,6 +2,7 @@
 #include "runtime/session.h"
 
 #include "base/bits.h"
+#include "base/pool.h"
 #include "runtime/profile.h"
 #include "runtime/variables.h"
 
@@ -32,6 +33,8 @@ static void make_replica(trm_session *session, int index) {
 static void check_options(const trm_session_options *options) {
   TRM_REQUIRE(options->replicas >= 0 && options->replicas <= MAX_REPLICAS,
               "%d replicas is outside the limit of 1 to %d", options->replicas, MAX_REPLICAS);
+  TRM_REQUIRE(options->threads >= 0 && options->threads <= TRM_MAX_THREADS,
+              "%d threads is outside the limit of 1 to %d", options->threads, TRM_MAX_THREADS);
   const trm_transport *transport = &options->transport;
   TRM_REQUIRE(transport->process >= 0 && transport->process < TRM_MAX(transport->processes, 1) &&
                   transport->processes <= MAX_PROCESSES,

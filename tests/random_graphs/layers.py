@@ -101,7 +101,7 @@ class Layers(Values):
             sizes = [np.nan_to_num(own_size(x), posinf=0) for x in (a, b)]
             may_overflow = sizes[0] @ sizes[1] > np.finfo(np.float32).max
             return np.where(
-                may_overflow, np.inf, 2 * np.where(np.isfinite(y), sizes[0] @ sizes[1], 0)
+                may_overflow, np.nan, 2 * np.where(np.isfinite(y), sizes[0] @ sizes[1], 0)
             )
 
         self.add(Node("MatMul", [x, other], np.matmul, error=error))

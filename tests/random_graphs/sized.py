@@ -76,11 +76,14 @@ class SizedGenerator(Generator):
         return all(math.prod(at_run(shape, run)) <= 4 * self.most for run in range(RUNS))
 
     def shape(self):
-        shape = [
-            self.pick(self.symbols if self.chance(0.55) else self.sizes)
-            for _ in range(self.between(1, 4))
-        ]
-        return shape if varies(shape) and self.is_small(shape) else self.shape()
+        for _ in range(100):
+            shape = [
+                self.pick(self.symbols if self.chance(0.55) else self.sizes)
+                for _ in range(self.between(1, 4))
+            ]
+            if varies(shape) and self.is_small(shape):
+                return shape
+        return [min(self.symbols, key=lambda n: max(n.runs))]
 
     def image(self, x):
         """Channels and kernels are fixed, as in networks."""

@@ -50,18 +50,22 @@ static PyObject *from_value(const trm_onnx_value *value) {
     PyTuple_SetItem(shape, i,
                     type->dims[i] < 0 ? bind_from_text(value->dim_names[i])
                                       : PyLong_FromLongLong(type->dims[i]));
-  return Py_BuildValue("NiN", bind_from_text(value->name), (int)type->dtype, shape);
+  return Py_BuildValue("NiNN", bind_from_text(value->name), (int)type->dtype, shape,
+                       bind_from_text(value->type_name));
 }
 
-/* The inputs (0), the initializers (1) or the outputs. */
+/* The inputs (0), the initializers (1), the outputs (2) or the optional inputs. */
 static PyObject *values(PyObject *self, PyObject *args) {
   trm_onnx_model *model;
   trm_onnx_info info;
   int which;
   if (!PyArg_ParseTuple(args, "O&i", bind_to_model, &model, &which)) return NULL;
   trm_onnx_describe(model, &info);
-  const trm_onnx_value *list = !which ? info.inputs : which == 1 ? info.initializers : info.outputs;
-  int count = !which ? info.input_count : which == 1 ? info.initializer_count : info.output_count;
+  const trm_onnx_value *lists[] = {info.inputs, info.initializers, info.outputs,
+                                   info.optional_inputs},
+                       *list = lists[which & 3];
+  int count = (int[]){info.input_count, info.initializer_count, info.output_count,
+                      info.optional_input_count}[which & 3];
   PyObject *tuple = PyTuple_New(count);
   for (int i = 0; tuple && i < count; i++) PyTuple_SetItem(tuple, i, from_value(&list[i]));
   return tuple;
@@ -93,6 +97,25 @@ static PyObject *properties(PyObject *self, PyObject *capsule) {
                     Py_BuildValue("NN", bind_from_text(info.properties[i].key),
                                   bind_from_text(info.properties[i].value)));
   return tuple;
+}
+
+static PyObject *about(PyObject *self, PyObject *capsule) {
+  trm_onnx_model *model;
+  trm_onnx_info info;
+  if (!bind_to_model(capsule, &model)) return NULL;
+  trm_onnx_describe(model, &info);
+  return Py_BuildValue("NNNNNL", bind_from_text(info.producer), bind_from_text(info.domain),
+                       bind_from_text(info.description), bind_from_text(info.graph_name),
+                       bind_from_text(info.graph_description), (long long)info.version);
+}
+
+static PyObject * override(PyObject *self, PyObject *args) {
+  trm_onnx_model *model, *made;
+  const char *name;
+  if (!PyArg_ParseTuple(args, "O&s", bind_to_model, &model, &name) ||
+      bind_failed(trm_onnx_override(model, name, &made)))
+    return NULL;
+  return from_model(made);
 }
 
 static PyObject *content(PyObject *self, PyObject *args) {
@@ -180,6 +203,8 @@ PyMethodDef bind_onnx_methods[] = {
     {"onnx_values", values, METH_VARARGS, NULL},
     {"onnx_ops", ops, METH_O, NULL},
     {"onnx_properties", properties, METH_O, NULL},
+    {"onnx_about", about, METH_O, NULL},
+    {"onnx_override", override, METH_VARARGS, NULL},
     {"onnx_content", content, METH_VARARGS, NULL},
     {"onnx_set_input_type", set_input_type, METH_VARARGS, NULL},
     {"onnx_to_module", to_module, METH_O, NULL},

@@ -16,8 +16,8 @@ static PyObject *create(PyObject *self, PyObject *args) {
   trm_onnx_model *model;
   trm_session_options options = {.should_stop = bind_should_stop};
   trm_runner *runner;
-  if (!PyArg_ParseTuple(args, "O&zz", bind_to_model, &model, &options.device,
-                        &options.disabled_passes) ||
+  if (!PyArg_ParseTuple(args, "O&zzi", bind_to_model, &model, &options.device,
+                        &options.disabled_passes, &options.threads) ||
       bind_failed(trm_runner_create(model, &options, &runner)))
     return NULL;
   PyObject *capsule = PyCapsule_New(runner, capsule_name, free_runner);

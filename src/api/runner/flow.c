@@ -27,7 +27,9 @@ static void free_value(void *value) { trm_value_free(value); }
 
 static void free_weight(void *weight) { trm_weight_free(weight); }
 
-static void add_constant(trm_flow *flow, const char *text, const trm_tensor *x) {
+/* `shared` is the weight that another runner has for it, or NULL. */
+static void add_constant(trm_flow *flow, const char *text, const trm_tensor *x,
+                         trm_weight *shared) {
   trm_arena *arena = &flow->runner->arena;
   trm_name *name = add_name(flow, text, TRM_NONE);
   trm_borrow(&name->constant, &(trm_value){.type = x->type, .data = (void *)x->data});
@@ -37,7 +39,10 @@ static void add_constant(trm_flow *flow, const char *text, const trm_tensor *x) 
   if (trm_elements(x) <= TRM_FOLD_ELEMENTS || x->type.dtype == TRM_INT64 ||
       x->type.dtype == TRM_INT32)
     return;
-  trm_propagate(trm_weight_borrow((void *)x->data, trm_type_bytes(&x->type), &name->weight));
+  if (shared)
+    name->weight = trm_weight_share(shared);
+  else
+    trm_propagate(trm_weight_borrow((void *)x->data, trm_type_bytes(&x->type), &name->weight));
   trm_arena_defer(arena, free_weight, name->weight);
 }
 
@@ -55,7 +60,7 @@ static void add_constant_node(trm_flow *flow, const trm_onnx_node *node) {
                      .opset = flow->opset,
                      .arguments = flow->arguments};
   trm_import_node(&import, &scope, node);
-  add_constant(flow, node->outputs.at[0], trm_scope_find(&scope, node->outputs.at[0]));
+  add_constant(flow, node->outputs.at[0], trm_scope_find(&scope, node->outputs.at[0]), NULL);
   trm_arena_rewind(trm_scratch(), mark);
 }
 
@@ -90,16 +95,28 @@ static trm_flow *start_flow(trm_runner *runner, const trm_onnx_graph *graph, int
   return flow;
 }
 
+static void add_initializer(trm_flow *flow, const trm_onnx_tensor *stored) {
+  trm_runner *runner = flow->runner;
+  const char *text = stored->value.name;
+  if (!runner->original || flow->depth) {
+    add_constant(
+        flow, text,
+        trm_load_initializer(runner->model, stored, runner->constants->graphs.at[TRM_MAIN_GRAPH],
+                             TRM_TENSOR_CONSTANT),
+        NULL);
+    return;
+  }
+  const trm_flow *first = runner->original->main;
+  const trm_name *name = &first->names.at[trm_require_name(first, text)];
+  const trm_value *value = &name->constant->value;
+  add_constant(flow, text, &(trm_tensor){.type = value->type, .data = value->data}, name->weight);
+}
+
 static trm_flow *finish_flow(trm_flow *flow) {
   trm_runner *runner = flow->runner;
   const trm_onnx_graph *graph = flow->graph;
-  for (int i = 0; i < graph->initializers.count; i++) {
-    const trm_onnx_tensor *stored = &graph->initializers.at[i];
-    add_constant(
-        flow, stored->value.name,
-        trm_load_initializer(runner->model, stored, runner->constants->graphs.at[TRM_MAIN_GRAPH],
-                             TRM_TENSOR_CONSTANT));
-  }
+  for (int i = 0; i < graph->initializers.count; i++)
+    add_initializer(flow, &graph->initializers.at[i]);
   bool *is_done = TRM_NEW(trm_scratch(), bool, graph->nodes.count);
   for (int i = 0; i < graph->nodes.count; i++) {
     const trm_onnx_node *node = flow->nodes[i].stored = &graph->nodes.at[i];

@@ -58,6 +58,10 @@ struct trm_runner {
   /* The sizes that the model leaves open are symbols before they have changed. */
   bool starts_symbolic;
   trm_runner_info info;
+  /* A call that finds the runner busy goes on to a copy, which shares its weights. */
+  _Atomic(trm_runner *) next_copy;
+  const trm_runner *original;
+  int copies_left; /* That may follow this one. */
 };
 
 struct trm_flow {

@@ -1,6 +1,8 @@
 /* The public functions of tremula/runner.h. */
 
 #include "api/runner/flow.h"
+#include "api/session.h"
+#include "base/cores.h"
 #include "runtime/profile.h"
 
 enum { MOST_INPUTS_SHOWN = 12 };
@@ -9,6 +11,7 @@ static trm_session_options copy_options(trm_arena *arena, const trm_session_opti
   trm_session_options options = given ? *given : (trm_session_options){0};
   TRM_REQUIRE(options.replicas <= 1 && options.transport.processes <= 1 && !options.volatile_count,
               "a runner has one replica, and no variables");
+  TRM_REQUIRE(options.threads >= 0, "a runner cannot have %d threads", options.threads);
   options.device = trm_copy_string(arena, options.device);
   options.disabled_passes = trm_copy_string(arena, options.disabled_passes);
   options.cache_dir = trm_copy_string(arena, options.cache_dir);
@@ -25,28 +28,38 @@ static trm_status start(trm_runner *runner, trm_onnx_model *model,
   runner->model = model;
   runner->options = copy_options(&runner->arena, options);
   runner->takes_symbols = trm_device_takes_symbols(&runner->options);
+  /* A GPU would need its own weights for each. */
+  runner->copies_left =
+      runner->takes_symbols ? trm_usable_cores() / trm_threads_for(&runner->options) - 1 : 0;
   runner->workspace = trm_workspace_new(&runner->arena);
   runner->constants = trm_module_new(&runner->arena);
   runner->main = trm_main_flow(runner);
   return TRM_LEAVE();
 }
 
-trm_status trm_runner_create(trm_onnx_model *model, const trm_session_options *options,
-                             trm_runner **out_runner) {
-  TRM_ENTER();
+static trm_runner *new_runner(trm_onnx_model *model, const trm_session_options *options,
+                              const trm_runner *original) {
   trm_arena arena = {0};
   trm_runner *runner = TRM_NEW(&arena, trm_runner, 1);
   runner->arena = arena;
   runner->turn = (pthread_mutex_t)PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
+  runner->original = original;
   trm_status status = start(runner, model, options);
   if (status) trm_runner_free(runner);
   trm_propagate(status);
-  *out_runner = runner;
+  return runner;
+}
+
+trm_status trm_runner_create(trm_onnx_model *model, const trm_session_options *options,
+                             trm_runner **out_runner) {
+  TRM_ENTER();
+  *out_runner = new_runner(model, options, NULL);
   return TRM_LEAVE();
 }
 
 void trm_runner_free(trm_runner *runner) {
   if (!runner) return;
+  trm_runner_free(runner->next_copy);
   trm_arena arena = runner->arena; /* The runner lives in its own arena. */
   trm_arena_free(&arena);
 }
@@ -57,6 +70,35 @@ static void take_turn(trm_runner *runner) {
   TRM_REQUIRE(!pthread_mutex_lock(&runner->turn),
               "a runner cannot be used from one of its own callbacks");
   trm_on_leave(end_turn, runner);
+}
+
+static trm_runner *copy_after(trm_runner *runner) {
+  trm_runner *next = runner->next_copy;
+  if (next) return next;
+  trm_runner *made =
+      new_runner(runner->model, &runner->options, runner->original ? runner->original : runner);
+  made->copies_left = runner->copies_left - 1;
+  made->random.seed = (uint64_t)runner->copies_left; /* Its own random numbers. */
+  if (atomic_compare_exchange_strong(&runner->next_copy, &next, made)) return made;
+  trm_runner_free(made);
+  return next;
+}
+
+/* Gives the first copy that is free. If none is, calls wait at each in rotation. */
+static trm_runner *take_any_turn(trm_runner *first) {
+  static atomic_uint waits;
+  for (trm_runner *runner = first; first->copies_left > 0; runner = copy_after(runner)) {
+    if (!pthread_mutex_trylock(&runner->turn)) {
+      trm_on_leave(end_turn, runner);
+      return runner;
+    }
+    if (runner->copies_left) continue;
+    for (unsigned steps = waits++ % (unsigned)(first->copies_left + 1); steps--;)
+      first = first->next_copy;
+    break;
+  }
+  take_turn(first);
+  return first;
 }
 
 static void require_counts(const trm_onnx_graph *graph, int inputs, int outputs) {
@@ -109,7 +151,7 @@ static void name_inputs(const trm_onnx_graph *graph, const trm_data *inputs, trm
 trm_status trm_runner_run(trm_runner *runner, const trm_value *inputs, int input_count,
                           trm_value **out_outputs, int output_count) {
   TRM_ENTER();
-  take_turn(runner);
+  runner = take_any_turn(runner);
   const trm_onnx_model *model = runner->model;
   trm_context context;
   trm_onnx_push_path(model, &context);
