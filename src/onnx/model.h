@@ -112,7 +112,7 @@ void trm_onnx_require_supported(const trm_onnx_model *model, bool has_runner);
  */
 trm_type trm_onnx_input_type(const trm_onnx_model *model, int index, const trm_type *type);
 
-/* ONNX's name for an element type, such as "float". */
+/* ONNX's name for an element type, such as "float", or else its number in scratch memory. */
 const char *trm_onnx_dtype_name(trm_dtype dtype);
 /* Checks that the type is complete and supported. */
 trm_type trm_onnx_type(const trm_onnx_value *value);

@@ -30,14 +30,14 @@ const char *trm_onnx_dtype_name(trm_dtype dtype) {
       "complex128",     "bfloat16", "float8e4m3fn", "float8e4m3fnuz", "float8e5m2",
       "float8e5m2fnuz", "uint4",    "int4",         "float4e2m1",     "float8e8m0",
       "uint2",          "int2"};
-  return (unsigned)dtype < (unsigned)TRM_COUNT(names) ? names[dtype] : "unknown";
+  return (unsigned)dtype < (unsigned)TRM_COUNT(names) ? names[dtype]
+                                                      : trm_format(trm_scratch(), "%d", dtype);
 }
 
 static void require_supported(trm_dtype dtype) {
   TRM_REQUIRE(dtype, "has no element type");
   if (!trm_dtype_name(dtype))
-    trm_raise(TRM_UNSUPPORTED, "element type %s (%d) is not supported", trm_onnx_dtype_name(dtype),
-              dtype);
+    trm_raise(TRM_UNSUPPORTED, "element type %s is not supported", trm_onnx_dtype_name(dtype));
 }
 
 trm_type trm_onnx_type(const trm_onnx_value *value) {

@@ -31,7 +31,8 @@ def test_every_type_in_both_encodings(code, raw):
         values = np.array([np.iinfo(dtype).min, 1, np.iinfo(dtype).max], dtype)
     else:
         values = np.array([-1.5, 0, 3]).astype(dtype)
-    tensor = onnx.helper.make_tensor("w", code, [3], values.tobytes() if raw else values, raw)
+    stored = onnx.numpy_helper.from_array(values).raw_data if raw else values
+    tensor = onnx.helper.make_tensor("w", code, [3], stored, raw)
     assert_close(run(constant_model(tensor))[0], values)
 
 

@@ -46,6 +46,12 @@ OLD_FORMS = [
     (7, "{ y = Upsample<scales=[1.0,1.0,2.0,1.5]>(x) }"),
     (9, '<float[4] s = {1,1,2,2}> { y = Upsample<mode="linear">(x, s) }'),
     (10, "<float[4] s = {1,1,3,2}> { y = Resize(x, s) }"),
+    (10, "<float[4] s = {1,1,1.5,0.6}> { y = Resize(x, s) }"),
+    (
+        11,
+        '<float[0] e = {}, float[4] s = {1,1,1.5,0.6}> { y = Resize<nearest_mode = "floor",'
+        'coordinate_transformation_mode = "tf_half_pixel_for_nn">(x, e, s) }',
+    ),
     (11, "<float[0] e = {}, int64[4] s = {2,4,5,2}> { y = Resize(x, e, e, s) }"),
     (9, "<int64[1,1,1,2] i = {1,0}, float[1,1,1,2] u = {7,8}> { y = Scatter<axis=1>(x, i, u) }"),
     (7, CHANNELS + "{ y = BatchNormalization<spatial=1>(x, s, b, m, s) }"),

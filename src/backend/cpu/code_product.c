@@ -239,10 +239,21 @@ static trm_tensor *multiply_blocks(const lowering *l, trm_tensor *x, const trm_a
                            in_whole_units(b, codes ? codes : x, depth, depth), words, true, others);
 }
 
+/* Few weights have been folded with their zero points. The least of each column serves as one. */
+static bool read_weights(trm_builder *b, trm_tensor *y, trm_affine *out) {
+  trm_whole_range range;
+  if (trm_read_affine(b, y, out)) return true;
+  if (!y->data || !trm_are_whole(y, &range)) return false;
+  trm_tensor *least = trm_reduce(b, TRM_MINIMUM, y, 1U << ROWS_AXIS), *codes = trm_sub(b, y, least);
+  *out = (trm_affine){.codes = codes,
+                      .zero = trm_broadcast(b, trm_unary(b, TRM_NEG, least), &y->type)};
+  return codes->data && trm_are_whole(codes, &out->range) && out->range.high <= UINT8_MAX;
+}
+
 static trm_tensor *multiply(const lowering *l, trm_tensor *x, trm_tensor *y) {
   trm_affine left, right;
   if (x->type.dtype == TRM_INT32)
-    return trm_read_affine(l->b, x, &left) && trm_read_affine(l->b, y, &right)
+    return trm_read_affine(l->b, x, &left) && read_weights(l->b, y, &right)
                ? multiply_bytes(l, &left, &right)
                : NULL;
   bool are_weights =
