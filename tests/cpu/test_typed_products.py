@@ -145,6 +145,20 @@ def test_integer_convolutions_are_exact():
     assert p.check().count("Head") == len(CONVOLUTIONS)
 
 
+@pytest.mark.parametrize("side", [6, 60])
+def test_a_zero_point_that_is_computed_can_pad(side):
+    p, x, w = Program(), codes(1, 4, side, side, dtype=np.uint8), codes(40, 4, 3, 3, dtype=np.int8)
+    x[0, 0, 0, :2] = 0, 255
+    centred = x.astype(np.float32) - 100
+    image, _, zero = p.module.main.add_op(
+        "DynamicQuantizeLinear", [p.input(centred)], {}, outputs=3
+    ).outputs
+    p.expect(
+        op("ConvInteger", image, p.constant(w), zero, pads=[1] * 4), convolved(centred, w, 1, 1, 1)
+    )
+    p.check()
+
+
 def test_products_between_dequantising_and_quantising_run_in_integers():
     p = Program()
     scale, zero = np.float32(0.03), np.uint8(100)

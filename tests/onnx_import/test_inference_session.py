@@ -16,7 +16,8 @@ X = random(3, 2)
 
 def small_model():
     model = parse("""
-        layer (float[batch, 2] x, int64[?] k, float[2] w, float b) => (float[batch, 2] y, seq(int64) z)
+        layer (float[batch, 2] x, int64[?] k, float[2] w, float b)
+        => (float[batch, 2] y, seq(int64) z)
         <float[2] w = {1, 2}, float b = {3}, float c = {4}> {
             scaled = Mul(x, w)
             y = Sum(scaled, b, c)

@@ -91,7 +91,7 @@ def test_a_short_prompt_has_padding_after_it():
 def test_a_length_that_does_not_fit_the_cache_is_an_error():
     case = decoder_step(1, [8], 7)
     case.inputs[5] = np.int32([8])
-    with pytest.raises(tremula.Error, match="GroupQueryAttention.*8 is out of range"):
+    with pytest.raises(tremula.Error, match=r"GroupQueryAttention.*8 is out of range"):
         run(case)
 
 

@@ -219,11 +219,12 @@ static void print_prefetches(trm_printer *p) {
   p->kernel->can_prefetch = count > 1 && p->kernel->count >= TRM_CACHED_ELEMENTS;
   if (!p->kernel->can_prefetch) return;
   OPEN("if (!tile)");
-  OPEN("for (i64 n%d = column; n%d < column + columns; n%d += %d)", lane, lane, lane, LANES);
-  for (int i = 0; i < p->step_count; i++)
-    if (streams(p, i))
-      LINE("__builtin_prefetch(p%d + %s, 0, 2);", i, trm_position(p, p->steps[i].view));
-  trm_close_to(p, depth + 1);
+  for (int i = 0; i < p->step_count; i++) {
+    if (!streams(p, i)) continue;
+    LINE("for (i64 n%d = column; n%d < column + columns; n%d += %zu)", lane, lane, lane,
+         TRM_CACHE_LINE / trm_dtype_size(p->steps[i].dtype));
+    LINE("  __builtin_prefetch(p%d + %s, 0, 2);", i, trm_position(p, p->steps[i].view));
+  }
   LINE("continue;");
   trm_close_to(p, depth);
 }

@@ -52,6 +52,13 @@ TRM_LOOSE(f64);
 #define trm_fma(a, b, c) ((a) * (b) + (c))
 #endif
 
+/* These compilers vectorise the processor's own conversions. For x86-64, gcc does not. */
+#if defined(__aarch64__) || (defined(__clang__) && defined(__F16C__))
+#define trm_from_float16(h) ((f32)TRM_PUN(u16, __fp16, h))
+#define trm_to_float16(x) TRM_PUN(__fp16, u16, x)
+#define trm_round_float16(x) trm_from_float16(trm_to_float16(x))
+#endif
+
 #define trm_exp __builtin_exp
 #define trm_log __builtin_log
 #define trm_tanh __builtin_tanh

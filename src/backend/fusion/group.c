@@ -149,7 +149,11 @@ static void add_update(builder *b, const trm_op *op, const trm_view *frame) {
     view = seen_from(b, frame, &params->view);
   }
   step.view = keep(b->s, &view);
-  b->failed |= b->s->homes[op->inputs.at[0]->id].group == b->group;
+  /* The base is filled before the kernel starts. */
+  const trm_tensor *base = op->inputs.at[0];
+  if (trm_made_by(base, &trm_border_def) && base->producer->inputs.count)
+    base = base->producer->inputs.at[0];
+  b->failed |= b->s->homes[base->id].group == b->group;
   add(b, step);
 }
 

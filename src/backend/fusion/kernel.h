@@ -48,7 +48,8 @@ typedef struct trm_kernel {
   TRM_VEC(const trm_source *) sources;
   int threads;
   TRM_VEC(trm_size)
-  sizes;                /* Those that its code reads, from the argument after the last address. */
+  sizes; /* Those that its code reads, and some literals, from the argument after the last address.
+          */
   int64_t cost;         /* Of one element, roughly in cycles. */
   trm_size outer_count; /* Iterations of the outer loop. */
   trm_size equal_parts; /* In which the outer loop divides the domain into ranges, at most. */

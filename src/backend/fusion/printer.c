@@ -1,5 +1,7 @@
 #include "backend/fusion/printer.h"
 
+#include <stdlib.h>
+
 void trm_print_line(trm_printer *p, const char *code) {
   trm_append(p->text, "%*s%s\n", 2 * p->depth, "", code);
 }
@@ -82,43 +84,46 @@ static bool applies(const trm_step *step, trm_fn fn) {
   return step->kind == TRM_STEP_APPLY && step->fn == fn;
 }
 
-/* If the step is `x < limit ? x : limit`, or with `from_below` `limit < x ? x : limit`, gives x. */
-static const trm_step *limited(const trm_step *steps, const trm_step *step, bool from_below,
-                               double *out_limit) {
-  if (!applies(step, TRM_SELECT)) return NULL;
-  const trm_step *test = &steps[step->in[0]], *limit = &steps[step->in[2]];
-  if (!applies(test, TRM_LT) || test->in[from_below] != step->in[1] ||
-      limit->kind != TRM_STEP_LITERAL)
-    return NULL;
-  const trm_step *other = &steps[test->in[!from_below]];
-  *out_limit = limit->literal.f;
-  return other->kind == TRM_STEP_LITERAL && other->literal.f == *out_limit ? &steps[step->in[1]]
-                                                                           : NULL;
+/* Whether the step applies `fn` to a value and a literal that the type can hold. */
+static bool limits(const trm_step *steps, const trm_step *step, trm_fn fn, trm_dtype dtype) {
+  const trm_step *limit = &steps[step->in[1]];
+  return applies(step, fn) && limit->kind == TRM_STEP_LITERAL &&
+         limit->literal.i >= trm_lowest(dtype).i && limit->literal.i <= trm_highest(dtype).i;
 }
 
-/* Whether the step casts to a small integer type a float32 that a clamp has made fit it. */
+/* Whether the step casts to a smaller integer type an int32 that a clamp has made fit it. */
 static bool is_quantising(const trm_step *steps, const trm_step *step) {
-  if (!applies(step, TRM_CAST) || steps[step->in[0]].dtype != TRM_FLOAT32 ||
-      trm_is_float(step->dtype) || step->dtype == TRM_BOOL ||
-      trm_dtype_size(step->dtype) >= sizeof(int32_t))
-    return false;
-  double low, high;
-  const trm_step *inner = limited(steps, &steps[step->in[0]], false, &high);
-  return inner && limited(steps, inner, true, &low) && low <= high &&
-         low >= (double)trm_lowest(step->dtype).i && high <= (double)trm_highest(step->dtype).i;
+  const trm_step *clamp = &steps[step->in[0]];
+  return applies(step, TRM_CAST) && clamp->dtype == TRM_INT32 && !trm_is_float(step->dtype) &&
+         limits(steps, clamp, TRM_MINIMUM, step->dtype) &&
+         limits(steps, &steps[clamp->in[0]], TRM_MAXIMUM, step->dtype);
 }
 
 /* Small types are mostly rounded to, and then widened again at once. Both steps together take far
  * fewer instructions than each in turn. NULL for any other step. */
-static const char *short_cast(trm_printer *p, const trm_step *step) {
-  if (is_quantising(p->steps, step)) return FORMAT("(i32)%s", value(p, step->in[0]));
+static const char *round_trip(trm_printer *p, const trm_step *step) {
   const trm_step *small = &p->steps[step->in[0]];
   if (!applies(step, TRM_CAST) || step->dtype != TRM_FLOAT32 || p->is_saved[step->in[0]])
     return NULL;
-  if (is_quantising(p->steps, small)) return FORMAT("(i32)%s", value(p, small->in[0]));
+  if (is_quantising(p->steps, small)) return value(p, small->in[0]);
   if (!applies(small, TRM_CAST) || (small->dtype != TRM_FLOAT16 && small->dtype != TRM_BFLOAT16))
     return NULL;
   return FORMAT("trm_round_%s(%s)", trm_dtype_name(small->dtype), value(p, small->in[0]));
+}
+
+/* Layers that differ only in their scales share their code, if it is given those as it is sizes.
+ * Short fractions stay in the code, where the compiler can make use of them. */
+static const char *literal(trm_printer *p, const trm_step *step) {
+  enum { LOW_BITS = 0xff };
+  uint32_t bits = 0;
+  bool is_word = step->dtype == TRM_FLOAT32 || step->dtype == TRM_INT32;
+  if (is_word) trm_store(step->dtype, &bits, 0, step->literal);
+  bool is_plain =
+      step->dtype == TRM_FLOAT32 ? !(bits & LOW_BITS) : llabs(step->literal.i) <= INT16_MAX;
+  if (!p->arena || !is_word || is_plain) return trm_c_literal(step->dtype, step->literal);
+  TRM_PUSH(p->arena, p->kernel->sizes, bits);
+  return FORMAT("%s(z%d)", step->dtype == TRM_FLOAT32 ? "trm_bits_float" : "(i32)",
+                p->kernel->sizes.count - 1);
 }
 
 static const char *expression(trm_printer *p, int index) {
@@ -126,7 +131,7 @@ static const char *expression(trm_printer *p, int index) {
   const char *operands[3], *code;
   if (p->is_saved[index] && p->phase > step->phase) return saved_place(p, index);
   switch (step->kind) {
-  case TRM_STEP_LITERAL: return trm_c_literal(step->dtype, step->literal);
+  case TRM_STEP_LITERAL: return literal(p, step);
   case TRM_STEP_POSITION:
     return FORMAT("%s + %s", trm_c_size(p, step->view->offset), trm_position(p, step->view));
   case TRM_STEP_TILE:
@@ -134,7 +139,7 @@ static const char *expression(trm_printer *p, int index) {
   case TRM_STEP_LOAD: return load(p, index);
   case TRM_STEP_REDUCE: return FORMAT("a%d%s", index, p->total);
   default:
-    if ((code = short_cast(p, step))) return code;
+    if ((code = round_trip(p, step))) return code;
     for (int i = 0; i < step->inputs; i++) operands[i] = value(p, step->in[i]);
     return trm_c_apply(step->fn, p->steps[step->in[step->inputs - 1]].dtype, step->dtype, operands);
   }

@@ -26,7 +26,7 @@ typedef struct trm_printer {
   int64_t
       owners; /* If above 1, a scatter's indices are shared out among so many values of `lane`. */
   int64_t chunk;
-  trm_arena *arena;           /* For the kernel's `sizes`. Needed only if some are symbolic. */
+  trm_arena *arena;           /* For the kernel's `sizes`. NULL if it cannot be given any. */
   const char *start, *length; /* Of the CPU's vector loop. */
 } trm_printer;
 

@@ -1,5 +1,6 @@
 #include <math.h>
 
+#include "base/bits.h"
 #include "ops/primitive/gradients.h"
 
 static void print(trm_text *text, const trm_op *op) {
@@ -175,12 +176,25 @@ trm_tensor *trm_with_size(trm_builder *b, trm_fn fn, trm_tensor *x, trm_size y) 
   return trm_binary(b, fn, x, trm_size_scalar(b, x->type.dtype, y));
 }
 
+/* Adding 1.5 * 2^23 rounds a float32 to a whole number, and leaves that in the low bits of the sum.
+ * Read as integers, positive floats keep their order, so the rest is integer arithmetic. */
+static trm_tensor *round_to_int32(trm_builder *b, trm_tensor *x, trm_tensor *zero) {
+  const float shifter = 0x1.8p23F;
+  trm_tensor *bits = trm_bitcast(b, trm_with(b, TRM_ADD, x, shifter), TRM_INT32);
+  trm_tensor *origin = trm_like(b, bits, trm_float_bits(shifter));
+  if (zero) origin = trm_sub(b, origin, trm_cast(b, zero, TRM_INT32));
+  return trm_sub(b, trm_with(b, TRM_MAXIMUM, bits, 0), origin);
+}
+
 trm_tensor *trm_round_into(trm_builder *b, trm_tensor *x, trm_tensor *zero, trm_dtype dtype) {
-  x = trm_unary(b, TRM_ROUND, trm_widen(b, x));
-  if (zero) x = trm_add(b, x, trm_cast(b, zero, x->type.dtype));
-  trm_tensor *low = trm_like(b, x, trm_convert(trm_lowest(dtype), dtype, TRM_FLOAT64).f);
-  trm_tensor *high = trm_like(b, x, trm_convert(trm_highest(dtype), dtype, TRM_FLOAT64).f);
-  /* Generated code knows this form of a clamp, and converts its result with no further test. */
-  x = trm_select(b, trm_binary(b, TRM_LT, low, x), x, low);
-  return trm_cast(b, trm_select(b, trm_binary(b, TRM_LT, x, high), x, high), dtype);
+  x = trm_widen(b, x);
+  if (x->type.dtype == TRM_FLOAT32 && trm_dtype_size(dtype) < sizeof(int32_t)) {
+    x = round_to_int32(b, x, zero);
+  } else {
+    x = trm_unary(b, TRM_ROUND, x);
+    if (zero) x = trm_add(b, x, trm_cast(b, zero, x->type.dtype));
+  }
+  x = trm_with(b, TRM_MAXIMUM, x, trm_convert(trm_lowest(dtype), dtype, TRM_FLOAT64).f);
+  return trm_cast(
+      b, trm_with(b, TRM_MINIMUM, x, trm_convert(trm_highest(dtype), dtype, TRM_FLOAT64).f), dtype);
 }

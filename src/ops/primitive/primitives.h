@@ -37,7 +37,7 @@ trm_tensor *trm_select(trm_builder *b, trm_tensor *condition, trm_tensor *x, trm
 trm_tensor *trm_cast(trm_builder *b, trm_tensor *x, trm_dtype dtype);
 trm_tensor *trm_bitcast(trm_builder *b, trm_tensor *x, trm_dtype dtype);
 /* The nearest integer plus `zero`, which may be NULL, or else the nearest value that the integer
- * type has. NaN gives the lowest. */
+ * type has. NaN gives any of its values. */
 trm_tensor *trm_round_into(trm_builder *b, trm_tensor *x, trm_tensor *zero, trm_dtype dtype);
 /* Float32 for a narrow float, else `x`. */
 trm_tensor *trm_widen(trm_builder *b, trm_tensor *x);
