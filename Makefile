@@ -28,6 +28,7 @@ test-python: install-test
 
 bench: install-bench
 	python bench/run.py --chart build/performance.svg
+	python bench/jobs.py
 
 # Needs clang-format and clang-tidy, and the compile commands that test-c leaves.
 lint: install-lint

@@ -200,7 +200,8 @@ static void make_up(const trm_type *type, unsigned char *data) {
       *(float *)data = (float)number;
     else if (type->dtype == TRM_FLOAT64)
       *(double *)data = number;
-    else if (type->dtype == TRM_FLOAT16 || npy_is_void(type->dtype))
+    else if (type->dtype == TRM_FLOAT16 ||
+             (npy_is_void(type->dtype) && type->dtype != TRM_INT4 && type->dtype != TRM_UINT4))
       data[size - 1] = 0x3f;
     else
       data[0] = 1;

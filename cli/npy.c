@@ -72,8 +72,8 @@ static const char *parse_descr(cursor *c, npy_array *out) {
   for (int i = 0; i < KIND_COUNT; i++)
     if (kinds[i].kind == kind && trm_dtype_size(kinds[i].dtype) == out->element_size)
       out->type.dtype = kinds[i].dtype;
-  /* Of the types of ml_dtypes, only this one is not saved as void. */
-  if (kind == 'f' && size == 1) return "holds float8_e5m2, which is not supported";
+  /* Of the types of ml_dtypes, only this one is not saved as void. NumPy cannot read that back. */
+  if (kind == 'f' && size == 1) out->type.dtype = TRM_FLOAT8_E5M2;
   return out->type.dtype || (kind == 'V' && (size == 1 || size == 2)) ? NULL : unsupported;
 }
 

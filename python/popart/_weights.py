@@ -114,7 +114,8 @@ class Weights:
         is_foreign = header is not None and header.optimizer not in (None, self.kind)
         names = [x for x in wanted if x in source.initializers and not (is_foreign and is_state(x))]
         for name in names:
-            _require_fit(name, *source.initializers[name][1:], self.weights[name], "the checkpoint")
+            stored = source.initializers[name]
+            _require_fit(name, stored.dtype, stored.shape, self.weights[name], "the checkpoint")
         arrays = {name: source.array(name) for name in names}
         for name, weight in self.weights.items():
             if name in arrays:

@@ -13,6 +13,7 @@
 
 /* A worker spins for some hundreds of microseconds before it sleeps. */
 enum { SPINS = 20000, SPINS_BETWEEN_YIELDS = 2000 };
+enum { FETCHED_BYTES = 512 * 1024, LINES_A_TURN = 4 }; /* Of an announced stream, by one worker. */
 
 typedef struct {
   _Alignas(64) atomic_uint_fast64_t range; /* The next task in the low half, the end in the high. */
@@ -26,6 +27,8 @@ static struct {
   atomic_int threads;
   _Alignas(64) atomic_int_fast64_t unfinished;
   _Alignas(64) atomic_int awake;
+  _Alignas(64) atomic_uintptr_t stream;
+  atomic_size_t stream_bytes;
   _Alignas(64) atomic_bool is_busy;
   atomic_int sleepers;
   int workers;
@@ -83,8 +86,33 @@ static void work(int thread) {
   if (done) atomic_fetch_sub(&pool.unfinished, done);
 }
 
+void trm_announce_stream(const void *data, size_t bytes) {
+  atomic_store_explicit(&pool.stream_bytes, bytes, memory_order_relaxed);
+  atomic_store_explicit(&pool.stream, (uintptr_t)data, memory_order_release);
+}
+
+typedef struct {
+  uintptr_t stream, next, end;
+} fetcher;
+
+/* While a decoder runs its small kernels, the memory would stand idle, and it is the bottleneck. */
+static void fetch_until_next_job(fetcher *f, int thread, unsigned seen) {
+  uintptr_t stream = atomic_load(&pool.stream);
+  size_t threads = (size_t)atomic_load(&pool.threads);
+  if (stream != f->stream && (size_t)thread < threads) {
+    size_t each = atomic_load(&pool.stream_bytes) / threads;
+    uintptr_t start = stream + each * (size_t)thread;
+    *f = (fetcher){stream, start, start + TRM_MIN(each, (size_t)FETCHED_BYTES)};
+  }
+  while (f->next < f->end && atomic_load(&pool.job) == seen)
+    for (int i = 0; i < LINES_A_TURN; i++, f->next += TRM_CACHE_LINE)
+      __builtin_prefetch((const void *)f->next, 0, 2);
+}
+
 static void *serve(void *argument) {
+  fetcher fetching = {0};
   for (unsigned seen = 0;;) {
+    fetch_until_next_job(&fetching, (int)(intptr_t)argument, seen);
     for (int spins = 1; spins < SPINS && atomic_load(&pool.job) == seen; spins++) relax(spins);
     if (atomic_load(&pool.job) == seen) {
       pthread_mutex_lock(&pool.lock);

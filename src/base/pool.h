@@ -2,6 +2,7 @@
 #ifndef TRM_BASE_POOL_H
 #define TRM_BASE_POOL_H
 
+#include <stddef.h>
 #include <stdint.h>
 
 enum { TRM_MAX_THREADS = 256 };
@@ -16,5 +17,10 @@ typedef void trm_task_fn(const void *context, int64_t task, int thread);
  * successive calls keep their data in the same caches, and then helps the others. If the pool is
  * busy, the caller runs them all. Every task runs in the caller's floating-point mode. */
 void trm_parallel(int threads, int64_t count, trm_task_fn *run, const void *context);
+
+/* Says that a later call will read this memory once, in order of its tasks. Workers that would spin
+ * until then fetch the start of their shares into their caches. They never read it themselves, so
+ * it may be freed at any time. */
+void trm_announce_stream(const void *data, size_t bytes);
 
 #endif

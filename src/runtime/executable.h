@@ -39,6 +39,9 @@ typedef struct trm_launch {
   int64_t amount;
   const trm_operation *op; /* NULL for a copy. */
   trm_ref *refs;
+  /* If this launch streams an input: the next that does, and which input. */
+  const struct trm_launch *next_stream;
+  int next_streamed_input;
 } trm_launch;
 
 /* If a run can stop, it writes each variable's new value to a shadow, and adopts them at its end.

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/mapped.h"
+#include "base/pool.h"
 #include "runtime/session.h"
 
 static void free_weight(void *weight) { trm_weight_free(weight); }
@@ -102,6 +103,10 @@ static void launch(trm_replica *replica, const trm_launch *launch, int end) {
     memcpy(arguments[1], arguments[0], (size_t)launch->amount);
     return;
   }
+  const trm_launch *next = launch->next_stream;
+  if (next)
+    trm_announce_stream(trm_address(replica, next->refs[launch->next_streamed_input]),
+                        trm_type_bytes(next->op->inputs[launch->next_streamed_input]));
   op->routine->run(op, &(trm_buffers){(const void *const *)arguments, arguments + op->input_count,
                                       &replica->host});
   bool prepares = replica->next <= replica->session->executable.prepare_count;

@@ -37,6 +37,7 @@ typedef struct trm_head {
   void (*run_part)(const trm_head_call *call, int64_t part, int64_t parts);
   trm_size matrices;    /* Optional: how many its result is a stack of. */
   int64_t tile_columns; /* Optional: how many columns every tile has. */
+  int64_t streams_b;    /* Whether its second input is streamed, as trm_routine says. */
   /* Chooses its blocks, tasks and scratch for the sizes that it has now, which are numbers. */
   void (*arrange)(struct trm_head *head, int threads);
 } trm_head;

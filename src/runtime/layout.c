@@ -84,12 +84,29 @@ size_t trm_assign_offsets(trm_allocation **spans, int count) {
   return h.top;
 }
 
+static void link_streams(trm_executable *executable) {
+  trm_launch *last = NULL;
+  for (int i = executable->prepare_count; i < executable->launches.count; i++) {
+    trm_launch *launch = &executable->launches.at[i];
+    const trm_routine *routine = launch->kind == TRM_LAUNCH_EVALUATE ? launch->op->routine : NULL;
+    int input = routine && routine->streamed_input ? routine->streamed_input(launch->op) : -1;
+    launch->next_stream = NULL;
+    if (input < 0) continue;
+    if (last) {
+      last->next_stream = launch;
+      last->next_streamed_input = input;
+    }
+    last = launch;
+  }
+}
+
 void trm_arrange(trm_executable *executable, int first_launch) {
   for (int i = first_launch; i < executable->launches.count; i++) {
     const trm_launch *launch = &executable->launches.at[i];
     if (launch->kind == TRM_LAUNCH_EVALUATE && launch->op->routine->resize)
       launch->op->routine->resize(launch->op);
   }
+  link_streams(executable);
   size_t guard_bytes = executable->checks_memory ? TRM_GUARD_BYTES : 0;
   trm_allocation **spans = TRM_NEW(trm_scratch(), trm_allocation *, executable->working.count);
   for (int i = 0; i < executable->working.count; i++) {

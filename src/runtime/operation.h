@@ -40,6 +40,9 @@ typedef struct trm_routine {
   /* Optional. Corrects what is known of its work from its operands alone. */
   void (*measure)(const trm_operation *op, trm_work *work);
   bool runs_if_true; /* It does nothing unless its first input, a bool, is true. */
+  /* Optional. The input that it spends its time waiting for, since it reads it once, in order; or
+   * -1. */
+  int (*streamed_input)(const trm_operation *op);
 } trm_routine;
 
 struct trm_operation {

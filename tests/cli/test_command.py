@@ -95,7 +95,7 @@ def test_any_layout_and_version_through_a_pipe(version, dtype, order):
         (np.array([None]), "x.npy: holds something other than real numbers"),
         (np.zeros(2, "f4,f4"), "x.npy: holds something other than real numbers"),
         (A.astype(ml_dtypes.bfloat16), "x.npy: holds raw bytes, but input 'a' is float32"),
-        (A.astype(ml_dtypes.float8_e5m2), "x.npy: holds float8_e5m2, which is not supported"),
+        (A.astype(ml_dtypes.float8_e5m2), "but is given float8_e5m2"),
         (np.zeros((1,) * 13), "x.npy: has too many axes"),
     ],
 )

@@ -94,6 +94,17 @@ def test_a_slice_of_fixed_length_can_move():
     assert wrapping(torch.arange(3), tensor([2])).tolist() == [2, 0]
 
 
+@pytest.mark.parametrize("name", ["e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz"])
+def test_8_bit_floats_overflow_as_in_pytorch(name):
+    def function(x):
+        return x.to(getattr(torch, f"float8_{name}")).float()
+
+    x = tensor([1e6, -torch.inf, 3.3, 470])
+    torch._dynamo.reset()
+    actual = torch.compile(function, backend="tremula")(x)
+    torch.testing.assert_close(actual, function(x), equal_nan=True, rtol=0, atol=0)
+
+
 def test_out_arguments():
     def function(x):
         y, z = torch.empty(0), x.clone()

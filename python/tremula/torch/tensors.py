@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
 from tremula import _ir
 from tremula._types import NAMES, Array, dtype_named
@@ -18,7 +19,8 @@ from tremula.torch.errors import Error
 from tremula.torch.layouts import Layout
 from tremula.torch.symbols import hint
 
-_NAMES = {getattr(torch, name): name for name in NAMES.values()}
+# PyTorch has names for 4-bit integers, but no tensors of them.
+_NAMES = {getattr(torch, name): name for name in NAMES.values() if not name.endswith("int4")}
 _INTEGERS_BY_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
@@ -27,6 +29,16 @@ def numpy_dtype(dtype: torch.dtype, narrow: bool = True) -> np.dtype[Any]:
     if dtype not in _NAMES:
         raise Error(f"tensors of type {dtype} are not supported")
     return dtype_named(_NAMES[torch.float32 if narrow and dtype == torch.float64 else dtype])
+
+
+@functools.cache
+def saturates(dtype: np.dtype[Any]) -> bool:
+    """Whether a cast gives the largest value for what is too large. Releases differ in that."""
+    if not dtype.name.startswith("float8"):
+        return True
+    with _disable_current_modes(), torch._C.DisableTorchFunction():
+        huge = torch.tensor(torch.finfo(torch.float32).max)
+        return bool(huge.to(torch_dtype(dtype)).float().isfinite())
 
 
 @functools.cache

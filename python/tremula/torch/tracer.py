@@ -26,6 +26,7 @@ from tremula.torch.tensors import (
     StandIn,
     Storage,
     numpy_dtype,
+    saturates,
     to_array,
     torch_dtype,
 )
@@ -137,6 +138,8 @@ class Tracer:
         file, line = self.line or _ir.user_line()
         name = "/".join([*self.name_scopes, op_type]) if self.name_scopes else None
         origin = _ir.Origin(name, file, line, self.device)
+        if op_type == "Cast" and not saturates(np.dtype(attrs["to"])):
+            attrs["saturate"] = 0
         if self.symbols:
             attrs = {key: raw(value) for key, value in attrs.items()}
         try:

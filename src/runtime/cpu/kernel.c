@@ -81,4 +81,10 @@ static void run(const trm_operation *op, const trm_buffers *io) {
                  run_range, &(loop_call){kernel, arguments});
 }
 
-const trm_routine trm_cpu_kernel_routine = {"Kernel", run, resize, trm_measure_kernel};
+static int streamed_input(const trm_operation *op) {
+  const trm_head *head = ((const trm_kernel_params *)op->params)->head;
+  return head && head->streams_b ? 1 : -1;
+}
+
+const trm_routine trm_cpu_kernel_routine = {"Kernel", run, resize, trm_measure_kernel,
+                                            .streamed_input = streamed_input};

@@ -187,6 +187,10 @@ static void run_block(const trm_head_call *call, int thread, int64_t row, int64_
 static void run_task(const void *context, int64_t index, int thread) {
   const trm_head_call *call = context;
   const product *p = (const product *)call->head;
+  if (p->part_depth) { /* In the order of memory. */
+    run_block(call, thread, index % p->batch, 1, index / p->batch);
+    return;
+  }
   int64_t each = p->row_blocks * p->panel_groups, within = index % each;
   int64_t row = (p->rows_are_outer ? within / p->panel_groups : within % p->row_blocks) * p->rows;
   int64_t group = p->rows_are_outer ? within % p->panel_groups : within / p->row_blocks;
@@ -253,6 +257,7 @@ static void arrange(trm_head *head, int threads) {
   trm_panels *panels = &p->panels;
   trm_arrange_panels(panels);
   choose_blocks(p, threads);
+  head->streams_b = !p->packs_b && head->threads > 1 && p->m <= TRM_MOST_TILE_ROWS;
   int64_t sums = p->depth < depth_of(p) ? p->rows * p->panel_group : TRM_MOST_TILE_ROWS;
   p->a_offset = sums * panels->width;
   p->b_offset = p->a_offset + (p->packs_a ? packed_a_width(p, p->rows) * p->depth : 0);
