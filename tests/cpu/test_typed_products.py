@@ -112,6 +112,7 @@ def test_integer_products_are_exact():
 # Channels in and out, groups, taps, stride, padding.
 CONVOLUTIONS = [
     (3, 20, 1, 5, 2, 2),
+    (1, 120, 1, 3, 1, 0),
     (16, 70, 1, 3, 1, 1),
     (32, 40, 1, 1, 2, 0),
     (24, 32, 2, 3, 1, 1),

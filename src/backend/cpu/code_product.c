@@ -60,15 +60,21 @@ static trm_tensor *pad_to(trm_builder *b, trm_tensor *x, int axis, trm_size leng
   return trm_pad(b, x, (trm_size[TRM_MAX_RANK]){0}, after, NULL);
 }
 
-/* [batch, words, n], for `depth` codes in each column. Those that are missing are zero. */
-static trm_tensor *words_of(const lowering *l, walk w, int bits, trm_size depth) {
+/* [batch, words, n]. The depth is `segments` equal parts, and zeros fill each up to `length`. */
+static trm_tensor *words_of(const lowering *l, walk w, int bits, trm_size segments,
+                            trm_size length) {
   trm_builder *b = l->b;
   int per_word = TRM_WORD_BITS / bits, axis = w.depth_axis;
   uint32_t weights[TRM_WORD_BITS];
   for (int i = 0; i < per_word; i++) weights[i] = 1U << trm_code_shift(i);
   trm_tensor *x = trm_cast(b, w.codes, TRM_UINT8);
-  if (depth != x->type.dims[axis]) x = pad_to(b, in_one_kernel(l, x), axis, depth);
   trm_type split = trm_unsqueeze(b, x, 2U << axis)->type, along = {TRM_UINT32, 4, {1, 1, 1, 1}};
+  trm_size depth = trm_size_mul(segments, length);
+  if (depth != x->type.dims[axis]) {
+    split.dims[axis + 1] = trm_size_div(split.dims[axis], segments);
+    split.dims[axis] = segments;
+    x = pad_to(b, in_one_kernel(l, trm_reshape_as(b, x, &split)), axis + 1, length);
+  }
   split.dims[axis] = trm_size_div(depth, per_word);
   split.dims[axis + 1] = along.dims[axis + 1] = per_word;
   x = trm_cast(b, in_one_kernel(l, trm_reshape_as(b, x, &split)), TRM_UINT32);
@@ -116,12 +122,30 @@ static trm_tensor *zero_of(trm_builder *b, const trm_affine *form, int axis, int
   return trm_with(b, TRM_ADD, trm_cast(b, zero, TRM_INT32), (double)offset);
 }
 
+/* The rows of a window lie apart, and with few channels they are no whole words. Tiles then read on
+ * to the end of the word, where the weights are zero. Gives `x` so widened, or NULL. */
+static trm_tensor *widen_segments(trm_builder *b, trm_tensor *x, trm_size *out_segments) {
+  trm_view view;
+  trm_tensor *base = trm_view_base(x, &view);
+  struct trm_run *last = &view.run[TRM_MAX(view.rank - 1, 0)];
+  trm_type wider = x->type;
+  trm_size segments;
+  if (last->stride != 1 || trm_is_symbolic(last->size) || last->size % TRM_WORD_BYTES == 0 ||
+      !trm_size_divides(last->size, wider.dims[COLUMNS_AXIS], &segments))
+    return NULL;
+  last->size = rounded_up(last->size, TRM_WORD_BYTES);
+  wider.dims[COLUMNS_AXIS] = trm_size_mul(*out_segments = segments, last->size);
+  trm_size count = trm_elements(base);
+  base = pad_to(b, trm_reshape(b, base, TRM_DIMS(count)), 0, trm_size_add(count, TRM_WORD_BYTES));
+  return trm_strided(b, base, &view, &wider);
+}
+
 /* The tiles multiply the codes as they are. The zero points p and q enter afterwards:
  *   sum (x - p)(y - q) = sum x y - p sum (y - q) - q sum x. */
 static trm_tensor *multiply_bytes(const lowering *l, const trm_affine *x, const trm_affine *y) {
   trm_builder *b = l->b;
   const trm_integer_isa *isa = trm_host_target()->integers;
-  trm_size k = x->codes->type.dims[COLUMNS_AXIS], depth = rounded_up(k, TRM_WORD_BYTES);
+  trm_size k = x->codes->type.dims[COLUMNS_AXIS], segments = 1;
   if (trm_block_along(b, x->zero, COLUMNS_AXIS, k) != k ||
       trm_block_along(b, y->zero, ROWS_AXIS, k) != k)
     return NULL;
@@ -140,9 +164,11 @@ static trm_tensor *multiply_bytes(const lowering *l, const trm_affine *x, const 
     others =
         trm_only(trm_with(b, TRM_LE, trm_reduce(b, TRM_MAXIMUM, largest, ~0U), TRM_SMALL_CODE));
   }
-  trm_tensor *sums =
-      trm_typed_product(b, l->program, &types, in_whole_units(b, left, TRM_WORD_BYTES, depth),
-                        words_of(l, right, 8, depth), l->b_is_static, others);
+  trm_tensor *rows = widen_segments(b, left, &segments);
+  if (!rows) rows = in_whole_units(b, left, TRM_WORD_BYTES, rounded_up(k, TRM_WORD_BYTES));
+  trm_tensor *words =
+      words_of(l, right, 8, segments, trm_size_div(rows->type.dims[COLUMNS_AXIS], segments));
+  trm_tensor *sums = trm_typed_product(b, l->program, &types, rows, words, l->b_is_static, others);
 
   trm_tensor *p = zero_of(b, x, COLUMNS_AXIS, x_offset), *q = zero_of(b, y, ROWS_AXIS, y_offset);
   if (p) {
@@ -234,7 +260,7 @@ static trm_tensor *multiply_blocks(const lowering *l, trm_tensor *x, const trm_a
   types.decoder = codes ? NULL : bits == 4 ? &target->isa->nibbles : &target->isa->bytes;
   types.tiles = codes ? &target->integers->nibbles : &types.decoder->one_row;
   types.a_bytes = codes ? 1 : sizeof(float);
-  trm_tensor *words = words_of(l, walk_over(l, y->codes, -y->range.low), bits, depth);
+  trm_tensor *words = words_of(l, walk_over(l, y->codes, -y->range.low), bits, 1, depth);
   return trm_typed_product(b, l->program, &types,
                            in_whole_units(b, codes ? codes : x, depth, depth), words, true, others);
 }

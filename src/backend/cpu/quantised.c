@@ -1,6 +1,6 @@
 /* Keeping quantised values as codes, ahead of the choice of layouts. A product of two dequantised
- * operands is taken in integers and scaled afterwards, and rows of a table are picked before they
- * are decoded. */
+ * operands is taken in integers and scaled afterwards, quantising its result takes no division, and
+ * rows of a table are picked before they are decoded. */
 #include "backend/cpu/affine.h"
 #include "backend/cpu/cpu.h"
 
@@ -53,6 +53,47 @@ static trm_tensor *multiply_codes(trm_builder *b, const trm_op *op, trm_tensors 
                                                 : right.scale;
   y = trm_cast(b, y, TRM_FLOAT32);
   return scale ? trm_mul(b, y, scale) : y;
+}
+
+/* Requantising. */
+
+static bool is_map(const trm_tensor *x, trm_fn fn) {
+  return trm_made_by(x, &trm_map_def) && trm_fn_of(x->producer) == fn;
+}
+
+static bool is_broadcast(trm_tensor *x) {
+  trm_view view;
+  return trm_hint(trm_elements(trm_view_base(x, &view))) < trm_hint(trm_elements(x));
+}
+
+/* `x / divisor`, where `x` is a sum of scaled integers and biases: the division goes into each
+ * scale and bias, as in every integer runtime. NULL for any other `x`. */
+static trm_tensor *rescaled(trm_builder *b, trm_tensor *x, trm_tensor *divisor, int depth) {
+  if (is_broadcast(x)) return trm_div(b, x, divisor);
+  if (!is_map(x, TRM_ADD) && !is_map(x, TRM_MUL)) return NULL;
+  trm_tensor *left = x->producer->inputs.at[0], *right = x->producer->inputs.at[1];
+  if (is_map(x, TRM_ADD)) {
+    if (!depth || !(left = rescaled(b, left, divisor, depth - 1)) ||
+        !(right = rescaled(b, right, divisor, depth - 1)))
+      return NULL;
+    return trm_add(b, left, right);
+  }
+  const trm_tensor *cast = is_map(left, TRM_SUB) ? left->producer->inputs.at[0] : left;
+  bool is_integer =
+      is_map(cast, TRM_CAST) && !trm_is_float(cast->producer->inputs.at[0]->type.dtype);
+  return is_integer && is_broadcast(right) ? trm_mul(b, left, trm_div(b, right, divisor)) : NULL;
+}
+
+/* For the sum with which trm_round_into starts. */
+static trm_tensor *requantise(trm_builder *b, trm_tensor *quotient, trm_tensor *shifter) {
+  enum { MOST_SUMS = 2 };
+  trm_scalar value;
+  if (quotient->type.dtype != TRM_FLOAT32 || !is_map(quotient, TRM_DIV) ||
+      !trm_is_uniform(shifter, &value) || value.f != TRM_ROUNDING_SHIFTER)
+    return NULL;
+  trm_tensor *const *parts = quotient->producer->inputs.at;
+  trm_tensor *y = is_broadcast(parts[1]) ? rescaled(b, parts[0], parts[1], MOST_SUMS) : NULL;
+  return y ? trm_add(b, y, shifter) : NULL;
 }
 
 /* Tables. */
@@ -127,6 +168,8 @@ static trm_tensors rule(trm_rewriter *r, const trm_op *op, trm_tensors inputs) {
     y = multiply_codes(&r->b, op, inputs);
   else if (op->def == &trm_gather_def && is_static[op->inputs.at[0]->id])
     y = gather_codes(&r->b, op, inputs.at[0], inputs.at[1]);
+  else if (op->def == &trm_map_def && trm_fn_of(op) == TRM_ADD)
+    y = requantise(&r->b, inputs.at[0], inputs.at[1]);
   return y ? trm_only(y) : trm_rewrite_copy(r, op, inputs);
 }
 

@@ -176,12 +176,11 @@ trm_tensor *trm_with_size(trm_builder *b, trm_fn fn, trm_tensor *x, trm_size y) 
   return trm_binary(b, fn, x, trm_size_scalar(b, x->type.dtype, y));
 }
 
-/* Adding 1.5 * 2^23 rounds a float32 to a whole number, and leaves that in the low bits of the sum.
- * Read as integers, positive floats keep their order, so the rest is integer arithmetic. */
+/* Read as integers, positive floats keep their order, so all after the sum is integer arithmetic.
+ */
 static trm_tensor *round_to_int32(trm_builder *b, trm_tensor *x, trm_tensor *zero) {
-  const float shifter = 0x1.8p23F;
-  trm_tensor *bits = trm_bitcast(b, trm_with(b, TRM_ADD, x, shifter), TRM_INT32);
-  trm_tensor *origin = trm_like(b, bits, trm_float_bits(shifter));
+  trm_tensor *bits = trm_bitcast(b, trm_with(b, TRM_ADD, x, TRM_ROUNDING_SHIFTER), TRM_INT32);
+  trm_tensor *origin = trm_like(b, bits, trm_float_bits(TRM_ROUNDING_SHIFTER));
   if (zero) origin = trm_sub(b, origin, trm_cast(b, zero, TRM_INT32));
   return trm_sub(b, trm_with(b, TRM_MAXIMUM, bits, 0), origin);
 }

@@ -39,6 +39,8 @@ trm_tensor *trm_bitcast(trm_builder *b, trm_tensor *x, trm_dtype dtype);
 /* The nearest integer plus `zero`, which may be NULL, or else the nearest value that the integer
  * type has. NaN gives any of its values. */
 trm_tensor *trm_round_into(trm_builder *b, trm_tensor *x, trm_tensor *zero, trm_dtype dtype);
+/* It rounds a float32 by adding this, which leaves the whole number in the low bits of the sum. */
+#define TRM_ROUNDING_SHIFTER 0x1.8p23F
 /* Float32 for a narrow float, else `x`. */
 trm_tensor *trm_widen(trm_builder *b, trm_tensor *x);
 
