@@ -1,5 +1,6 @@
 """A compiled module, for the front ends. `tremula/session.h` documents the calls."""
 
+import enum
 import functools
 import os
 from collections.abc import Callable, Iterable
@@ -65,6 +66,15 @@ def new_variants() -> object:
     return _core.variants_create()
 
 
+class Direction(enum.IntEnum):
+    FORWARD = _core.TRM_FORWARD
+    BACKWARD = _core.TRM_BACKWARD
+
+
+def new_tape() -> object:
+    return _core.tape_create()
+
+
 class Session:
     """`run` takes a tuple with a binding for each of `streams`.
 
@@ -126,6 +136,9 @@ class Session:
         self.guards: str = info[7]
         self._attached: dict[tuple[int, int], Weight] = {}
         self.run: Callable[[tuple[Binding, ...]], None] = functools.partial(_core.run, self.handle)
+
+    def run_pass(self, direction: Direction, tape: object, bindings: Iterable[Binding]) -> None:
+        _core.run_pass(self.handle, direction, tape, tuple(bindings))
 
     def shapes(self, first: int, count: int) -> list[Shape]:
         """Those that these streams have now. `streams` has the first call's."""

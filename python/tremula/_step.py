@@ -247,3 +247,8 @@ def differentiate(
         )
         for forward, gradient, *lists in results
     ]
+
+
+def both_passes(forward: Module, provided: Iterable[int], required: Iterable[int]) -> Module:
+    """A program for `Session.run_pass`. `tremula/autodiff.h` documents its streams."""
+    return Module(_core.passes_create(forward.handle, tuple(provided), tuple(required)))

@@ -40,6 +40,11 @@ typedef struct {
 } unresolved;
 
 typedef struct {
+  int launch;
+  const trm_op *store;
+} offer;
+
+typedef struct {
   const trm_program *program;
   trm_executable *plan;
   trm_liveness live;
@@ -48,9 +53,12 @@ typedef struct {
   buffer **wishes; /* Likewise: where the value must end up. */
   TRM_VEC(buffer *) buffers;
   TRM_VEC(unresolved) refs;
+  TRM_VEC(offer) offers;
   bool runs_once; /* Of the ops being planned. */
   trm_exporter exporter;
   bool shares_host_memory;
+
+  TRM_VEC(const trm_op *) borrows; /* The loads that point at the host's memory. */
 } planner;
 
 static trm_size bytes_of(const trm_tensor *x) { return trm_size_in_bytes(&x->type); }
@@ -201,6 +209,7 @@ static void plan_plain(planner *p, const trm_op *op) {
     if (!borrows) continue;
     target->is_fixed = true;
     added->slot = target->slot = p->plan->base_count++;
+    TRM_PUSH(trm_scratch(), p->borrows, op);
   }
 }
 
@@ -376,26 +385,62 @@ static bool is_large_store(const planner *p, const trm_op *op) {
          bytes_of(op->inputs.at[0]) >= LEND_BYTES;
 }
 
-/* A large output is computed in the host's memory, if nothing writes its buffer afterwards. The
- * launch that arranges it does nothing until it has a slot. */
-static void lend_outputs(planner *p, const trm_graph *main, int first_launch) {
+/* Adds a launch for each large output, which does nothing until it has a slot. */
+static void offer_outputs(planner *p, trm_op *const *ops, int count) {
+  for (int i = 0; i < count; i++) {
+    if (!is_large_store(p, ops[i])) continue;
+    TRM_PUSH(trm_scratch(), p->offers, (offer){here(p), ops[i]});
+    launch(p, TRM_LAUNCH_LEND, ops[i], 1);
+  }
+}
+
+/* A large output is computed in the host's memory, if nothing writes its buffer afterwards, and the
+ * buffer is needed in one pass alone. */
+static void lend_outputs(planner *p) {
   int *stores = TRM_NEW(trm_scratch(), int, p->program->streams.count);
   for (int i = 0; i < here(p); i++) {
     const trm_launch *each = &p->plan->launches.at[i];
     if (each->kind == TRM_LAUNCH_EVALUATE && each->op->routine == &trm_host_store_routine)
       stores[trm_stream_of(each->op)]++;
   }
-  for (int i = 0; i < main->ops.count; i++) {
-    const trm_op *op = main->ops.at[i];
-    if (!is_large_store(p, op)) continue;
-    trm_launch *lend = &p->plan->launches.at[first_launch++];
+  for (int i = 0; i < p->offers.count; i++) {
+    const trm_op *op = p->offers.at[i].store;
+    trm_launch *lend = &p->plan->launches.at[p->offers.at[i].launch];
     buffer *held = place_of(p, op->inputs.at[0]).in;
     if (stores[trm_stream_of(lend->op)] > 1 || held->home.base != TRM_BASE_WORK || held->slot ||
-        held->bytes != bytes_of(op->inputs.at[0]) || held->written > p->live.position[op->id])
+        held->bytes != bytes_of(op->inputs.at[0]) || held->written > p->live.position[op->id] ||
+        (held->span.start < p->plan->pause && p->plan->pause < held->span.end))
       continue;
     lend->slot = held->slot = p->plan->base_count++;
     refer(p, lend, 0, (place){held, 0});
   }
+}
+
+/* The inputs that the backward pass reads may have moved since the forward pass. */
+static void borrow_again(planner *p) {
+  for (int i = 0; i < p->borrows.count; i++) {
+    const trm_op *op = p->borrows.at[i];
+    buffer *held = place_of(p, op->outputs.at[0]).in;
+    if (held->busy < p->plan->pause) continue;
+    trm_launch *load = launch(p, TRM_LAUNCH_LOAD, op, 1);
+    load->slot = held->slot;
+    load->position = p->plan->pause;
+    refer(p, load, 0, (place){held, 0});
+  }
+}
+
+static void plan_passes(planner *p, const trm_graph *main, int first) {
+  trm_op *const *ops = main->ops.at;
+  int end = first;
+  while (end < main->ops.count && ops[end]->def != &trm_pause_def) end++;
+  if (end > first) offer_outputs(p, ops + first, end - first);
+  plan_ops(p, main, first, end);
+  if (end == main->ops.count) return;
+  p->plan->pause = p->live.position[ops[end]->id];
+  p->plan->backward_start = here(p);
+  borrow_again(p);
+  offer_outputs(p, ops + end, main->ops.count - end);
+  plan_ops(p, main, end + 1, main->ops.count);
 }
 
 /* Small constants go when the Program does. Of those that lie in a mapped file, the host needs a
@@ -474,12 +519,9 @@ void trm_make_plan(const trm_program *program, trm_executable *plan) {
                .exporter = trm_start_export(program),
                .shares_host_memory = program->device->calls->shares_host_memory};
   buffer **targets = plan_variables(&p, main);
-  int preparing = plan_preparations(&p, main);
-  for (int i = 0; i < main->ops.count; i++)
-    if (is_large_store(&p, main->ops.at[i])) launch(&p, TRM_LAUNCH_LEND, main->ops.at[i], 1);
-  plan_ops(&p, main, preparing, main->ops.count);
+  plan_passes(&p, main, plan_preparations(&p, main));
   move_all(&p, main->outputs, targets, p.live.end[main->id]);
-  lend_outputs(&p, main, plan->prepare_count);
+  lend_outputs(&p);
   detach_constants(&p);
   resolve(&p);
   finish_sizes(&p);

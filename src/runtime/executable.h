@@ -104,6 +104,8 @@ typedef struct trm_executable {
   TRM_VEC(trm_launch) launches;
   TRM_VEC(trm_preparation) preparations;
   int prepare_count; /* Their launches, which are the first. */
+  /* If it runs in two passes: the position between them, and the first launch of the second. */
+  int pause, backward_start;
 
   bool is_random;
   int base_count, counter_count, most_refs;

@@ -62,7 +62,7 @@ static void release(trm_session *session) {
 static void begin(trm_session *session) {
   size_t each = session->executable.working_bytes, all;
   if (__builtin_mul_overflow(each, (size_t)session->replica_count, &all)) all = SIZE_MAX / 2;
-  char *memory = trm_workspace_take(session->workspace, all);
+  char *memory = trm_workspace_take(trm_working_memory(session), all);
   for (int i = 0; i < session->replica_count; i++)
     session->replicas[i].bases[TRM_BASE_WORK] = (uintptr_t)(memory + (size_t)i * each);
 }
@@ -90,7 +90,7 @@ static void end(trm_session *session) {
       if (session->executable.preparations.at[i].sources.count) trm_form_unpin(replica->forms[i]);
     replica->pinned = 0;
   }
-  trm_workspace_give_back(session->workspace);
+  trm_workspace_give_back(trm_working_memory(session));
 }
 
 static void wait(trm_session *session) { (void)session; }

@@ -84,22 +84,35 @@ void trm_run_preparation(trm_replica *replica, const trm_preparation *preparatio
   if (is_guarded) trm_move_guards(replica, NULL);
 }
 
-trm_status trm_session_run(trm_session *session, const trm_binding *bindings, int count) {
-  TRM_ENTER();
+void trm_run_range(trm_session *session, const trm_binding *bindings, int count, int first,
+                   int end) {
   const trm_executable *executable = &session->executable;
-  int guarded = session->executable.checks_memory ? session->replica_count : 0;
-  trm_session_take_turn(session);
+  int guarded = executable->checks_memory ? session->replica_count : 0;
   trm_bind_streams(session, bindings, count);
   trm_refuse_overlaps(session, bindings, count);
   trm_begin_work(session);
   for (int i = 0; i < session->replica_count; i++)
     session->device->calls->refresh(&session->replicas[i]);
   session->is_running = true;
-  for (int i = 0; i < guarded; i++) trm_poison_working_memory(&session->replicas[i]);
-  run_launches(session, executable->prepare_count, executable->launches.count);
+  for (int i = 0; first == executable->prepare_count && i < guarded; i++)
+    trm_poison_working_memory(&session->replicas[i]);
+  run_launches(session, first, end);
   session->device->calls->wait(session);
-  for (int i = 0; i < guarded; i++) trm_move_guards(&session->replicas[i], NULL);
+  bool is_last = end == executable->launches.count;
+  for (int i = 0; i < guarded; i++) {
+    trm_move_guards(&session->replicas[i],
+                    is_last ? NULL : &(trm_launch){.position = executable->pause});
+    session->replicas[i].guarded = NULL;
+  }
   trm_adopt_shadows(session);
-  if (session->profile) trm_record_run(session);
+  if (session->profile && is_last) trm_record_run(session);
+}
+
+trm_status trm_session_run(trm_session *session, const trm_binding *bindings, int count) {
+  TRM_ENTER();
+  const trm_executable *executable = &session->executable;
+  TRM_REQUIRE(!executable->pause, "this program runs in two passes");
+  trm_session_take_turn(session);
+  trm_run_range(session, bindings, count, executable->prepare_count, executable->launches.count);
   return TRM_LEAVE();
 }

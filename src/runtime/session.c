@@ -117,6 +117,7 @@ static void end_turn(void *resource) {
 
   if (session->has_begun) session->device->calls->end(session);
   session->has_begun = false;
+  session->lent = NULL;
   if (session->is_running) trm_mark_written_variables(session);
   session->is_running = false;
 

@@ -49,7 +49,8 @@ struct trm_session {
   trm_executable executable;
   bool is_arranged; /* For the sizes that it has now. */
   trm_workspace *workspace;
-  bool has_begun; /* Work on its device, in this turn. */
+  trm_workspace *lent; /* A tape's, which takes its place in this turn. */
+  bool has_begun;      /* Work on its device, in this turn. */
 
   trm_replica *replicas;
   int replica_count;
@@ -72,6 +73,10 @@ static inline void *trm_address(const trm_replica *replica, trm_ref ref) {
   return (void *)(replica->bases[ref.base] + ref.offset);
 }
 
+static inline trm_workspace *trm_working_memory(const trm_session *session) {
+  return session->lent ? session->lent : session->workspace;
+}
+
 /* Waits for the session's turn, which lasts until the nearest TRM_ENTER ends. */
 void trm_session_take_turn(trm_session *session);
 
@@ -83,6 +88,9 @@ void trm_start_session(trm_session *session, trm_workspace *workspace);
 /* Readies the device. The session must have its turn. */
 void trm_begin_work(trm_session *session);
 
+/* Runs these launches. The session must have its turn. */
+void trm_run_range(trm_session *session, const trm_binding *bindings, int count, int first,
+                   int end);
 void trm_run_preparation(trm_replica *replica, const trm_preparation *preparation);
 
 /* With the option `should_stop`: at the start of a run, and between launches. */

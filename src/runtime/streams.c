@@ -11,7 +11,8 @@ void trm_bind_streams(trm_session *session, const trm_binding *bindings, int cou
     const trm_stream_info *stream = &executable->streams.at[i];
     size_t unit = trm_type_bytes(&stream->type) * (size_t)session->replica_count;
     const trm_binding *binding = &bindings[i];
-    TRM_REQUIRE(binding->transfer || !unit ||
+    bool is_left_out = executable->pause && !binding->data;
+    TRM_REQUIRE(binding->transfer || !unit || is_left_out ||
                     (binding->data && binding->bytes && binding->bytes % unit == 0),
                 "stream '%s' carries %s, so it needs a multiple of %zu bytes, not %zu",
                 stream->name, trm_show(&stream->type).text, unit, binding->bytes);
@@ -39,7 +40,8 @@ void *trm_host_memory(const trm_replica *replica, int index) {
   const trm_stream_info *streams = session->executable.streams.at, *own = &streams[index];
   const trm_binding *binding = &session->bindings[index];
   size_t bytes = trm_type_bytes(&own->type);
-  if (binding->transfer || !bytes || (uintptr_t)binding->data % trm_dtype_size(own->type.dtype))
+  if (binding->transfer || !bytes || !binding->data ||
+      (uintptr_t)binding->data % trm_dtype_size(own->type.dtype))
     return NULL;
   for (int i = 0; i < session->executable.streams.count; i++)
     if (i != index && (own->is_output || streams[i].is_output) &&
@@ -58,6 +60,7 @@ void trm_transfer(trm_host *host, int index, void *data) {
     if (!binding->transfer(binding->context, replica->index, data, bytes))
       trm_raise(TRM_CANCELLED, "the callback of stream '%s' ended the run", stream->name);
   } else if (bytes) {
+    TRM_REQUIRE(binding->data, "this pass needs the stream '%s'", stream->name);
     void *place = next_place(replica, index, bytes);
     if (place != data)
       memcpy(stream->is_output ? place : data, stream->is_output ? data : place, bytes);

@@ -123,12 +123,9 @@ def test_torch_compile_follows_shapes_weights_and_buffers():
     torch.testing.assert_close(model.state_dict(), twin.state_dict())
 
 
-def test_torch_compile_keeps_wide_types_and_refuses_a_backward_pass():
-    fast = torch.compile(lambda n, x: (n + 2**40, x * 2), backend=compile_graph)
-    n, y = fast(tensor([1]), torch.ones(1, requires_grad=True))
-    assert n.item() == 2**40 + 1
-    with pytest.raises(poptorch.Error, match="trainingModel"):
-        y.backward()
+def test_torch_compile_keeps_wide_types():
+    fast = torch.compile(lambda n: n + 2**40, backend=compile_graph)
+    assert fast(tensor([1])).item() == 2**40 + 1
 
 
 def test_torch_compile_keeps_views_across_a_graph_break():

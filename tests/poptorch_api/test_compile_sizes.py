@@ -11,7 +11,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from tremula import _core
-from tremula.torch.backend import Compiled
+from tremula.torch.compiled import Compiled
 from tremula.torch.errors import Error
 from tremula.torch.signatures import Axes, Varying
 
@@ -110,11 +110,11 @@ def test_a_float_that_an_op_fixes(check):
 
 
 def every_size_varies(function):
-    return Compiled(function, None, Varying({0: Axes(frozenset({0, 1}), frozenset({0, 1}))}))
+    return Compiled(function, Varying({0: Axes(frozenset({0, 1}), frozenset({0, 1}))}))
 
 
 def test_a_division_by_a_float_of_zero_raises_as_in_python():
-    compiled = Compiled(lambda x, f: x * (1 / f), None, Varying(floats=[1]))
+    compiled = Compiled(lambda x, f: x * (1 / f), Varying(floats=[1]))
     assert_close(compiled(torch.ones(2), torch.tensor(4.0).double()), torch.full([2], 0.25))
     with pytest.raises(ZeroDivisionError):
         compiled(torch.ones(2), torch.tensor(0.0).double())

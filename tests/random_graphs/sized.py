@@ -83,7 +83,7 @@ class SizedGenerator(Generator):
             ]
             if varies(shape) and self.is_small(shape):
                 return shape
-        return [min(self.symbols, key=lambda n: max(n.runs))]
+        return [min(self.symbols, key=lambda n: max(getattr(n, "runs", [n])))]
 
     def image(self, x):
         """Channels and kernels are fixed, as in networks."""

@@ -12,7 +12,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import poptorch
-from tremula.torch.backend import Compiled
+from tremula.torch.compiled import Compiled
 
 ACTIONS_PER_SEQUENCE = 14
 # Adaptive methods get a large epsilon, so that rounding in a gradient near zero stays small.

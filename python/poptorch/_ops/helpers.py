@@ -9,7 +9,7 @@ from torch import Tensor
 
 from poptorch._ops.hints import require_tensors
 from poptorch._utils import require
-from tremula.torch.backend import Compiled
+from tremula.torch.compiled import Compiled
 from tremula.torch.control import for_loop
 from tremula.torch.rules.table import op, ops
 from tremula.torch.tracer import active, error

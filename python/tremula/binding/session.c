@@ -1,7 +1,7 @@
 /* tremula/session.h. Compiling and running release the interpreter lock. */
 #include "binding.h"
 
-static const char capsule_name[] = "tremula.Session";
+static const char capsule_name[] = "tremula.Session", tape_name[] = "tremula.Tape";
 
 static void free_session(PyObject *capsule) {
   trm_session_free(PyCapsule_GetPointer(capsule, capsule_name));
@@ -183,35 +183,75 @@ static bool to_memory(PyObject *object, bool is_written, trm_binding *out, Py_bu
   return true;
 }
 
-bool bind_run(trm_session *session, const trm_binding *bindings, int count) {
+typedef struct {
+  int direction;
+  trm_tape *tape;
+} pass;
+
+/* The whole program, unless given one pass. */
+static bool run_bound(trm_session *session, const pass *one, const trm_binding *bindings,
+                      int count) {
   PyThreadState *thread = PyEval_SaveThread();
-  trm_status status = trm_session_run(session, bindings, count);
+  trm_status status =
+      one ? trm_session_run_pass(session, (trm_direction)one->direction, one->tape, bindings, count)
+          : trm_session_run(session, bindings, count);
   PyEval_RestoreThread(thread);
   bool failed = bind_raise_interruption();
   failed |= bind_failed(status);
   return !failed;
 }
 
-static PyObject *run(PyObject *self, PyObject *const *args, Py_ssize_t arg_count) {
-  trm_session *session;
-  if (arg_count != 2) return PyErr_Format(PyExc_TypeError, "run takes a session and a tuple");
-  int count = (int)PyTuple_Size(args[1]), bound = 0;
-  if (count < 0 || !bind_to_session(args[0], &session)) return NULL;
+bool bind_run(trm_session *session, const trm_binding *bindings, int count) {
+  return run_bound(session, NULL, bindings, count);
+}
+
+static PyObject *run_on(trm_session *session, const pass *one, PyObject *tuple) {
+  int count = (int)PyTuple_Size(tuple), bound = 0;
+  if (count < 0) return NULL;
   Py_buffer *held = PyMem_Calloc((size_t)count + 1, sizeof(Py_buffer) + sizeof(trm_binding));
   if (!held) return PyErr_NoMemory();
   trm_binding *bindings = (trm_binding *)(held + count);
   for (; bound < count; bound++) {
-    PyObject *item = PyTuple_GetItem(args[1], bound);
+    PyObject *item = PyTuple_GetItem(tuple, bound);
     const trm_stream_info *stream = trm_session_stream(session, bound);
     if (PyCallable_Check(item))
       bindings[bound] = (trm_binding){.transfer = call_transfer, .context = item};
     else if (!to_memory(item, stream && stream->is_output, &bindings[bound], &held[bound]))
       break;
   }
-  bool failed = bound < count || !bind_run(session, bindings, count);
+  bool failed = bound < count || !run_bound(session, one, bindings, count);
   for (int i = 0; i < bound; i++) PyBuffer_Release(&held[i]);
   PyMem_Free(held);
   return failed ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *run(PyObject *self, PyObject *const *args, Py_ssize_t arg_count) {
+  trm_session *session;
+  if (arg_count != 2) return PyErr_Format(PyExc_TypeError, "run takes a session and a tuple");
+  return bind_to_session(args[0], &session) ? run_on(session, NULL, args[1]) : NULL;
+}
+
+static void free_tape(PyObject *capsule) {
+  trm_tape_free(PyCapsule_GetPointer(capsule, tape_name));
+}
+
+static PyObject *tape_create(PyObject *self, PyObject *unused) {
+  trm_tape *tape;
+  if (bind_failed(trm_tape_create(&tape))) return NULL;
+  PyObject *capsule = PyCapsule_New(tape, tape_name, free_tape);
+  if (!capsule) trm_tape_free(tape);
+  return capsule;
+}
+
+static PyObject *run_pass(PyObject *self, PyObject *args) {
+  trm_session *session;
+  pass one = {0};
+  PyObject *tape, *bindings;
+  if (!PyArg_ParseTuple(args, "O&iOO", bind_to_session, &session, &one.direction, &tape,
+                        &bindings) ||
+      (tape != Py_None && !(one.tape = PyCapsule_GetPointer(tape, tape_name))))
+    return NULL;
+  return run_on(session, &one, bindings);
 }
 
 static PyObject *copy_variable(PyObject *self, PyObject *args) {
@@ -254,6 +294,8 @@ PyMethodDef bind_session_methods[] = {
     {"describe_session", describe_session, METH_O, NULL},
     {"stream_types", stream_types, METH_VARARGS, NULL},
     {"run", (PyCFunction)(void (*)(void))run, METH_FASTCALL, NULL},
+    {"tape_create", tape_create, METH_NOARGS, NULL},
+    {"run_pass", run_pass, METH_VARARGS, NULL},
     {"copy_variable", copy_variable, METH_VARARGS, NULL},
     {"random_state", random_state, METH_VARARGS, NULL},
     {0},

@@ -177,6 +177,20 @@ static PyObject *gradient_graphs(PyObject *keeper, PyObject *args) {
   return results;
 }
 
+static PyObject *create_passes(PyObject *keeper, PyObject *args) {
+  trm_module *forward, *module;
+  PyObject *outputs, *inputs;
+  const int32_t *provided, *required;
+  int provided_count, required_count;
+  if (!PyArg_ParseTuple(args, "O&OO", bind_to_module, &forward, &outputs, &inputs) ||
+      !to_ids(keeper, outputs, &provided, &provided_count) ||
+      !to_ids(keeper, inputs, &required, &required_count) ||
+      bind_failed(
+          trm_passes_create(forward, provided, provided_count, required, required_count, &module)))
+    return NULL;
+  return bind_from_module(module);
+}
+
 static PyObject *with_keeper(PyCFunction function, PyObject *args) {
   PyObject *keeper = PyList_New(0), *result = keeper ? function(keeper, args) : NULL;
   Py_XDECREF(keeper);
@@ -197,6 +211,10 @@ static PyObject *differentiate(PyObject *self, PyObject *args) {
   return with_keeper(gradient_graphs, args);
 }
 
+static PyObject *passes_create(PyObject *self, PyObject *args) {
+  return with_keeper(create_passes, args);
+}
+
 static PyObject *step_variable(PyObject *self, PyObject *args) {
   const trm_step *step;
   int tensor, role;
@@ -210,5 +228,6 @@ PyMethodDef bind_step_methods[] = {
     {"step_set_optimizer", step_set_optimizer, METH_VARARGS, NULL},
     {"step_start_state", step_start_state, METH_VARARGS, NULL},
     {"differentiate", differentiate, METH_VARARGS, NULL},
+    {"passes_create", passes_create, METH_VARARGS, NULL},
     {0},
 };

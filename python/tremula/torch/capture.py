@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,6 +35,7 @@ class Capture:
     outputs: list[_ir.Tensor]
     structure: Any
     changed_inputs: dict[int, _ir.Tensor]
+    graded_changes: frozenset[int]  # Those of them that autograd must see.
     effects: Effects
     loss: _ir.Tensor | None
     callbacks: dict[tuple[str, bool], Callable[[int, memoryview], object]]
@@ -62,15 +63,17 @@ def capture(
     in_memory_order: bool = False,
     symbols: Symbols | None = None,
     layouts: Sequence[Layout] | None = None,
+    graded: Collection[int] = (),
 ) -> Capture:
     """No element of the arguments' tensors is read, and none of `state`, which names the weights.
 
     With `reads`, Python's state is left as it was, and the capture has the changes as effects.
     With `symbols`, the arguments' tensors may have other `layouts`, whose numbers are symbolic.
+    Those that are `graded` need gradients, which come from the caller, so that there is no loss.
     """
-    tracer, effects = Tracer(state, training, narrow, symbols), Effects()
+    tracer, effects = Tracer(state, training or bool(graded), narrow, symbols), Effects()
     examples, form = flatten((args, kwargs))
-    inputs = Inputs(tracer, examples, layouts, in_memory_order=in_memory_order)
+    inputs = Inputs(tracer, examples, layouts, in_memory_order=in_memory_order, graded=graded)
     with modes.intercepting(tracer):
         copies = unflatten(form, inputs.stand_ins)
         if training:
@@ -116,6 +119,7 @@ def capture(
         outputs=outputs,
         structure=structure,
         changed_inputs=changed,
+        graded_changes=inputs.changed_with_gradients(),
         effects=effects,
         loss=loss,
         callbacks=tracer.callbacks,

@@ -11,7 +11,7 @@ class Dialect(NamedTuple):
     calls: Mapping[Any, Callable[..., Any]] = {}  # What to do in place of these PyTorch functions.
     slices_wrap: bool = False  # A moving slice that passes the end goes on at the start.
     # What errors advise.
-    for_unsupported_op: str = "call it in a function marked with torch.compiler.disable"
+    for_unsupported_op: str = "call it outside the model"
     for_loop: str = "write a Python loop"
     for_data_dependence: str = "torch.where or torch.cond"
 

@@ -1,59 +1,50 @@
-"""What a graph from Dynamo asks of a back end, besides its ops."""
+"""What the nodes of a graph from Dynamo tell a back end, besides their ops."""
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, fx
 
-from tremula.torch.results import Gradients
-from tremula.torch.signatures import Axes, Varying
-from tremula.torch.tracer import current
+from tremula.torch.signatures import Axes, Varying, is_weight
 
-Function = Callable[..., Any]
 _FRAME = re.compile(r'^ *File "(.*)", line (\d+)', re.MULTILINE)
 _PYTORCH = os.path.dirname(torch.__file__) + os.sep
 
 
-class _WithUsersLines(fx.Interpreter):
-    """Runs a graph in a capture, and gives each op the line that Dynamo traced it from."""
-
-    def __init__(self, graph: fx.GraphModule) -> None:
-        super().__init__(graph, garbage_collect_values=False)
-        self.extra_traceback = False
-
-    def run_node(self, node: fx.Node) -> Any:
-        tracer, frames = current(), _FRAME.findall(node.stack_trace or "")
-        own = [(file, int(line)) for file, line in frames if not file.startswith(_PYTORCH)]
-        outer, tracer.line = tracer.line, own[-1] if own else tracer.line
-        try:
-            return super().run_node(node)
-        finally:
-            tracer.line = outer
+def example(node: fx.Node) -> Any:
+    """What it gave when Dynamo ran the graph on fake tensors, under autograd."""
+    return node.meta.get("example_value")
 
 
-def _example(node: Any) -> Any:
-    return node.meta.get("example_value") if isinstance(node, fx.Node) else None
+def users_line(node: fx.Node) -> tuple[str, int] | None:
+    frames = _FRAME.findall(node.stack_trace or "")
+    own = [(file, int(line)) for file, line in frames if not file.startswith(_PYTORCH)]
+    return own[-1] if own else None
 
 
-def _unwrap_numbers(graph: fx.Graph) -> tuple[list[int], list[int]]:
+def name_of(node: fx.Node) -> str:
+    is_op = isinstance(node.target, torch._ops.OperatorBase | torch._ops.OpOverloadPacket)
+    return str(node.target if is_op else getattr(node.target, "__name__", node.target))
+
+
+def unwrap_numbers(graph: fx.Graph) -> set[fx.Node]:
     """Dynamo passes a float that has changed as a tensor, and the graph calls `item()` on it.
 
-    Takes those calls out. Gives the positions of such floats, and those of numbers of other types.
+    Takes those calls out, and gives the placeholders that now stand for numbers.
     """
-    floats, others = list[int](), list[int]()
-    for position, node in enumerate(graph.find_nodes(op="placeholder")):
+    numbers = set()
+    for node in graph.find_nodes(op="placeholder"):
         items = list(node.users)
         if items and all(user.op == "call_method" and user.target == "item" for user in items):
-            example = _example(node)
-            is_float = example.dtype == torch.float64 and not example.dim()
-            (floats if is_float else others).append(position)
+            numbers.add(node)
+            node.meta["example_value"] = example(items[0])
             for item in items:
                 item.replace_all_uses_with(node)
                 graph.erase_node(item)
-    return floats, others
+    return numbers
 
 
 def _symbolic_axes(numbers: Sequence[Any]) -> frozenset[int]:
@@ -65,47 +56,15 @@ def _symbolic_axes(numbers: Sequence[Any]) -> frozenset[int]:
     )
 
 
-def _varying(graph: fx.Graph, floats: list[int]) -> Varying:
-    tensors, integers = {}, set()
-    for position, x in enumerate(map(_example, graph.find_nodes(op="placeholder"))):
-        if isinstance(x, Tensor) and x.layout == torch.strided and not x.is_nested:
+def varying(nodes: Sequence[fx.Node], values: Sequence[Any]) -> Varying:
+    """Of the nodes' values, which are these in one call."""
+    tensors, integers, floats = {}, set(), []
+    for position, (x, value) in enumerate(zip(map(example, nodes), values, strict=True)):
+        if isinstance(value, float):
+            floats.append(position)
+        elif isinstance(x, Tensor) and x.dim() == value.dim() and not is_weight(value):
             if any(axes := Axes(_symbolic_axes(x.shape), _symbolic_axes(x.stride()))):
                 tensors[position] = axes
         elif _symbolic_axes([x]):
             integers.add(position)
     return Varying(tensors, integers, floats)
-
-
-def _gradients(graph: fx.Graph) -> Gradients:
-    """Dynamo has run the graph on fake tensors, under autograd, and guards what that depends on."""
-    [output] = graph.find_nodes(op="output")
-    results = [y for y in map(_example, output.args[0]) if isinstance(y, Tensor)]
-    arguments = map(_example, graph.find_nodes(op="placeholder"))
-    return Gradients(
-        frozenset(i for i, y in enumerate(results) if y.requires_grad),
-        frozenset(i for i, x in enumerate(arguments) if isinstance(x, Tensor) and not x.is_leaf),
-    )
-
-
-def adapt(
-    graph: fx.GraphModule, compiler: Callable[[Function, Gradients, Varying], Function]
-) -> Function:
-    """The function for Dynamo to call, around what `compiler` makes of the graph."""
-    floats, numbers = _unwrap_numbers(graph.graph)
-    compiled = compiler(
-        lambda *args: _WithUsersLines(graph).run(*args),
-        _gradients(graph.graph),
-        _varying(graph.graph, floats),
-    )
-    switches = graph.graph.find_nodes(op="call_function", target=torch._C._set_grad_enabled)
-    last_grad_mode = switches[-1].args[0] if switches else None
-
-    def call(*args: Any) -> Any:
-        if numbers:
-            args = tuple(x.item() if i in numbers else x for i, x in enumerate(args))
-        results = compiled(*args)
-        if last_grad_mode is not None:
-            torch.set_grad_enabled(last_grad_mode)
-        return results
-
-    return call

@@ -10,3 +10,11 @@ class Error(Exception):
     @property
     def message(self) -> str:
         return str(self)
+
+
+class NotCompiled(Error):
+    """A function could not be compiled, and so nothing of it has run."""
+
+    def __init__(self, reason: str, culprit: object = None) -> None:
+        super().__init__(reason)
+        self.culprit = culprit  # The node of a graph, if that is known.

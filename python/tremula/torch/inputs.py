@@ -4,7 +4,7 @@ Each input is one input of the graph, and its stand-in has the caller's strides 
 that share memory stay apart: the tracer repeats a write to one in the others.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import torch
@@ -96,9 +96,10 @@ class Inputs:
         layouts: Sequence[Layout] | None,
         *,
         in_memory_order: bool,
+        graded: Collection[int],
     ):
         """`in_memory_order` spares a permuted input its copy, and ties the graph to its strides."""
-        self._tracer, self._examples = tracer, examples
+        self._tracer, self._examples, self._graded = tracer, examples, graded
         self._orders: dict[int, Shape] = {}
         self._windows: list[Window] = []
         self._storages: list[Storage] = []
@@ -122,7 +123,7 @@ class Inputs:
         self.values.append(value)
         if order:
             value = memory.transpose(tracer, value, memory.inverse(order))
-        alias = tracer.laid_out(value, layout, tracer.main)
+        alias = tracer.laid_out(value, layout, tracer.main, graded=owner in self._graded)
         tracer.locate(alias.storage, x)
         alias.storage.widen = lambda wanted: self._window(owner, wanted)
         self._storages.append(alias.storage)
@@ -144,6 +145,10 @@ class Inputs:
         for index in values.keys() & self._orders:
             values[index] = memory.transpose(self._tracer, values[index], self._orders[index])
         return values
+
+    def changed_with_gradients(self) -> frozenset[int]:
+        """Those that autograd saw it write to."""
+        return frozenset(i for i in self._written() if self._storages[i].has_graded_write)
 
     def _written(self) -> tuple[int, ...]:
         pairs = zip(self._storages, self._first_values, strict=True)

@@ -4,14 +4,13 @@ Code after a graph break can tell a view from a copy. So the graph returns each 
 and in memory order, and the results are views of those storages or of the arguments.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from tremula.torch import memory
-from tremula.torch.errors import Error
 from tremula.torch.layouts import Layout
 from tremula.torch.structure import flatten, unflatten
 from tremula.torch.symbols import fixed, is_symbolic, raw
@@ -19,36 +18,11 @@ from tremula.torch.tensors import Storage
 from tremula.torch.tracer import current
 
 
-class Gradients(NamedTuple):
-    """What would need a gradient after the call, if PyTorch made it."""
-
-    results: frozenset[int] = frozenset()  # Counting tensors only.
-    arguments: frozenset[int] = frozenset()  # Those that are no leaves.
-
-
-class _NoBackward(torch.autograd.Function):
-    """Makes a backward pass through a tensor fail, where it would silently skip the call."""
-
-    @staticmethod
-    def forward(context: Any, held: list[Tensor], *sources: Tensor) -> Tensor:
-        return held[0]  # As an operand, it would come back as a view that cannot be written to.
-
-    @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> None:
-        raise Error("the tremula back end is for inference; train with poptorch.trainingModel")
-
-
-def refusing_backward(y: Tensor, args: Iterable[Any]) -> Tensor:
-    sources = [x for x in args if isinstance(x, Tensor) and x.requires_grad]
-    with torch.enable_grad():
-        marked: Tensor = _NoBackward.apply([y], *sources or [torch.empty(0, requires_grad=True)])
-    return marked
-
-
 class _View(NamedTuple):
     home: int  # Among the arguments, and then the computed storages.
     dtype: torch.dtype
     layout: Layout | None  # None for the home itself. Its offset is in bytes from the home's.
+    is_graded: bool
     is_symbolic: bool  # Then the layout has positions among a run's sizes, in place of numbers.
 
     def of(self, home: Tensor, sizes: Sequence[int]) -> Tensor:
@@ -112,7 +86,20 @@ class Results:
             if varies := not same and is_symbolic(layout):
                 shape, strides = (tuple(map(self._position, each)) for each in layout[:2])
                 layout = Layout(shape, strides, self._position(layout.offset))
-            self._views.append(_View(home, y.dtype, None if same else layout, varies))
+            self._views.append(
+                _View(home, y.dtype, None if same else layout, tracer.needs_gradient(y), varies)
+            )
+        # Among the computed storages.
+        self.graded = {
+            view.home - len(args)
+            for view in self._views
+            if view.is_graded and view.home >= len(args)
+        }
+        self._detached = [
+            index
+            for index, view in enumerate(self._views)
+            if not view.is_graded and (view.layout or view.home - len(args) in self.graded)
+        ]
         if tracer.symbols and self._sizes:
             sizes = tracer.sizes([tracer.symbols.wrap(size) for size in self._sizes])
             self._computed.append(tracer.wrap(sizes, torch.int64))
@@ -125,37 +112,19 @@ class Results:
         computed, self._computed = self._computed, []
         return computed
 
-    def build(self, args: Sequence[Any], computed: Sequence[Tensor], gradients: Gradients) -> Any:
+    def build(self, args: Sequence[Any], computed: Sequence[Tensor]) -> Any:
         """What the function returns, from what one run computed."""
         homes = [*args, *computed]
         sizes = homes.pop().tolist() if self._sizes else ()
-        if gradients.results:
-            tensors = self._with_gradients(homes, sizes, len(args), gradients.results)
-        else:
-            tensors = self._without_gradients(homes, sizes)
+        tensors = [
+            view.of(homes[view.home], sizes) if view.layout else homes[view.home]
+            for view in self._views
+        ]
+        for index in self._detached:
+            tensors[index] = tensors[index].detach()
         returned = unflatten(self._structure, tensors)
         if not self._integers:
             return returned
         return tuple(
             sizes[self._integers[i]] if i in self._integers else y for i, y in enumerate(returned)
         )
-
-    def _without_gradients(self, homes: list[Any], sizes: Sequence[int]) -> list[Tensor]:
-        return [
-            view.of(homes[view.home], sizes).detach() if view.layout else homes[view.home]
-            for view in self._views
-        ]
-
-    def _with_gradients(
-        self, homes: list[Any], sizes: Sequence[int], count: int, needed: frozenset[int]
-    ) -> list[Tensor]:
-        for home in {self._views[index].home for index in needed}:
-            if home >= count:
-                homes[home] = refusing_backward(homes[home], homes[:count])
-        tensors = []
-        with torch.enable_grad():
-            for index, view in enumerate(self._views):
-                y = view.of(homes[view.home], sizes)
-                keep = index in needed or (view.home < count and not view.layout)
-                tensors.append(y if keep or not y.requires_grad else y.detach())
-        return tensors

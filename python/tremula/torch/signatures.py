@@ -31,7 +31,7 @@ class Axes(NamedTuple):
 class Varying(NamedTuple):
     """The arguments that change from call to call, by position."""
 
-    tensors: Mapping[int, Axes] = {}
+    tensors: Mapping[int, Axes] = {}  # None is a weight.
     integers: Collection[int] = ()
     floats: Sequence[int] = ()  # Each is passed as a float64 scalar, and used as a number.
 
@@ -75,7 +75,7 @@ class Signature:
         numbers: list[int] = []
         with torch._C.DisableTorchFunctionSubclass():
             for position, x in enumerate(args):
-                if position in varying.tensors and not is_weight(x):
+                if position in varying.tensors:
                     pattern, own = _split(x.shape, x.stride(), varying.tensors[position])
                     parts.append((pattern, x.dtype))
                     numbers += own
@@ -100,8 +100,6 @@ class Signature:
         }
         found = {i: sizes[abs(n := self._args[i])] * (-1 if n < 0 else 1) for i in varying.integers}
         for position, axes in varying.tensors.items():
-            if is_weight(self._args[position]):
-                continue
             layout = Layout.of(self._args[position])
             pattern, _ = _split(layout.shape, layout.strides, axes)
             shape = [sizes[n] if axis in axes.sizes else n for axis, n in enumerate(layout.shape)]

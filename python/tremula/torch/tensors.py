@@ -24,6 +24,10 @@ _NAMES = {getattr(torch, name): name for name in NAMES.values() if not name.ends
 _INTEGERS_BY_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
+def is_supported(dtype: torch.dtype) -> bool:
+    return dtype in _NAMES
+
+
 def numpy_dtype(dtype: torch.dtype, narrow: bool = True) -> np.dtype[Any]:
     """The type in which the graph holds a tensor. `narrow` rounds float64 to float32."""
     if dtype not in _NAMES:
@@ -131,6 +135,7 @@ class Storage:
     incidental: bool = False
     false_view: bool = False  # A copy stands for a view of it, or it for one: no write is right.
     written: bool = False
+    has_graded_write: bool = False  # One that changes where its gradient goes.
 
     @property
     def placed(self) -> Layout:

@@ -305,6 +305,7 @@ class Tracer:
         storage.value, storage.known, storage.written = value, known, True
         if recorded and graded:
             self.start_gradient(storage)
+        storage.has_graded_write |= recorded and storage.needs_gradient
 
     def _sharers(self, storage: Storage) -> list[Storage]:
         """The others in its memory that reach into its extent, but those of a finished subgraph."""

@@ -26,11 +26,12 @@ _plain = torch._C.DisableTorchFunction
 _ahead: set[weakref.ref[Weights]] = set()
 
 
-def volatile_variables(capture: Capture) -> list[str]:
+def volatile_variables(capture: Capture, among: Collection[str] | None = None) -> list[str]:
     """Those that a session must read afresh in every run, since no change to them would show."""
     shared = capture.sharing.names() if capture.sharing else ()
-    finish_loading(x for name, x in capture.tensors.items() if name not in shared)
-    return [name for name, x in capture.tensors.items() if not can_be_watched(x)]
+    tensors = {name: x for name, x in capture.tensors.items() if among is None or name in among}
+    finish_loading(x for name, x in tensors.items() if name not in shared)
+    return [name for name, x in tensors.items() if not can_be_watched(x)]
 
 
 @dataclass(slots=True)
@@ -51,11 +52,23 @@ class _Slot:
         info = self.info
         return info.is_prepared or info.is_on_device or self.home.is_staged or bool(self.followers)
 
+    @property
+    def is_opaque(self) -> bool:
+        """Whether runs only read it, and a change to it might not be noticed."""
+        home = self.home
+        is_watched = can_be_watched(home.tensor) and not home.watch.has_strangers()
+        return not (is_watched or self.info.is_written)
+
 
 class Weights:
-    def __init__(self, session: Session, *, per_replica: Collection[str] = ()) -> None:
-        """Replicas may give the variables that are `per_replica` different values."""
-        self.session, self._per_replica = session, per_replica
+    def __init__(
+        self, session: Session, *, per_replica: Collection[str] = (), is_frozen: bool = False
+    ) -> None:
+        """Replicas may give the variables that are `per_replica` different values.
+
+        If it `is_frozen`, tensors whose changes might not be noticed are taken not to change.
+        """
+        self.session, self._per_replica, self._is_frozen = session, per_replica, is_frozen
         self._slots: dict[str, _Slot] = {}
         self._writer = Writer()
         self._is_ahead = self._is_unpublished = self._fetches_at_once = False
@@ -115,7 +128,7 @@ class Weights:
     def _index(self) -> None:
         """Lists what each run looks at."""
         slots = self._slots.values()
-        self._copied = [slot for slot in slots if slot.has_copies]
+        self._copied = [x for x in slots if x.has_copies and not (self._is_frozen and x.is_opaque)]
         self._is_unchanged: Callable[[], bool] = lambda: False
         self._watches = {slot.home.watch for slot in slots}
         self._written = [slot for slot in slots if slot.info.is_written]

@@ -30,6 +30,8 @@ void trm_host_store(trm_builder *b, const char *stream, trm_tensor *x) {
   add_transfer(b, &trm_host_store_def, stream, TRM_LIST(x), NULL);
 }
 
+const trm_op_def trm_pause_def = {"Pause", .flags = TRM_OP_EFFECT, .routine = &trm_pause_routine};
+
 const trm_op_def trm_next_seed_def = {"NextSeed", .flags = TRM_OP_EFFECT,
                                       .routine = &trm_next_seed_routine};
 

@@ -159,6 +159,8 @@ trm_tensor *trm_conv_weight_gradient(trm_builder *b, trm_tensor *x, trm_tensor *
 /* Effects. */
 
 extern const trm_op_def trm_host_load_def, trm_host_store_def;
+/* Pause(): a run can stop here and go on later. The main graph has one at most. */
+extern const trm_op_def trm_pause_def;
 trm_tensor *trm_host_load(trm_builder *b, const char *stream, const trm_type *type);
 void trm_host_store(trm_builder *b, const char *stream, trm_tensor *x);
 

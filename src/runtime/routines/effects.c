@@ -56,6 +56,8 @@ static void evaluate_remote_store(const trm_operation *op, const trm_buffers *io
 
 const trm_routine trm_host_load_routine = {"HostLoad", evaluate_load};
 const trm_routine trm_host_store_routine = {"HostStore", evaluate_store};
+const trm_routine trm_pause_routine = {
+    "Pause"}; /* It is a place in the launch list, not a launch. */
 const trm_routine trm_next_seed_routine = {"NextSeed", evaluate_next_seed};
 const trm_routine trm_replica_index_routine = {"ReplicaIndex", evaluate_replica_index};
 const trm_routine trm_abort_routine = {"Abort", evaluate_abort, .runs_if_true = true};

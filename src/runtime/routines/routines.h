@@ -68,7 +68,7 @@ typedef struct trm_conv_params {
   trm_size before[TRM_MAX_SPATIAL], after[TRM_MAX_SPATIAL];
 } trm_conv_params;
 
-extern const trm_routine trm_host_load_routine, trm_host_store_routine;
+extern const trm_routine trm_host_load_routine, trm_host_store_routine, trm_pause_routine;
 typedef struct trm_stream_params {
   int64_t stream; /* Its index in the session; -1 until the graph is lowered. */
   char name[];
