@@ -33,6 +33,12 @@ void trm_free_pages(trm_pages pages) {
     free(pages.start);
 }
 
+void trm_prefer_huge_pages(void *data, size_t bytes) {
+  if (bytes < 2 * (size_t)HUGE_PAGE) return;
+  char *start = aligned(data, HUGE_PAGE);
+  madvise(start, (bytes - (size_t)(start - (char *)data)) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+}
+
 static void release(void *pages) { trm_free_pages(*(trm_pages *)pages); }
 
 void *trm_alloc_pages(trm_arena *arena, size_t bytes) {

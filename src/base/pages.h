@@ -17,4 +17,7 @@ typedef struct trm_pages {
 trm_pages trm_new_pages(size_t bytes);
 void trm_free_pages(trm_pages pages);
 
+/* For another's memory that is about to be filled. If it is fresh, that spares most page faults. */
+void trm_prefer_huge_pages(void *data, size_t bytes);
+
 #endif

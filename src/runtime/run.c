@@ -7,6 +7,8 @@
 static void point_at_host(trm_replica *replica, const trm_launch *launch) {
   int stream = trm_stream_of(launch->op);
   void *memory = trm_host_memory(replica, stream);
+  if (memory && launch->kind == TRM_LAUNCH_LEND)
+    trm_prefer_huge_pages(memory, trm_type_bytes(launch->op->inputs[0]));
   if (!memory) memory = replica->arguments[0];
   replica->bases[launch->slot] = (uintptr_t)memory;
   if (launch->kind == TRM_LAUNCH_LOAD) trm_transfer(&replica->host, stream, memory);

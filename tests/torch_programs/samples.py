@@ -27,10 +27,15 @@ SECONDS = 120
 class Notes(logging.Handler):
     """What the back end says that it left to PyTorch."""
 
-    lines = []
+    def __init__(self):
+        super().__init__()
+        self.lines = []
 
     def emit(self, record):
         self.lines.append(record.getMessage())
+
+
+NOTES = Notes()
 
 
 def outcome(function, operands, backend, *, gradients):
@@ -61,7 +66,7 @@ def outcome(function, operands, backend, *, gradients):
 
 
 def judge(run, backend, expected, tolerance):
-    Notes.lines.clear()
+    NOTES.lines.clear()
     try:
         actual = run(backend)
     except Exception as failure:
@@ -70,7 +75,7 @@ def judge(run, backend, expected, tolerance):
         torch.testing.assert_close(actual, expected, rtol=tolerance, atol=tolerance, equal_nan=True)
     except (AssertionError, TypeError, ValueError) as failure:
         return "WRONG", str(failure)
-    return ("partly", Notes.lines[0].partition(": ")[2]) if Notes.lines else ("native", "")
+    return ("partly", NOTES.lines[0].partition(": ")[2]) if NOTES.lines else ("native", "")
 
 
 def check(function, operands, options):
@@ -148,7 +153,7 @@ def main():
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)  # A pool of threads would not survive a fork.
     ops.wrapper_set_seed = lambda function, *args, **kwargs: function(*args, **kwargs)
-    logging.getLogger("tremula").addHandler(Notes())
+    logging.getLogger("tremula").addHandler(NOTES)
     logging.getLogger("tremula").setLevel(logging.INFO)
     check(torch.sin, ((torch.ones(1, requires_grad=True),), {}), options)  # Imports, once.
     gc.freeze()

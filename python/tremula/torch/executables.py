@@ -16,6 +16,7 @@ from tremula.torch.capture import capture
 from tremula.torch.errors import Error
 from tremula.torch.inputs import write_back
 from tremula.torch.layouts import Layout
+from tremula.torch.mappings import finish_loading
 from tremula.torch.results import Results
 from tremula.torch.seeds import draw_seed
 from tremula.torch.signatures import Signature, is_weight
@@ -170,8 +171,8 @@ class Inference(Executable):
         captured = self._capture
         matrices = {name: x.nbytes for name, x in captured.tensors.items() if x.dim() == 2}
         volatile = set(matrices if sum(matrices.values()) > MOST_PACKED_BYTES else ())
-        if not options.freezing:
-            volatile.update(volatile_variables(captured, among=captured.tensors.keys() - volatile))
+        unwatched = volatile_variables(captured)
+        volatile.update(() if options.freezing else unwatched)
         self.session = Session(
             captured.module,
             volatile=[captured.variables[name] for name in volatile],
@@ -217,6 +218,7 @@ class Passes(Executable):
     """A forward and a backward pass. Weights change at every step, so they are plain inputs."""
 
     def __init__(self, request: Request, *, varies: bool) -> None:
+        finish_loading(x for x in request.args if isinstance(x, torch.nn.Parameter))
         super().__init__(request, {}, varies=varies)
         assert request.training
         captured, count = self._capture, len(self._capture.outputs)

@@ -26,10 +26,16 @@ _log = logging.getLogger("tremula")
 Values = dict[fx.Node, Any]
 
 
-def _interpreter(graph: fx.GraphModule, values: Values) -> fx.Interpreter:
-    interpreter = fx.Interpreter(graph, garbage_collect_values=False)
-    interpreter.env = values
-    return interpreter
+def _evaluate(
+    graph: fx.GraphModule, node: Any, values: Values, function: Callable[..., Any] | None = None
+) -> Any:
+    """With its own function, unless given another."""
+    args, kwargs = fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
+    if node.op == "call_method":
+        return getattr(args[0], node.target)(*args[1:], **kwargs)
+    if node.op == "call_module":
+        return graph.get_submodule(node.target)(*args, **kwargs)
+    return (function or node.target)(*args, **kwargs)
 
 
 class _Part:
@@ -61,11 +67,11 @@ class _Part:
 
     def _trace(self, *args: Any) -> tuple[Any, ...]:
         tracer, values = current(), dict(zip(self.inputs, args, strict=True)) | self._submodules
-        interpreter, contexts = _interpreter(self._graph, values), list[fx.Node]()
+        contexts: list[fx.Node] = []
         try:
             for node in self.nodes:
                 tracer.line = dynamo.users_line(node)
-                values[node] = interpreter.run_node(node)
+                values[node] = _evaluate(self._graph, node, values)
                 if node.target in placement.CONTEXTS:
                     contexts.append(node)
                 elif node.target in placement.CONTEXTS.values():
@@ -95,7 +101,8 @@ class Parts:
         self._numbers = dynamo.unwrap_numbers(graph.graph)
         self._placeholders = graph.graph.find_nodes(op="placeholder")
         [self._output] = graph.graph.find_nodes(op="output")
-        self._attributes = graph.graph.find_nodes(op="get_attr")
+        attributes = graph.graph.find_nodes(op="get_attr")
+        self._attributes = {node: operator.attrgetter(node.target)(graph) for node in attributes}
         self._nodes = [node for node in graph.graph.nodes if node.op.startswith("call")]
         self._dying: list[list[fx.Node]] = [[] for _ in self._nodes]  # After each position.
         last_uses = {x: i for i, node in enumerate(self._nodes) for x in node.all_input_nodes}
@@ -125,12 +132,8 @@ class Parts:
             file, line = dynamo.users_line(node) or ("", 0)
             place, name = f"{file}:{line}: ", dynamo.name_of(node)
             if any(map(placement.holds_tensors, [node, *node.all_input_nodes])):
-                _log.info(
-                    "%s%s runs in PyTorch: %s",
-                    place if line else "",
-                    name,
-                    reason.removeprefix(place),
-                )
+                cause = reason.removeprefix(place).partition(". ")[0]  # What follows is advice.
+                _log.info("%s%s runs in PyTorch: %s", place if line else "", name, cause)
         self._left.setdefault(node, None)
 
     def _nodes_from(self, start: int) -> list[fx.Node]:
@@ -164,7 +167,7 @@ class Parts:
                     self._left.update(dict.fromkeys(nodes))
             return self._parts.get(start)
 
-    def _run_from(self, start: int, values: Values, interpreter: fx.Interpreter) -> int:
+    def _run_from(self, start: int, values: Values) -> int:
         """Runs a part or a node, and gives the position after it."""
         node = self._nodes[start]
         try:
@@ -175,22 +178,17 @@ class Parts:
             with self._lock:
                 self._split(start, failure)
             return start
-        if stand_in := self._left[node]:
-            args, kwargs = interpreter.fetch_args_kwargs_from_env(node)
-            values[node] = stand_in(*args, **kwargs)
-        else:
-            values[node] = interpreter.run_node(node)
+        values[node] = _evaluate(self.graph, node, values, self._left[node])
         return start + 1
 
     def __call__(self, *args: Any) -> Any:
-        values = dict(zip(self._placeholders, args, strict=True))
+        values = self._attributes.copy()
+        values.update(zip(self._placeholders, args, strict=True))
         for node in self._numbers:
             values[node] = values[node].item()
-        interpreter, position = _interpreter(self.graph, values), 0
-        for node in self._attributes:
-            values[node] = interpreter.run_node(node)
+        position = 0
         while position < len(self._nodes):
-            end = self._run_from(position, values, interpreter)
+            end = self._run_from(position, values)
             for dying in self._dying[position:end] if end < len(self._nodes) else ():
                 for node in dying:
                     values.pop(node, None)

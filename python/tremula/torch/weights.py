@@ -26,12 +26,11 @@ _plain = torch._C.DisableTorchFunction
 _ahead: set[weakref.ref[Weights]] = set()
 
 
-def volatile_variables(capture: Capture, among: Collection[str] | None = None) -> list[str]:
+def volatile_variables(capture: Capture) -> list[str]:
     """Those that a session must read afresh in every run, since no change to them would show."""
     shared = capture.sharing.names() if capture.sharing else ()
-    tensors = {name: x for name, x in capture.tensors.items() if among is None or name in among}
-    finish_loading(x for name, x in tensors.items() if name not in shared)
-    return [name for name, x in tensors.items() if not can_be_watched(x)]
+    finish_loading(x for name, x in capture.tensors.items() if name not in shared)
+    return [name for name, x in capture.tensors.items() if not can_be_watched(x)]
 
 
 @dataclass(slots=True)

@@ -1,6 +1,7 @@
 /* Writing a matrix product as a head, and packing its right operand. */
 #include "backend/cpu/affine.h"
 #include "backend/cpu/cpu.h"
+#include "runtime/cpu/thin.h"
 
 enum {
   LONG_DEPTH = 4096,
@@ -137,12 +138,44 @@ static trm_tensor *unwidened(trm_builder *b, trm_tensor *x) {
              : x;
 }
 
+/* The stride of a view that has at most one run, or else 0. */
+static int64_t only_stride(const trm_view *view) {
+  trm_view plain = trm_view_canonical(view);
+  return plain.rank > 1 ? 0 : plain.rank ? plain.run[0].stride : 1;
+}
+
+/* NULL unless `x` has few rows, and both operands can be read as they lie. */
+static trm_tensor *thin_product(trm_builder *b, trm_tensor *x, trm_tensor *y) {
+  if (x->type.dims[0] != 1 || trm_is_symbolic_type(&x->type) || trm_is_symbolic_type(&y->type) ||
+      x->type.dims[1] > TRM_MOST_THIN_ROWS || trm_type_bytes(&y->type) < LEAST_TASK_BYTES)
+    return NULL;
+  trm_stack left, right;
+  trm_tensor *a = trm_stack_of(x, &left), *matrix = trm_stack_of(y, &right);
+  trm_thin_head p = {.rows = x->type.dims[1],
+                     .depth = x->type.dims[2],
+                     .a_offset = left.batch.offset,
+                     .a_stride = only_stride(&left.rows),
+                     .b_offset = right.batch.offset,
+                     .b_depth_stride = only_stride(&right.rows),
+                     .b_column_stride = only_stride(&right.columns)};
+  int64_t n = y->type.dims[2], length = p.b_column_stride == 1 ? n : p.depth;
+  if (trm_holds_symbols(&p, sizeof p) || !p.a_stride || only_stride(&left.columns) != 1 ||
+      TRM_MIN(p.b_depth_stride, p.b_column_stride) != 1 || length < TRM_MOST_PANEL_COLUMNS)
+    return NULL;
+  trm_plan_thin_product(&p, n, (trm_float_format)panels_of(y).format);
+  trm_tensor *sums = trm_emit_primitive(b, &trm_head_def, TRM_LIST(a, matrix), &p, sizeof p,
+                                        &(trm_type){TRM_FLOAT32, 3, {p.parts, p.rows, n}});
+  return p.parts > 1 ? trm_reduce(b, TRM_ADD, sums, 1) : sums;
+}
+
 static trm_tensor *float_product(trm_builder *b, const trm_program *program, trm_tensor *x,
                                  trm_tensor *y, bool y_is_static) {
   trm_product_types types = {.tiles = &trm_host_target()->isa->tiles[TRM_SINGLES],
                              .a_bytes = sizeof(float),
                              .steps_a_row = 1};
-  return trm_typed_product(b, program, &types, x, unwidened(b, y), y_is_static, TRM_NO_TENSORS);
+  y = unwidened(b, y);
+  trm_tensor *thin = y_is_static ? NULL : thin_product(b, x, y);
+  return thin ? thin : trm_typed_product(b, program, &types, x, y, y_is_static, TRM_NO_TENSORS);
 }
 
 trm_tensor *trm_product(trm_builder *b, const trm_program *program, trm_tensor *x, trm_tensor *y,
@@ -152,7 +185,8 @@ trm_tensor *trm_product(trm_builder *b, const trm_program *program, trm_tensor *
   int64_t parts = 1;
   int64_t depth = trm_hint(k), factor = trm_size_factor(k);
   if (x->type.dims[0] == 1 && depth >= TRM_MAX(LONG_DEPTH, 2 * trm_hint(m)) &&
-      trm_hint(m) * trm_hint(n) <= 16 * depth && !y_is_static) {
+      trm_hint(m) * trm_hint(n) <= 16 * depth && !y_is_static &&
+      (trm_hint(m) > TRM_MOST_THIN_ROWS || trm_hint(n) < TRM_MOST_PANEL_COLUMNS)) {
     trm_stack left, right;
     trm_stack_of(x, &left);
     trm_stack_of(y, &right);

@@ -55,6 +55,19 @@ typedef enum trm_float_format {
 
 static inline int64_t trm_float_bytes(int64_t format) { return format == TRM_SINGLES ? 4 : 2; }
 
+/* A product of a few rows, by a `b` that is read once, where it lies. One of its axes is
+ * contiguous, and `stride` is that of the other. It sets every element of `c`. */
+enum { TRM_MOST_THIN_ROWS = 4 };
+typedef struct trm_thin_job {
+  const float *a[TRM_MOST_THIN_ROWS];
+  const void *b;
+  int64_t rows, depth, columns, stride;
+  float *c;
+  int64_t c_stride;
+} trm_thin_job;
+
+typedef void trm_thin_fn(const trm_thin_job *job);
+
 /* An element of a panel of codes is a word, which holds those of consecutive steps along the depth:
  * the first four in its bytes, and four more 4-bit ones in their upper halves. That is the order in
  * which processors' dot products take them. */
@@ -109,6 +122,8 @@ typedef struct trm_isa {
   trm_tiles tiles[TRM_FLOAT_FORMATS]; /* By the format of `b`. */
   /* By the format of `in`. The first writes that format, and the second float32. */
   trm_pack_fn *pack[TRM_FLOAT_FORMATS], *pack_widening[TRM_FLOAT_FORMATS];
+  /* By the format of `b`, in which the depth is contiguous, or the columns are. */
+  trm_thin_fn *thin_by_depth[TRM_FLOAT_FORMATS], *thin_by_columns[TRM_FLOAT_FORMATS];
   trm_code_routines nibbles, bytes;
   trm_transforms winograd[2]; /* For tiles of 2x2 and of 4x4. */
   /* out[i] = the sum of the magnitudes of `count` floats, in whole vectors, at in + i * stride. */

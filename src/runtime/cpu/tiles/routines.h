@@ -2,6 +2,7 @@
 #include "runtime/cpu/tiles/codes.h"
 #include "runtime/cpu/tiles/floats.h"
 #include "runtime/cpu/tiles/packing.h"
+#include "runtime/cpu/tiles/thin.h"
 #include "runtime/cpu/tiles/transforms.h"
 
 const trm_isa ISA = {
@@ -12,6 +13,8 @@ const trm_isa ISA = {
               FLOAT_TILES(bfloats, prefetch_shorts)},
     .pack = {pack_singles, pack_shorts, pack_shorts},
     .pack_widening = {pack_singles, widen_halves, widen_bfloats},
+    .thin_by_depth = {dot_singles, dot_halves, dot_bfloats},
+    .thin_by_columns = {scale_singles, scale_halves, scale_bfloats},
     .nibbles = {{one_row, NULL, {row_by_nibbles}}, decode_nibbles},
     .bytes = {{one_row, NULL, {row_by_bytes}}, decode_bytes},
     .winograd = {TRANSFORMS(2), TRANSFORMS(4)},
