@@ -14,6 +14,7 @@ from tremula._session import Call, new_tape, new_variants
 from tremula.torch.autograd import CompiledFunction, hooks_saved_tensors, preserved
 from tremula.torch.errors import Error, NotCompiled
 from tremula.torch.executables import Executable, Inference, Options, Passes, Request, Training
+from tremula.torch.recycling import Recycler
 from tremula.torch.seeds import draw_seed
 from tremula.torch.signatures import Signature, Varying
 
@@ -41,6 +42,7 @@ class Compiled:
         self.lock = threading.RLock()
         self.provided: frozenset[int] | None = None  # As in the last backward pass.
         self.spare_tapes: list[object] = []
+        self.recycler = Recycler()
 
     def __call__(self, *args: Any) -> Any:
         training = self._training(args) if self._is_differentiable else None
@@ -161,7 +163,9 @@ class _Step:
                 if passes is not first or self._tape is None:
                     self._take_tape()
                     passes.forward(inputs, self._seed, self._tape)
-                gradients: list[Tensor | None] = passes.backward(inputs, cotangents, self._tape)
+                gradients: list[Tensor | None] = passes.backward(
+                    inputs, cotangents, self._tape, owner.recycler
+                )
                 return gradients
         except tremula.Error as failure:
             raise Error(str(failure)) from None

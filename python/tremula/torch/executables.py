@@ -17,6 +17,7 @@ from tremula.torch.errors import Error
 from tremula.torch.inputs import write_back
 from tremula.torch.layouts import Layout
 from tremula.torch.mappings import finish_loading
+from tremula.torch.recycling import Recycler
 from tremula.torch.results import Results
 from tremula.torch.seeds import draw_seed
 from tremula.torch.signatures import Signature, is_weight
@@ -270,13 +271,15 @@ class Passes(Executable):
         return results
 
     def backward(
-        self, inputs: Sequence[Tensor], cotangents: Mapping[int, Tensor], tape: object
+        self,
+        inputs: Sequence[Tensor],
+        cotangents: Mapping[int, Tensor],
+        tape: object,
+        memory: Recycler,
     ) -> list[Tensor | None]:
         """The gradient of each required input; None where no cotangent reaches it."""
         stores = self._streams["gradient"]
-        found = {
-            i: torch.empty(inputs[i].shape, dtype=inputs[i].dtype, device="cpu") for i in stores
-        }
+        found = {i: memory.empty_like(i, inputs[i]) for i in stores}
         others = {stores[i]: dx for i, dx in found.items()}
         for position, index in self._streams["cotangent"].items():
             others[index] = cotangents[position].to_dense().resolve_neg().contiguous()
