@@ -9,7 +9,7 @@ from torch import Tensor
 from tremula import _ir
 from tremula.torch import gradients
 from tremula.torch.symbols import raw
-from tremula.torch.tracer import Tracer, active, error
+from tremula.torch.tracer import Tracer, active, current, error
 
 Body = Callable[..., Any]
 
@@ -40,6 +40,26 @@ def for_loop(count: int, body: Body, inputs: list[Tensor]) -> list[Tensor]:
         for _ in range(count):
             inputs = as_list(body(*inputs))
         return inputs
+    return _repeat(tracer, count, body, inputs)
+
+
+def while_loop(
+    goes_on: Body, body: Body, carried: Sequence[Tensor], others: Sequence[Any]
+) -> tuple[Tensor, ...]:
+    """PyTorch's. Both functions take the carried tensors, and then the others."""
+
+    def step(_: Tensor, *state: Tensor) -> list[Tensor]:
+        results = as_list(body(*state, *others))
+        return [goes_on(*results, *others).reshape(()), *results]
+
+    if not all(isinstance(x, Tensor) for x in carried):
+        raise error("a while_loop that carries numbers is not supported")
+    first = goes_on(*carried, *others).reshape(())
+    return tuple(_repeat(current(), None, step, [first, *carried])[1:])
+
+
+def _repeat(tracer: Tracer, count: int | None, body: Body, inputs: list[Tensor]) -> list[Tensor]:
+    """With no count, it goes on while the first tensor is true."""
     gradients.attach_functions(tracer)
     values = [tracer.read(x) for x in inputs]
     with tracer.subgraph("for_loop") as scope:

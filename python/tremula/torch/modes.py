@@ -19,10 +19,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from tremula import _ir
 from tremula.torch import dialect, gradients, strides, views
 from tremula.torch.calls import Calls
-from tremula.torch.control import cond
+from tremula.torch.control import cond, while_loop
 from tremula.torch.diagnosis import refusal
 from tremula.torch.layouts import Layout
-from tremula.torch.rules import RULES
+from tremula.torch.rules import RULES, complexes
 from tremula.torch.rules.table import assign, become
 from tremula.torch.structure import flatten, unflatten
 from tremula.torch.tracer import BadOperands, Tracer, activated, active, current, error
@@ -79,9 +79,9 @@ def _into(pure: Handler, names: list[str], *args: Any, **kwargs: Any) -> Any:
     return tuple(targets) if len(names) > 1 else targets[0]
 
 
-def _unsupported(func: Any, *args: Any, **kwargs: Any) -> None:
+def _unsupported(func: Any, case: str, *args: Any, **kwargs: Any) -> None:
     raise error(
-        f"the op {func._opname} is not supported. Write it with other ops, or "
+        f"the op {func._opname} is not supported{case}. Write it with other ops, or "
         f"{dialect.current().for_unsupported_op}."
     )
 
@@ -94,7 +94,7 @@ def _kernel(func: Any, key: Any) -> Handler | None:
 
 @functools.cache
 def _plan(func: Any) -> _Plan:
-    name, unsupported = func._opname, functools.partial(_unsupported, func)
+    name, unsupported = func._opname, functools.partial(_unsupported, func, "")
     new = not any(result.alias_info for result in func._schema.returns)
     if func.namespace == "prims":
         return _Plan(getattr(func, "impl_aten", None) or unsupported, is_faithful=True)
@@ -102,8 +102,8 @@ def _plan(func: Any) -> _Plan:
     outs = [argument.name for argument in func._schema.arguments if argument.is_out]
     if outs:
         return _Plan(functools.partial(_into, getattr(packets, name), outs), is_faithful=True)
-    rules = RULES if func.namespace == "aten" else {}
-    if rule := rules.get(f"{name}.{func._overloadname}") or rules.get(name):
+    key = name if func.namespace == "aten" else f"{func.namespace}::{name}"
+    if rule := RULES.get(f"{key}.{func._overloadname}") or RULES.get(key):
         return _Plan(rule, makes_tensors=new)
     pure = name.endswith("_") and not name.endswith("__") and getattr(packets, name[:-1], None)
     if pure and torch.Tag.inplace_view in func.tags:
@@ -111,6 +111,8 @@ def _plan(func: Any) -> _Plan:
         return _Plan(lambda x, *args, **kwargs: become(x, pure(x, *args, **kwargs)))
     if pure:
         return _Plan(functools.partial(_in_place, pure))
+    if func.namespace != "aten" and _kernel(func, _Key.Autograd):
+        return _Plan(unsupported)  # Its steps would not have its own gradient.
     if composite := _kernel(func, _Key.CompositeImplicitAutograd):
         return _Plan(composite, is_faithful=True)
     if func.is_view or name in views.UNMARKED:
@@ -120,8 +122,16 @@ def _plan(func: Any) -> _Plan:
     return _Plan(decomposition_table.get(func) or unsupported, makes_tensors=new)
 
 
-def _run(tracer: Tracer, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    plan, follows = _plan(func), tracer.follows_strides
+@functools.cache
+def _complex_plan(func: Any) -> _Plan:
+    handler = complexes.rule_for(func) or _kernel(func, _Key.CompositeImplicitAutograd)
+    return _Plan(
+        handler or functools.partial(_unsupported, func, " on complex numbers"), is_faithful=True
+    )
+
+
+def _run(tracer: Tracer, plan: _Plan, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    follows = tracer.follows_strides
     generator = kwargs.get("generator")
     if generator is not None and generator._cdata != torch.default_generator._cdata:  # type: ignore[attr-defined]
         raise error("a compiled model cannot draw from a generator of its own; leave it out")
@@ -149,6 +159,9 @@ def _cond(condition: Any, then: Handler, otherwise: Handler, operands: Any) -> A
     return unflatten(structures[0], results)
 
 
+_CONTROL: dict[str, Handler] = {"cond": _cond, "while_loop": while_loop}
+
+
 class _Ops(TorchDispatchMode):
     supports_higher_order_operators = True
 
@@ -159,23 +172,25 @@ class _Ops(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         tracer = current()
         if isinstance(func, torch._ops.HigherOrderOperator):
-            if func.name() != "cond":
+            if func.name() not in _CONTROL:
                 advice = dialect.current().for_loop
                 raise error(f"{func.name()} is not supported; for a loop, {advice}")
             with Calls(), self:
-                return _cond(*args)
+                return _CONTROL[func.name()](*args)
         outer = tracer.line
         tracer.line = outer or _ir.user_line()
         if tracer.depth > _MAX_DEPTH:
-            _unsupported(func)
+            _unsupported(func, "")
         tracer.depth += 1
         try:
             # An autograd.Function detaches the results that it saves before it has returned.
             if tracer.ungraded and torch.is_grad_enabled() and func is not aten.detach.default:
                 with self:
                     gradients.attach_functions(tracer)
-            with self if _plan(func).calls_ops else contextlib.nullcontext():
-                return _run(tracer, func, args, kwargs or {})
+            is_complex = complexes.concerns(func, types, args, kwargs or {})
+            plan = _complex_plan(func) if is_complex else _plan(func)
+            with self if plan.calls_ops else contextlib.nullcontext():
+                return _run(tracer, plan, func, args, kwargs or {})
         except (BadOperands, RuntimeError, LookupError, ValueError, TypeError):
             if tracer.depth == 1:
                 with suspended():

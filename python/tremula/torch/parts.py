@@ -14,12 +14,11 @@ import torch
 from torch import Tensor, fx
 from torch.utils.checkpoint import checkpoint
 
-from tremula import _ir
-from tremula._session import Session
 from tremula.torch import dynamo, placement
 from tremula.torch.compiled import Compiled
 from tremula.torch.errors import NotCompiled
 from tremula.torch.executables import Options
+from tremula.torch.suppression import compile_nms
 from tremula.torch.tracer import current
 
 _log = logging.getLogger("tremula")
@@ -38,6 +37,18 @@ def _evaluate(
     return (function or node.target)(*args, **kwargs)
 
 
+def _is_complex(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.is_complex()
+
+
+def _agree_on_gradient(result: Any, example: Any) -> None:
+    """PyTorch also says that a result needs a gradient where that can only be zero."""
+    if isinstance(example, Tensor) and not example.is_leaf:
+        storage = current().alias(result).storage
+        if not storage.place:
+            current().start_gradient(storage)
+
+
 class _Part:
     """A run of nodes, as one compiled function."""
 
@@ -54,8 +65,11 @@ class _Part:
                     values[x].type() if isinstance(values[x], Tensor) else type(values[x]).__name__
                 )
                 raise NotCompiled(f"it takes a {kind}", user)
-        for node in placement.left_at_the_ends(nodes):
-            raise NotCompiled("its value is needed outside compiled code", node)
+        for node, reason in placement.left_at_the_ends(nodes, self.inputs, self.outputs):
+            raise NotCompiled(reason, node)
+        # These cross as pairs of real numbers.
+        self._complex_inputs = [i for i, x in enumerate(self.inputs) if _is_complex(values[x])]
+        self._complex_outputs = [y for y in self.outputs if _is_complex(dynamo.example(y))]
         switches = [node for node in nodes if node.target is placement.SET_GRAD_ENABLED]
         self._last_grad_mode: Any = switches[-1].args[0] if switches else None
         varying = dynamo.varying(self.inputs, [values[x] for x in self.inputs])
@@ -67,6 +81,8 @@ class _Part:
 
     def _trace(self, *args: Any) -> tuple[Any, ...]:
         tracer, values = current(), dict(zip(self.inputs, args, strict=True)) | self._submodules
+        for position in self._complex_inputs:
+            values[self.inputs[position]] = torch.view_as_complex(args[position])
         contexts: list[fx.Node] = []
         try:
             for node in self.nodes:
@@ -82,13 +98,23 @@ class _Part:
             raise NotCompiled(str(failure), node) from None
         finally:
             tracer.line = None
+        for node in self._complex_outputs:
+            values[node] = torch.view_as_real(values[node])
+        for node in self.outputs if tracer.training else ():
+            _agree_on_gradient(values[node], dynamo.example(node))
         return tuple(values[node] for node in self.outputs)
 
     def run(self, values: Values) -> None:
         args = list(map(values.__getitem__, self.inputs))
         for position in self._floats:
             args[position] = torch.tensor(args[position], dtype=torch.float64, device="cpu")
+        for position in self._complex_inputs:
+            with torch.enable_grad():
+                args[position] = torch.view_as_real(args[position])
         values.update(zip(self.outputs, self._compiled(*args), strict=True))
+        for node in self._complex_outputs:
+            with torch.enable_grad():
+                values[node] = torch.view_as_complex(values[node])
         if self._last_grad_mode is not None:
             torch.set_grad_enabled(self._last_grad_mode)
 
@@ -121,6 +147,8 @@ class Parts:
         for node in self._nodes:
             if dynamo.name_of(node) == "tag_activation_checkpoint":
                 self._left[node] = self._checkpointed(node)
+            elif dynamo.name_of(node).removesuffix(".default") == "torchvision.nms":
+                self._left[node] = compile_nms(options)
 
     def _checkpointed(self, node: fx.Node) -> Callable[..., Any]:
         """The body is compiled on its own, so that its values are dropped until they are needed."""
@@ -152,7 +180,9 @@ class Parts:
         elif len(nodes) > 1:
             self._cuts.add(start + len(nodes) // 2)
         else:
-            Session(_ir.Module())  # Raises if no graph at all can be compiled.
+            Compiled(torch.neg, options=self.options)(
+                torch.ones(1, device="cpu")
+            )  # Or nothing can be.
             self._leave(nodes[0], str(failure))
             self._cuts.clear()
             self._parts = {i: x for i, x in self._parts.items() if x.nodes == self._nodes_from(i)}

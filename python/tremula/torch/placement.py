@@ -1,5 +1,6 @@
 """Which nodes of a graph must run in PyTorch, whether or not their ops could be compiled."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from tremula.torch.tensors import is_supported
 
 SET_GRAD_ENABLED = torch._C._set_grad_enabled
 # Each function that opens a context, and the one that closes it.
-CONTEXTS = {
+CONTEXTS: dict[Any, Any] = {
     torch.amp._enter_autocast: torch.amp._exit_autocast,
     torch.autograd.grad_mode._enter_inference_mode: torch.autograd.grad_mode._exit_inference_mode,
 }
@@ -38,9 +39,15 @@ def can_be_passed(value: Any) -> bool:
     with torch._C.DisableTorchFunctionSubclass():
         return (
             value.layout == torch.strided
-            and is_supported(value.dtype)
+            and (is_supported(value.dtype) or value.dtype in (torch.complex64, torch.complex128))
             and type(value).__torch_dispatch__ is Tensor.__torch_dispatch__
-            and not (value.is_nested or value.is_neg() or value.is_meta or value._is_zerotensor())
+            and not (
+                value.is_nested
+                or value.is_conj()
+                or value.is_neg()
+                or value.is_meta
+                or value._is_zerotensor()
+            )
         )
 
 
@@ -98,11 +105,26 @@ def left_at_sight(nodes: Sequence[fx.Node]) -> Iterator[tuple[fx.Node, str]]:
             yield node, "its result is a meta tensor"
 
 
-def left_at_the_ends(nodes: Sequence[fx.Node]) -> Iterator[fx.Node]:
-    """Those of a run of nodes whose values are needed after it, but cannot leave compiled code."""
-    inside = set(nodes)
-    for node in nodes:
-        if not inside.issuperset(node.users) and (
-            node.target in CONTEXTS or isinstance(example(node), torch.SymFloat | torch.SymBool)
-        ):
-            yield node
+def _storages(node: fx.Node, *, only_complex: bool = False) -> list[int]:
+    return [
+        x.untyped_storage()._cdata
+        for x in tree_leaves(example(node))
+        if isinstance(x, Tensor)
+        and x.layout == torch.strided
+        and (x.is_complex() or not only_complex)
+    ]
+
+
+def left_at_the_ends(
+    nodes: Sequence[fx.Node], inputs: Sequence[fx.Node], outputs: Sequence[fx.Node]
+) -> Iterator[tuple[fx.Node, str]]:
+    """Those of a part's outputs that cannot leave compiled code, each with the reason."""
+    complexes = {x for node in (*inputs, *nodes) for x in _storages(node, only_complex=True)}
+    sharers = (
+        Counter(x for node in (*inputs, *outputs) for x in _storages(node)) if complexes else {}
+    )
+    for node in outputs:
+        if node.target in CONTEXTS or isinstance(example(node), torch.SymFloat | torch.SymBool):
+            yield node, "its value is needed outside compiled code"
+        elif complexes and any(x in complexes and sharers[x] > 1 for x in _storages(node)):
+            yield node, "it gives a view of complex numbers"

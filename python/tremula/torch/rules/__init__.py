@@ -7,8 +7,10 @@ from tremula.torch.rules import (  # noqa: F401
     layers,
     losses,
     pointwise,
+    quantisation,
     recurrent,
     reductions,
+    regions,
     windows,
 )
 from tremula.torch.rules.table import RULES

@@ -6,8 +6,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._decomp import decomposition_table
 
-from tremula.torch.rules.table import Number, assign, cast, family, like, op, ops, rule
+from tremula.torch.rules.table import Number, Rule, assign, cast, family, like, op, ops, rule
 
 Weight = Tensor | None
 
@@ -86,6 +87,38 @@ def _batch_norm(
         if statistic is not None:
             assign(statistic, update.detach())
     return y
+
+
+def _as_statistics(decomposition: Rule, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    y, *statistics = decomposition(*args, **kwargs)
+    return y, *(x.detach() for x in statistics)
+
+
+@rule("native_layer_norm")
+def _native_layer_norm(*args: Any) -> tuple[Tensor, ...]:
+    return _as_statistics(decomposition_table[torch.ops.aten.native_layer_norm.default], *args)
+
+
+@rule("native_batch_norm _native_batch_norm_legit.default")
+def _native_batch_norm(
+    x: Tensor, weight: Weight, bias: Weight, mean: Weight, variance: Weight, *settings: Any
+) -> tuple[Tensor, ...]:
+    """The decomposition would give the running statistics a gradient."""
+    norm = decomposition_table[torch.ops.aten.native_batch_norm.default]
+    copies = [None if each is None else each.clone() for each in (mean, variance)]
+    results = _as_statistics(norm, x, weight, bias, *copies, *settings)
+    for statistic, update in zip((mean, variance), copies, strict=True):
+        if statistic is not None and update is not None and settings[0]:
+            assign(statistic, update.detach())
+    return results
+
+
+@rule("_batch_norm_with_update")
+def _batch_norm_with_update(
+    x: Tensor, weight: Weight, bias: Weight, mean: Tensor, variance: Tensor, *settings: float
+) -> tuple[Tensor, ...]:
+    results = _native_batch_norm(x, weight, bias, mean, variance, True, *settings)
+    return *results, torch.empty(0, dtype=torch.uint8)
 
 
 @rule("instance_norm")

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch._decomp import decomposition_table
 
 from tremula.torch.rules.ranges import check_range
 from tremula.torch.rules.table import like, op, rule
@@ -84,3 +85,11 @@ def _ctc(
         targets, lengths = op("Gather", targets, places, zero_OOR=1), lengths.clamp_max(longest)
     attrs = {"reduction": _REDUCTIONS[reduction], "blank": blank, "zeroInfinity": zero_infinity}
     return op("Ctc", x, targets, steps, lengths, **attrs)
+
+
+@rule("multilabel_margin_loss_forward")
+def _multilabel_margin(x: Tensor, target: Tensor, reduction: int) -> tuple[Tensor, Tensor]:
+    """The decomposition keeps a batch axis that one sample does not have."""
+    decomposition = decomposition_table[torch.ops.aten.multilabel_margin_loss_forward.default]
+    loss, is_target = decomposition(x, target, reduction)
+    return loss.reshape(()) if x.dim() < 2 else loss, is_target

@@ -24,7 +24,7 @@ Value = Tensor | Number
 Rule = Callable[..., Any]
 _F = TypeVar("_F", bound=Rule)
 
-# By the op's name, or by "name.overload".
+# By the op's name, or by "name.overload". Outside ATen, by "namespace::name".
 RULES: dict[str, Rule] = {}
 
 
