@@ -56,7 +56,7 @@ def _symbolic_axes(numbers: Sequence[Any]) -> frozenset[int]:
     )
 
 
-def varying(nodes: Sequence[fx.Node], values: Sequence[Any]) -> Varying:
+def varying(nodes: Sequence[fx.Node], values: Sequence[Any], *, trains: bool) -> Varying:
     """Of the nodes' values, which are these in one call."""
     tensors, integers, floats = {}, set(), []
     for position, (x, value) in enumerate(zip(map(example, nodes), values, strict=True)):
@@ -67,4 +67,10 @@ def varying(nodes: Sequence[fx.Node], values: Sequence[Any]) -> Varying:
                 tensors[position] = axes
         elif _symbolic_axes([x]):
             integers.add(position)
-    return Varying(tensors, integers, floats)
+    # Dynamo guards the weights that it passes in, and inference has its own checks for all of them.
+    unchecked = [
+        position
+        for position, (node, value) in enumerate(zip(nodes, values, strict=True))
+        if not is_weight(value) or (trains and node.op != "placeholder")
+    ]
+    return Varying(tensors, integers, floats, unchecked)

@@ -72,9 +72,10 @@ class _Part:
         self._complex_outputs = [y for y in self.outputs if _is_complex(dynamo.example(y))]
         switches = [node for node in nodes if node.target is placement.SET_GRAD_ENABLED]
         self._last_grad_mode: Any = switches[-1].args[0] if switches else None
-        varying = dynamo.varying(self.inputs, [values[x] for x in self.inputs])
-        self._floats = varying.floats
         is_differentiable = any(map(placement.needs_gradient, nodes))
+        args = [values[x] for x in self.inputs]
+        varying = dynamo.varying(self.inputs, args, trains=is_differentiable)
+        self._floats = varying.floats
         self._compiled = Compiled(
             self._trace, varying, owner.options, is_differentiable=is_differentiable
         )

@@ -34,6 +34,8 @@ class Varying(NamedTuple):
     tensors: Mapping[int, Axes] = {}  # None is a weight.
     integers: Collection[int] = ()
     floats: Sequence[int] = ()  # Each is passed as a float64 scalar, and used as a number.
+    # Those to look at, if not all. The others are weights, which are checked faster elsewhere.
+    unchecked: Sequence[int] | None = None
 
 
 class _Pattern(NamedTuple):
@@ -74,7 +76,8 @@ class Signature:
         parts: list[Any] = []
         numbers: list[int] = []
         with torch._C.DisableTorchFunctionSubclass():
-            for position, x in enumerate(args):
+            for position in range(len(args)) if varying.unchecked is None else varying.unchecked:
+                x = args[position]
                 if position in varying.tensors:
                     pattern, own = _split(x.shape, x.stride(), varying.tensors[position])
                     parts.append((pattern, x.dtype))

@@ -125,16 +125,17 @@ def _conjugate(z: Complex) -> Complex:
     return conjugate
 
 
-@_rule("transpose_")
-def _transposed_in_place(z: Complex, first: int, second: int) -> Complex:
+def _viewed_in_place(view: Rule, z: Complex, *args: int) -> Complex:
     """`stft` does this to a tensor of its own."""
-    other: Any = z.transpose(first, second)
+    other = view(z, *args)
     with torch._C._DisableTorchDispatch():
         z.data = other
     z.parts = other.parts
     return z
 
 
+_rule("transpose_")(functools.partial(_viewed_in_place, torch.transpose))
+_rule("squeeze_")(functools.partial(_viewed_in_place, torch.squeeze))
 _rule("real")(lambda z: z.parts[0][...])
 _rule("imag")(lambda z: z.parts[1][...])
 _rule("resolve_conj resolve_neg")(lambda z: z)
