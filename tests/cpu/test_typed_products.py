@@ -88,6 +88,18 @@ def test_16_bit_weights(dtype):
 
 
 @on_every_isa
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
+def test_a_few_rows_read_a_changing_matrix_where_it_lies(dtype):
+    p, tolerance = Program(), max(float(ml_dtypes.finfo(dtype).eps), 1e-5)
+    for m, k, n in [(1, 1031, 259), (2, 70, 4099), (3, 4099, 67), (4, 515, 1029)]:
+        x, w = random(m, k, dtype=dtype), random(k, n, dtype=dtype, seed=1)
+        expected = x.astype(float) @ w.astype(float)
+        p.expect(op("MatMul", p.input(x), p.input(w)), expected, tolerance)
+        p.expect(op("Gemm", p.input(x), p.input(w.T), transB=1), expected, tolerance)
+    assert not packed_types(p.check())
+
+
+@on_every_isa
 def test_integer_products_are_exact():
     p = Program()
     types = [(np.uint8, np.int8), (np.int8, np.int8), (np.uint8, np.uint8), (np.int8, np.uint8)]

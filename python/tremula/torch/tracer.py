@@ -173,6 +173,11 @@ class Tracer:
             return x.alias
         if id(x) not in self.real:
             _require_dense(x)
+            if x.is_complex():  # One that the model made knows its line.
+                refusal = "a complex tensor cannot enter or leave a model; use torch.view_as_real"
+                if line := getattr(x, "line", None):
+                    raise Error("{}:{}: {}".format(*line, refusal))
+                raise error(refusal)
             name = self.names.get(id(x), f"{UNREGISTERED}{len(self.variables)}")
             is_trained = self.training and x.requires_grad
             if is_trained and not x.is_leaf:

@@ -33,6 +33,7 @@ _RULES: dict[str, Rule] = {}
 
 class Complex(Tensor):
     parts: tuple[Tensor, Tensor]
+    line: tuple[str | None, int] | None
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @classmethod
@@ -42,7 +43,7 @@ class Complex(Tensor):
         z = Tensor._make_wrapper_subclass(
             cls, re.shape, dtype=_COMPLEX_OF[re.dtype], device=re.device
         )
-        z.parts = re, im
+        z.parts, z.line = (re, im), current().line
         return z
 
     @classmethod
