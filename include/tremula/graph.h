@@ -46,6 +46,9 @@ TRM_API trm_status trm_graph_add_tensor(trm_module *module, trm_graph_id graph,
 TRM_API trm_status trm_graph_set_outputs(trm_module *module, trm_graph_id graph,
                                          const trm_tensor_id *tensors, int count);
 
+/* Moves an input of a subgraph to another position. Its callers must then be connected again. */
+TRM_API trm_status trm_graph_move_input(trm_module *module, trm_tensor_id input, int position);
+
 typedef enum trm_attr_kind {
   TRM_ATTR_INTS = 0, /* A single integer is a list of one; likewise floats and strings. */
   TRM_ATTR_FLOATS = 1,
@@ -95,10 +98,17 @@ TRM_API trm_status trm_op_add_ordering(trm_module *module, trm_op_id before, trm
 /* The new input must have the type of the old one. */
 TRM_API trm_status trm_op_set_input(trm_module *module, trm_op_id op, int index,
                                     trm_tensor_id tensor);
+/* For an op whose subgraphs have gained or moved inputs, or gained outputs: replaces all its
+ * inputs, and adds the outputs that it lacks. A failure changes nothing. */
+TRM_API trm_status trm_op_reconnect(trm_module *module, trm_op_id op, const trm_tensor_id *inputs,
+                                    int count);
 /* Adds or replaces an attribute. The types of the outputs must stay as they are. */
 TRM_API trm_status trm_op_set_attr(trm_module *module, trm_op_id op, const trm_attr *attr);
 /* Nothing may still use its outputs. */
 TRM_API trm_status trm_op_erase(trm_module *module, trm_op_id op);
+/* Erases the op but not its outputs, for moving ops to another graph. Nothing makes those tensors
+ * any more, so a graph that still uses one does not compile. */
+TRM_API trm_status trm_op_withdraw(trm_module *module, trm_op_id op);
 TRM_API trm_status trm_tensor_set_name(trm_module *module, trm_tensor_id tensor, const char *name);
 
 typedef struct trm_tensor_info {

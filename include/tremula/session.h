@@ -22,6 +22,13 @@ typedef struct trm_transport {
   void *context;
 } trm_transport;
 
+/* What a finite result becomes if it is too large for float16. */
+typedef enum trm_overflow {
+  TRM_OVERFLOW_INFINITY = 0,
+  TRM_OVERFLOW_SATURATE = 1, /* The largest value, with its sign, as on an IPU. */
+  TRM_OVERFLOW_NAN = 2,
+} trm_overflow;
+
 /* Zero is the default of every field. */
 typedef struct trm_session_options {
   /* "cpu", "cuda", "cuda:N" or "reference". The TREMULA_DEVICE variable overrides it. */
@@ -54,6 +61,7 @@ typedef struct trm_session_options {
   bool (*should_stop)(void *context);
   void *context;
   int threads; /* On the CPU. The default is TREMULA_NUM_THREADS, or else every usable core. */
+  trm_overflow float16_overflow;
 } trm_session_options;
 
 /* `options` may be NULL. */

@@ -10,6 +10,7 @@ from typing import Any
 from popart import _enums as e
 from popart import _settings as s
 from popart._errors import popart_exception
+from tremula._session import Overflow
 
 
 @dataclass(kw_only=True)
@@ -177,7 +178,11 @@ IMPLEMENTED = {
     "enablePipelining": "Stages are checked, then run one after another.",
     "enableReplicatedGraphs": "Turns `replicatedGraphCount` on.",
     "enableStochasticRounding": "Rounds float16 and bfloat16 results up or down at random.",
-    "engineOptions": "Only `autoReport.*`, which saves a [profile](debugging.md).",
+    "engineOptions": (
+        "`autoReport.*` saves a [profile](debugging.md). `debug.floatPointOpException` turns "
+        "checks on. `debug.nanOverflowMode` makes an "
+        "[overflow of float16](training.md#lower-precision) NaN."
+    ),
     "globalReplicaOffset": "The first replica of this process.",
     "globalReplicationFactor": "Replicas in all processes.",
     "groupNormStridedChannelGrouping": "Puts channel c in group c modulo the group count.",
@@ -224,27 +229,32 @@ def check(options: SessionOptions) -> None:
         raise popart_exception("accumulationAndReplicationReductionType must be Sum or Mean")
 
 
-def _profile_folder(options: SessionOptions) -> str | None:
+def _engine_options(options: SessionOptions) -> dict[str, Any]:
     try:
-        given = options.engineOptions | json.loads(os.environ.get("POPLAR_ENGINE_OPTIONS") or "{}")
+        given = json.loads(os.environ.get("POPLAR_ENGINE_OPTIONS") or "{}")
+        return options.engineOptions | given
     except (TypeError, ValueError):
         raise popart_exception("POPLAR_ENGINE_OPTIONS must hold a JSON object") from None
-    is_on = any(str(given.get(f"autoReport.{key}")).lower() == "true" for key in _REPORTS)
-    return str(given.get("autoReport.directory") or ".") if is_on else None
 
 
 def for_compiler(options: SessionOptions) -> dict[str, Any]:
     """The arguments of the core's session that these options decide."""
     cache = options.cachePath if options.enableEngineCaching else None
     is_spread = options.enableDistributedReplicatedGraphs
+    engine = _engine_options(options)
+    switches = {key for key, value in engine.items() if str(value).lower() == "true"}
+    is_profiled = any(f"autoReport.{key}" in switches for key in _REPORTS)
+    checks = options.enableFloatingPointChecks or "debug.floatPointOpException" in switches
+    overflow = Overflow.NAN if "debug.nanOverflowMode" in switches else Overflow.SATURATE
     return {
         "first_replica": options.globalReplicaOffset if is_spread else 0,
         "total_replicas": options.globalReplicationFactor if is_spread else None,
-        "check_floating_point": options.enableFloatingPointChecks,
+        "check_floating_point": checks,
+        "float16_overflow": Overflow.INFINITY if checks else overflow,
         "stochastic_rounding": options.enableStochasticRounding,
         "refuse_ambiguous_writes": options.enableInplaceAmbiguityChecking,
         "cache_dir": cache or os.environ.get("POPART_CACHE_DIR"),
-        "profile_dir": _profile_folder(options),
+        "profile_dir": str(engine.get("autoReport.directory") or ".") if is_profiled else None,
     }
 
 

@@ -1,14 +1,29 @@
 """Graphcore's PopTorch API, on Tremula. docs/poptorch.md is the guide."""
 
 # ruff: noqa: F401, F403
-from poptorch import _impl, enums, ops, optim, options, poptorch_core, profiling, testing
+from poptorch import (
+    _impl,
+    _poplar_executor,
+    enums,
+    ops,
+    optim,
+    options,
+    poptorch_core,
+    profiling,
+    testing,
+)
 from poptorch._blocks import BeginBlock, Block, BlockFunction, module_repr, removeBlocks
 from poptorch._dataloader import AsynchronousDataAccessor, DataLoader
+from poptorch._executor import PoplarExecutor
 from poptorch._impl import createPoptorchError, isRunningOnIpu
 from poptorch._logging import logger, setLogLevel
 from poptorch._models import inferenceModel, load, trainingModel
-from poptorch._poplar_executor import PoplarExecutor
-from poptorch._tracing import registerPostCompileHook, registerPreCompileHook
+from poptorch._ops import library as _library
+from poptorch._tracing import (
+    _OverwriteContextManager,
+    registerPostCompileHook,
+    registerPreCompileHook,
+)
 from poptorch._utils import ICustomArgParser, registerCustomArgParser
 from poptorch.enums import *
 from poptorch.ops import *

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 
 from poptorch import _saving, _wrapping
-from poptorch._poplar_executor import PoplarExecutor
+from poptorch._executor import PoplarExecutor
 from poptorch._utils import require
 from poptorch.enums import ConnectionType
 from poptorch.options import Options

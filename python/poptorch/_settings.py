@@ -12,27 +12,54 @@ from tremula.torch.capture import Capture
 
 _RECOMPUTE = [Recompute.LISTED, Recompute.SEGMENTS, Recompute.NORMS, *[Recompute.STAGES] * 2]
 _NORM_STATISTICS = "running_mean", "running_var", "num_batches_tracked"
+# PopTorch's own keys that concern only an IPU, its compiler's files or its logs.
+_WITHOUT_EFFECT = """
+    auto_round_num_ipus compilationProgressTotal execution_mode ipu_id ipu_version log_dir
+    max_repeat_logs model_name patterns patterns_level saveInitializersToFile
+    separate_backward_phase serial_phases_execution sync_pattern tensors_liveness use_model
+"""
+# PopTorch hands over the members of a list as strings.
+_LISTS_OF_NUMBERS = (
+    "accumulateOuterFragmentSettings.excludedVirtualGraphs",
+    "hardwareInstrumentations",
+)
+
+
+def _owned(options: Options) -> dict[str, Any]:
+    """The keys for which `Options` has a method, with the values that it has set."""
+    training, processes = options.Training, options.Distributed
+    reduction = training.accumulation_and_replication_reduction_type
+    same_names = """broadcast_buffers connection_type device_iterations input_cgt input_group_size
+        output_mode output_return_period random_seed replication_factor"""
+    return {
+        key: getattr(options, key) if options.exists(key) else None for key in same_names.split()
+    } | {
+        "accumulationFactor": training.gradient_accumulation,
+        "gradient_accumulation": training.gradient_accumulation,
+        "accumulationAndReplicationReductionType": reduction,
+        "accumulation_and_replication_reduction_type": reduction,
+        "replicatedGraphCount": options.replication_factor,
+        "globalReplicationFactor": options.replication_factor * processes.numProcesses,
+        "num_distributed_processes": processes.numProcesses,
+        "distributed_process_id": processes.processId,
+    }
 
 
 def session_options(options: Options) -> popart.SessionOptions:
     """`Options._Popart`, checked."""
-    result = popart.SessionOptions()
-    owned = {
-        "accumulationFactor": options.Training.gradient_accumulation,
-        "replicatedGraphCount": options.replication_factor,
-        "globalReplicationFactor": options.replication_factor * options.Distributed.numProcesses,
-        "accumulationAndReplicationReductionType": (
-            options.Training.accumulation_and_replication_reduction_type
-        ),
-    }
+    result, owned = popart.SessionOptions(), _owned(options)
     for key, value in options._Popart.options.items():
-        if key in owned and int(value) != owned[key]:
-            raise Error(f"_Popart.set cannot change {key}: use the method of poptorch.Options")
-        if not key.startswith("patterns"):
-            try:
+        try:
+            if key in owned and int(value) != owned[key]:
+                raise Error(f"_Popart.set cannot change {key}: use the method of poptorch.Options")
+            if key == "enableExplicitIR":
+                result.enableExplicitIR(value)
+            elif key in _LISTS_OF_NUMBERS:
+                _options.set_path(result, key, list(map(int, value)))
+            elif key not in _WITHOUT_EFFECT.split() and (key not in owned or hasattr(result, key)):
                 _options.set_path(result, key, value)
-            except (AttributeError, TypeError, ValueError) as error:
-                raise Error(f"_Popart.set({key!r}, {value!r}) is wrong: {error}") from None
+        except (AttributeError, TypeError, ValueError) as error:
+            raise Error(f"_Popart.set({key!r}, {value!r}) is wrong: {error}") from None
     try:
         _options.check(result)
     except popart.popart_exception as error:

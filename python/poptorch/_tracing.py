@@ -4,13 +4,14 @@ import contextlib
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import torch
 from torch.utils.hooks import RemovableHandle
 
 from poptorch import _blocks, _settings, _wrapping
 from poptorch._args_parser import ArgsParser
+from poptorch._ops import collectives
 from poptorch._ops.dialect import POPTORCH
 from poptorch._transfers import first_batch, narrow_results
 from poptorch.options import Options
@@ -43,6 +44,26 @@ def registerPreCompileHook(hook: _Hook) -> RemovableHandle:
 def registerPostCompileHook(hook: _Hook) -> RemovableHandle:
     """Calls `hook()` after any model is traced, until the handle is removed."""
     return _register(_after, hook)
+
+
+class _OverwriteContextManager(contextlib.ExitStack):
+    """Lets libraries replace functions while a model is traced. The spelling is PopTorch's."""
+
+    _subsitution_manager_types: ClassVar[list[type]] = []
+
+    @classmethod
+    def registerSubsitutionManager(cls, type: type) -> None:
+        """Each trace makes one, calls its `replace()` first, and its `restore()` last."""
+        if type not in cls._subsitution_manager_types:
+            cls._subsitution_manager_types.append(type)
+
+    def __enter__(self) -> Self:
+        with contextlib.ExitStack() as stack:
+            for manager in [kind() for kind in self._subsitution_manager_types]:
+                manager.replace()
+                stack.callback(manager.restore)
+            self.push(stack.pop_all())
+        return self
 
 
 @contextlib.contextmanager
@@ -102,11 +123,14 @@ class Tracing:
         state = dict(model.named_parameters()) | dict(model.named_buffers())
         wholes = {name: state[name] for name in self.grouped}
         state |= {k: x.detach()[0].requires_grad_(x.requires_grad) for k, x in wholes.items()}
+        processes = options.Distributed.numProcesses if self.training else 1
         reads = Reads(self.modes, {id(x): state[name] for name, x in wholes.items()})
         with (
             _name_scopes(model) if options._module_namescope_enabled else contextlib.nullcontext(),
+            _OverwriteContextManager(),
             dialect.using(POPTORCH),
             _blocks.placing(options._execution_strategy),
+            collectives.among(options.replication_factor * processes),
         ):
             captured = capture(
                 model, batch.args, batch.kwargs, state=state, reads=reads, training=self.training

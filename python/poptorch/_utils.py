@@ -1,7 +1,9 @@
 """Checks, and parsers for the user's own containers."""
 
 import abc
-from collections.abc import Iterable, Iterator
+import importlib.util
+import sys
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -14,6 +16,17 @@ def require(condition: object, message: str) -> None:
     """PopTorch reports most misuse as AssertionError. Unlike `assert`, this survives `-O`."""
     if not condition:
         raise AssertionError(message)
+
+
+def combine_batch_tensors_gen(tensors: Sequence[Sequence[torch.Tensor]]) -> Iterator[torch.Tensor]:
+    """Joins the first tensors of all the batches, then the second ones, and so on."""
+    return map(torch.cat, zip(*tensors, strict=True))
+
+
+def load_geometric() -> None:
+    """Programs pass PyTorch Geometric's batches without importing the library that parses them."""
+    if "torch_geometric" in sys.modules and importlib.util.find_spec("poptorch_geometric"):
+        importlib.import_module("poptorch_geometric")
 
 
 class ICustomArgParser(abc.ABC):

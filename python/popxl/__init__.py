@@ -2,7 +2,8 @@
 
 # ruff: noqa: F401
 
-from popxl import fp8_utils, ops, transforms
+from popxl import _addons, _bindings, fp8_utils, ops, transforms
+from popxl._bindings import register_binding
 from popxl.context import (
     gcg,
     get_current_graph,
@@ -67,3 +68,6 @@ from popxl.tensorlocation import (
 )
 
 __version__ = "3.4.0"
+
+_addons.register()
+_bindings.guard_imports()

@@ -6,7 +6,7 @@ import itertools
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import TYPE_CHECKING, Any, Literal, NoReturn
+from typing import TYPE_CHECKING, Any, Literal
 
 import popart._internal.ir as views
 from tremula._ir import Op, Origin, TileSet, user_line
@@ -44,9 +44,10 @@ class Context(threading.local):
         self.ipu_id = 0
         self.io_tile_set = False
         self.name_scopes: list[str] = []
+        self.execution_context = views.ExecutionContext.Normal
         self.in_sequence: bool | None = None
         # By graph: the last op that was in sequence, and the unordered ops made since.
-        self._sequences: dict[Graph, tuple[list[Op], list[Op]]] = {}
+        self._sequences: dict[object, tuple[list[Op], list[Op]]] = {}
 
     def push_graph(self, g: Graph) -> None:
         if self._graphs and self._graphs[0].ir is not g.ir:
@@ -84,13 +85,14 @@ class Context(threading.local):
     def remove_op_created_hook(self, handle: int) -> None:
         self._hooks.remove(handle)
 
-    def _get_op_settings(self, name: str) -> NoReturn:
-        raise NotImplementedError(
-            f"'{name}' is a C++ custom op, which needs Poplar; write it with popxl.ops instead"
-        )
+    def _get_op_settings(self, name: str) -> Origin:
+        """What libraries hand to a binding. Its ops take their settings from this context."""
+        return self._origin()
 
-    def _op_created(self, op: views.Op) -> None:
-        self._put_in_sequence(op.handle)
+    def _op_created(self, op: object) -> None:
+        if not isinstance(op, views.Op):
+            return  # The result of a binding, whose ops have each been through here.
+        self._add_in_sequence_topocons(op)
         for hook in [*self._hooks.values(), *self.graph._hooks.values()]:
             hook(op)
 
@@ -99,14 +101,16 @@ class Context(threading.local):
         tiles = TileSet.IO if self.io_tile_set else TileSet.COMPUTE
         return Origin(scope, *user_line(), self.ipu_id or 0, tiles)
 
-    def _put_in_sequence(self, op: Op) -> None:
+    def _add_in_sequence_topocons(self, view: views.Op) -> None:
         if self.in_sequence is None:
             return
-        last, unordered = self._sequences.setdefault(self.graph, ([], []))
+        op, graph = view.handle, view.handle.graph
+        last, unordered = self._sequences.setdefault(graph, ([], []))
         for earlier in (self.in_sequence and unordered) or last:
-            op.order_after(earlier)
+            for each in view.ir.in_place_of(earlier):
+                op.order_after(each)
         if self.in_sequence:
-            self._sequences[self.graph] = [op], []
+            self._sequences[graph] = [op], []
         else:
             unordered.append(op)
 
@@ -147,6 +151,11 @@ def _setting(name: str, value: Any) -> Iterator[Any]:
 def ipu(ipu: int) -> AbstractContextManager[int]:
     """Places ops on this logical IPU."""
     return _setting("ipu_id", ipu)
+
+
+def _execution_context(context: views.ExecutionContext) -> AbstractContextManager[Any]:
+    """Runs the block's ops when weights move to or from the host, and not in each run."""
+    return _setting("execution_context", context)
 
 
 def io_tiles() -> AbstractContextManager[bool]:

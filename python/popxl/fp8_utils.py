@@ -54,25 +54,32 @@ def host_pow2scale_cast_from_fp8(
         return np.asarray(np.ldexp(values, log2_scale), dtype._host)
 
 
+def _squared_errors(sizes: Array, dtype: dtypes.dtype) -> tuple[Array, Array]:
+    """For values of these sizes: that of rounding, and for each scale the excess over it.
+
+    Rounding is the same at every scale, and would swamp the loss of the smallest values.
+    """
+    limits = ml_dtypes.finfo(dtype._core)
+    smallest = np.ldexp(float(limits.smallest_subnormal), -_SCALES)[:, None]
+    largest = np.ldexp(float(limits.max), -_SCALES)[:, None]
+    rounding = sizes * float(limits.eps) / 2
+    lost = np.where(sizes < smallest, sizes, np.where(sizes > largest, 2 * sizes - largest, 0))
+    return rounding**2, np.maximum(lost**2 - rounding**2, 0)
+
+
 def host_fp8_mse_scale(src: Any, dtype: dtypes.dtype | None = None) -> tuple[float, int]:
     """An estimate of the least mean squared error of a cast, and the `log2_scale` that gives it.
 
     Of equally good scales it takes the middle one, which leaves room on both sides.
     """
     values, dtype = _wide_values(src, dtype or dtypes.float8_143)
-    limits = ml_dtypes.finfo(dtype._core)
     exponents = np.frexp(values[np.isfinite(values) & (values != 0)])[1] - 1
     exponents, counts = np.unique(exponents, return_counts=True)
-    sizes = np.ldexp(1.0, exponents)
-    smallest = np.ldexp(float(limits.smallest_subnormal), -_SCALES)[:, None]
-    largest = np.ldexp(float(limits.max), -_SCALES)[:, None]
-    rounding = sizes * float(limits.eps) / 2
-    lost = np.where(sizes < smallest, sizes, np.where(sizes > largest, 2 * sizes - largest, 0))
-    # Rounding is the same at every scale, and would swamp the loss of the smallest values.
-    excess = (np.maximum(lost**2 - rounding**2, 0) * counts).sum(axis=1)
+    rounding, excess = (
+        (x * counts).sum(axis=-1) for x in _squared_errors(np.ldexp(1.0, exponents), dtype)
+    )
     best = _SCALES[excess == excess.min()]
-    mean = (excess.min() + (rounding**2 * counts).sum()) / max(values.size, 1)
-    return float(mean), int(best[(len(best) - 1) // 2])
+    return float((excess.min() + rounding) / max(values.size, 1)), int(best[(len(best) - 1) // 2])
 
 
 def host_fp8_mse_scale_pb(src: Any, dtype: dtypes.dtype | None = None) -> int:

@@ -32,7 +32,7 @@ class Graph:
         if handle.id not in ir._graphs:
             graph = ir._graphs[handle.id] = object.__new__(cls)
             graph.ir, graph._handle = ir, handle
-            graph.id = graph.name = ir._unique_graph_name(handle.name) if handle.id else ""
+            graph.id = graph.name = ir._pb_ir.graph_id(handle)
             graph._by_ref_inputs, graph._names, graph._hooks = set(), {}, Hooks()
         return ir._graphs[handle.id]
 

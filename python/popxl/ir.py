@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import popart
 import popart._internal.ir as views
+from popxl._fragments import Fragments
 from popxl.graph import Graph
 from popxl.module import Module
 from popxl.replica_grouping import ReplicaGrouping
@@ -79,8 +80,9 @@ class Ir:
         self._streams: dict[str, Stream] = {}  # Those in use.
         self._remote_buffers: list[RemoteBuffer] = []
         self._storages: list[Storage] = []
-        # An Abort, its condition, and a False to use in its place when the check is off.
-        self._scale_checks: list[tuple[_ir.Op, _ir.Tensor, _ir.Tensor]] = []
+        self._fragments = Fragments()
+        # By Abort op: a False for when the check is off, and its own condition.
+        self._scale_checks: dict[_ir.Op, tuple[_ir.Tensor, Any]] = {}
         self.main_graph = Graph._wrap(self, self._pb_ir.module.main)
         options = self._pb_ir.getSessionOptions()
         options.virtualGraphMode = popart.VirtualGraphMode.Manual
@@ -111,10 +113,25 @@ class Ir:
         """The number of replicas in this process."""
         return int(self._pb_ir.getSessionOptions().replicatedGraphCount)
 
-    def _unique_graph_name(self, name: str) -> str:
-        self._graph_names[name] += 1
-        repeats = self._graph_names[name] - 1
-        return f"{name}_{repeats}" if repeats else name
+    def _switch_scale_checks(self, are_on: bool) -> None:
+        for op, notes in self._pb_ir.notes.items():
+            if notes.get("is_scale_check") and op not in self._pb_ir.erased:
+                if op not in self._scale_checks:
+                    self._scale_checks[op] = op.graph.add_constant(False), op.inputs[0]
+                op.set_input(0, self._scale_checks[op][are_on])
+
+    def _graph_of(self, handle: _ir.Tensor) -> Graph:
+        return Graph._wrap(self, handle.graph)
+
+    def _tensor_id(self, handle: _ir.Tensor) -> str:
+        return Tensor._wrap(self._graph_of(handle), handle).id
+
+    def _adopt(self, handle: _ir.Tensor, id: str, like: _ir.Tensor) -> None:
+        """Names a tensor that an edit made. `id` is from `_create_tensor_id`, or a bare name."""
+        graph, model = self._graph_of(handle), Tensor._wrap(self._graph_of(like), like)
+        is_reserved = id in graph._names and id not in self._pb_ir.tensors
+        made = Tensor._with_id(graph, handle, id if is_reserved else graph._create_tensor_id(id))
+        made._place, made.meta_shape = model._place, model.meta_shape
 
     def create_empty_graph(self, name: str | None = None) -> Graph:
         stem = (name or "graph").replace(".<locals>", "") + "_subgraph"

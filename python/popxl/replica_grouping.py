@@ -62,6 +62,11 @@ class ReplicaGrouping:
                     return self._wrap(self._ir, finer)
         return self._wrap(self._ir, Grouping.regular(replicas, size=1))
 
+    @property
+    def _pb_replica_grouping(self) -> ReplicaGrouping:
+        """What libraries hand to a binding."""
+        return self
+
     def transpose(self) -> ReplicaGrouping:
         """Groups the first members of these groups together, then the second, and so on."""
         return self._wrap(self._ir, self._grouping.transposed())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
@@ -19,6 +20,8 @@ from popxl.utils import to_numpy
 from tremula import _session
 from tremula._types import Array, Shape
 
+h2dStreamBufferMaps = Mapping[HostToDeviceStream, HostScalarTensor]
+d2hStreamBufferMaps = Mapping[DeviceToHostStream, Array]
 _DEVICES = {"cpu": "Cpu", "ipu_model": "IpuModel", "ipu_hw": "Ipu"}
 
 
@@ -41,6 +44,20 @@ class _Engine(_session.Session):
     """The core's session, and whether the host has its latest weights."""
 
     in_sync = True
+    owner: Session  # A weak reference.
+
+    def writeWeights(self, weights: popart.PyWeightsIO) -> None:
+        graph = self.owner.ir.main_graph
+        given: dict[Any, Array] = {graph.get_tensor(id): x for id, x in weights._arrays.items()}
+        self.owner.write_variables_data(
+            {x: to_numpy(data, copy=False) for x, data in given.items()}
+        )
+
+    def weightsFromHost(self) -> None:
+        """The host's older values must not replace what has been trained."""
+        if not self.in_sync:
+            self.owner.weights_to_host()
+        self.owner.weights_from_host()
 
     def areHostWeightsInSync(self) -> bool:
         return self.in_sync
@@ -80,13 +97,14 @@ class Session:
         self._has_shared = False
         self._was_written = False  # Some variable, since the last run.
         self._pb_session = self._compile(options)
+        self._pb_session.owner = weakref.proxy(self)
         self._streams = [ir._streams[stream.name] for stream in self._pb_session.streams]
         if self.is_attached:
             self.weights_from_host()
 
     def _compile(self, options: popart.SessionOptions) -> _Engine:
-        for abort, condition, never in self.ir._scale_checks:
-            abort.set_input(0, condition if options.throwIfLog2ScaleTensorNotInRange else never)
+        self._ir.require_finished()
+        self.ir._switch_scale_checks(options.throwIfLog2ScaleTensorNotInRange)
         with translated():
             for buffer in self.ir._remote_buffers:
                 buffer._variable()
@@ -137,6 +155,8 @@ class Session:
                 _storage.share_first_values(self._pb_session, storages)
                 self._has_shared = True
             _storage.upload(self._pb_session, storages)
+            written = None if storages is self._storages else storages
+            self.ir._fragments.after_upload(self._pb_session, written)
         self._was_written = True
         self._pb_session.in_sync |= storages is self._storages
 
@@ -149,6 +169,7 @@ class Session:
         if self._is_read_only:
             raise ValueError("weights cannot be read back, since one is a read-only memory map")
         with translated():
+            self.ir._fragments.before_download(self._pb_session)
             _storage.download(self._pb_session, self._storages)
         self._pb_session.in_sync = True
 

@@ -110,11 +110,15 @@ class Tensor:
 
     @classmethod
     def _new(cls, graph: Graph, handle: _ir.Tensor, name: str | None) -> Any:
+        return cls._with_id(graph, handle, graph._create_tensor_id(name))
+
+    @classmethod
+    def _with_id(cls, graph: Graph, handle: _ir.Tensor, id: str) -> Any:
         made = graph.ir._tensors[handle.id] = object.__new__(cls)
         made._graph, made._handle, made._place, made.meta_shape = graph, handle, None, ()
         made.shape, made.dtype = handle.shape, dtypes._FROM_CORE[handle.dtype]
-        made.id = graph._create_tensor_id(name)
-        handle.rename(made.id)
+        made.id, graph.ir._pb_ir.tensors[id] = id, handle
+        handle.rename(id)
         return made
 
     @staticmethod
@@ -129,8 +133,7 @@ class Tensor:
 
     @staticmethod
     def _from_pb_tensor(pb_tensor: views.Tensor) -> Tensor:
-        pb_graph = pb_tensor.getGraph()
-        return Tensor._wrap(pb_graph.getIr().owner.main_graph._from_pb(pb_graph), pb_tensor.handle)
+        return Tensor._wrap(pb_tensor.ir.owner._graph_of(pb_tensor.handle), pb_tensor.handle)
 
     @property
     def _pb_tensor(self) -> views.Tensor:
@@ -311,6 +314,10 @@ class Variable(_Stored):
     @property
     def shape_on_host(self) -> Shape:
         return self._storage.host.shape
+
+    @property
+    def _memmap_arr(self) -> Array | None:
+        return self._storage.host if isinstance(self._storage.host, np.memmap) else None
 
     @property
     def _retrieves_all(self) -> bool:

@@ -268,6 +268,12 @@ class Op(_Handle):
     def set_attr(self, name: str, value: Any) -> None:
         _core.set_attr(self.module.handle, self.id, _attribute(name, value))
 
+    def reconnect(self, inputs: Sequence[Tensor | None]) -> None:
+        _core.reconnect(self.module.handle, self.id, self.graph._own_ids(inputs))
+
+    def withdraw(self) -> None:
+        _core.withdraw_op(self.module.handle, self.id)
+
     def erase(self) -> None:
         _core.erase_op(self.module.handle, self.id)
 
@@ -330,6 +336,9 @@ class Graph(_Handle):
         if any(x is not None and x.module is not self.module for x in tensors):
             raise ValueError("a tensor belongs to another module")
         return tuple(NONE if x is None else x.id for x in tensors)
+
+    def move_input(self, x: Tensor, position: int) -> None:
+        _core.move_input(self.module.handle, x.id, position)
 
     def set_outputs(self, tensors: Sequence[Tensor]) -> None:
         _core.set_outputs(self.module.handle, self.id, self._own_ids(tensors))

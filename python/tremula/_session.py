@@ -75,6 +75,12 @@ def new_tape() -> object:
     return _core.tape_create()
 
 
+class Overflow(enum.IntEnum):
+    INFINITY = _core.TRM_OVERFLOW_INFINITY
+    SATURATE = _core.TRM_OVERFLOW_SATURATE
+    NAN = _core.TRM_OVERFLOW_NAN
+
+
 class Session:
     """`run` takes a tuple with a binding for each of `streams`.
 
@@ -93,6 +99,7 @@ class Session:
         check_floating_point: bool = False,
         stochastic_rounding: bool = False,
         refuse_ambiguous_writes: bool = False,
+        float16_overflow: Overflow = Overflow.INFINITY,
         disabled_passes: Iterable[str] = (),
         volatile: Iterable[Tensor] = (),
         cache_dir: str | os.PathLike[str] | None = None,
@@ -114,6 +121,7 @@ class Session:
             check_floating_point,
             stochastic_rounding,
             refuse_ambiguous_writes,
+            float16_overflow,
             ",".join(disabled_passes),
             tuple(variable.id for variable in volatile),
             os.fsencode(cache_dir or ""),

@@ -80,6 +80,7 @@ static void run_passes(trm_program *program, const trm_backend *backend, trm_mod
   if (program->options->refuse_ambiguous_writes) trm_refuse_ambiguous_writes(module);
   trm_arena mark = *trm_scratch();
   trm_lower(program, module);
+  trm_replace_overflows(program);
   trm_arena_rewind(trm_scratch(), mark);
   trm_report_progress(program, 10);
   trm_run_passes(program, shared);

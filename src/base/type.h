@@ -6,6 +6,9 @@
 
 /* No tensor has more elements than this, so sizes and offsets cannot overflow. */
 #define TRM_MAX_ELEMENTS ((int64_t)1 << 44)
+/* The largest float16, and the least number that rounds to its infinity. */
+#define TRM_FLOAT16_MAX 65504.0
+#define TRM_FLOAT16_OVERFLOW 65520.0
 
 bool trm_is_float(trm_dtype dtype);
 /* Floats below 32 bits: stored as they are, computed on as float32. */

@@ -88,6 +88,13 @@ trm_tensor *trm_tensor_at(const trm_module *module, trm_tensor_id id) {
   return module->tensors.at[id];
 }
 
+trm_tensor *trm_tensor_in(const trm_graph *graph, trm_tensor_id id) {
+  trm_tensor *x = trm_tensor_at(graph->module, id);
+  TRM_REQUIRE(x->graph == graph, "tensor '%s' belongs to graph '%s', not to '%s'", x->name,
+              x->graph->name, graph->name);
+  return x;
+}
+
 trm_op *trm_op_at(const trm_module *module, trm_op_id id) {
   TRM_REQUIRE(id >= 0 && id < module->ops.count && !module->ops.at[id]->erased,
               "the module has no op %d", id);

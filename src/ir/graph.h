@@ -93,6 +93,7 @@ trm_tensor *trm_op_add_output(trm_op *op, const trm_type *type);
 /* Each raises for an id that names nothing. */
 trm_graph *trm_graph_at(const trm_module *module, trm_graph_id id);
 trm_tensor *trm_tensor_at(const trm_module *module, trm_tensor_id id);
+trm_tensor *trm_tensor_in(const trm_graph *graph, trm_tensor_id id);
 trm_op *trm_op_at(const trm_module *module, trm_op_id id);
 
 /* Before an op fails for want of the value of `x`: tells an importer that is listening which tensor

@@ -6,9 +6,13 @@ typedef enum { ADD, MEAN, MUL, MIN, MAX, AND, OR, SQUARE_ADD, LOCAL } reducer;
 static const trm_fn combiners[] = {TRM_ADD,     TRM_ADD, TRM_MUL, TRM_MINIMUM,
                                    TRM_MAXIMUM, TRM_AND, TRM_OR,  TRM_ADD};
 
-static reducer reducer_of(const trm_op *op) {
-  if (op->def->variant == LOCAL || trm_attr_int(op, "identical_inputs", 0)) return LOCAL;
+static reducer declared_reducer(const trm_op *op) {
+  if (op->def->variant == LOCAL) return LOCAL;
   return (reducer)trm_attr_choice(op, "op", "add mean mul min max and or square_add local");
+}
+
+static reducer reducer_of(const trm_op *op) {
+  return trm_attr_int(op, "identical_inputs", 0) ? LOCAL : declared_reducer(op);
 }
 
 static trm_ints groups_of(const trm_op *op) {
@@ -62,7 +66,9 @@ static trm_tensor *all_reduce(trm_builder *b, const trm_op *op, reducer how, trm
 /* One member's gradient, from the sum of all members' output gradients. */
 static trm_tensor *share(trm_builder *b, const trm_op *op, trm_tensor *x, trm_tensor *total,
                          int members) {
-  reducer how = reducer_of(op);
+  /* Either flag swaps the two passes, as Graphcore defines it: the one that reduces takes `op`. */
+  if (trm_attr_int(op, "identical_grad_inputs", 0)) return total;
+  reducer how = declared_reducer(op);
   if (how == ADD || how == LOCAL) return total;
   if (how == MEAN) return trm_with(b, TRM_DIV, total, members);
   if (how == SQUARE_ADD) return trm_mul(b, trm_add(b, x, x), total);

@@ -27,7 +27,8 @@ static void fill_operands(int a_low, int a_high, int b_low, int b_high) {
 
 static const float *a_as_floats(void) {
   static float floats[ROWS * DEPTH];
-  for (int i = 0; i < ROWS * DEPTH; i++) floats[i] = (float)a[i / DEPTH][i % DEPTH];
+  for (int i = 0; i < ROWS; i++)
+    for (int k = 0; k < DEPTH; k++) floats[i * DEPTH + k] = (float)a[i][k];
   return floats;
 }
 
@@ -82,7 +83,8 @@ static void test_floats(const trm_isa *isa, int width, trm_float_format format) 
   int64_t rows[DEPTH], columns[COLUMNS];
   fill_operands(-100, 100, -100, 100);
   for (int i = 0; i < DEPTH * COLUMNS; i++) {
-    singles[i] = (float)b[rows[i % DEPTH] = i % DEPTH][i / DEPTH];
+    int column = i / DEPTH;
+    singles[i] = (float)b[rows[i % DEPTH] = i % DEPTH][column];
     shorts[i] =
         (uint16_t)(format == TRM_HALVES ? trm_to_float16(singles[i]) : trm_to_bfloat16(singles[i]));
   }
@@ -123,7 +125,8 @@ static void test_integers(const trm_integer_isa *isa, int width) {
 
   float ones[ROWS * BLOCKS], sums[ROWS * BLOCKS] = {0};
   trm_tile_job job = job_for_codes(width, 4);
-  for (int i = 0; i < ROWS * DEPTH; i++) sums[i / BLOCK] += (float)a[i / DEPTH][i % DEPTH];
+  for (int i = 0, at = 0; i < ROWS; i++)
+    for (int k = 0; k < DEPTH; k++, at++) sums[at / BLOCK] += (float)a[i][k];
   for (int i = 0; i < ROWS * BLOCKS; i++) ones[i] = 1;
   job.a = a_as_bytes();
   job.a_scales = ones;

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from poptorch._ops import collectives
 from poptorch.poptorch_core import Error
 from tremula import _ir
 from tremula.torch import modes
@@ -129,6 +130,10 @@ def custom_op(
     _check_attributes(attributes)
     if (domain, name) in _registered:
         results = as_list(_registered[domain, name](*inputs, **attributes))
+    elif domain in _BUILT_IN_DOMAINS and name in collectives.NAMES and active():
+        y = collectives.collective(name, *inputs, **attributes)
+        fits = y.numel() == example_outputs[0].numel()
+        results = [y.reshape(example_outputs[0].shape) if fits else y]
     elif domain in _BUILT_IN_DOMAINS and name in _ir.op_types() and active():
         results = ops(len(example_outputs), name, *map(_as_operand, inputs), **attributes)
     else:

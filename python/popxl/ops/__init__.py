@@ -11,8 +11,6 @@ from popxl.ops._layers import (
     layer_norm,
     matmul,
     matmul_pow2scaled,
-    nll_loss,
-    nll_loss_with_softmax_grad,
     roi_align,
     softmax,
 )
@@ -130,6 +128,7 @@ from popxl.ops.conv import (
     conv_transpose_pow2scaled,
     max_pool,
 )
+from popxl.ops.negative_log_likelihood import nll_loss, nll_loss_with_softmax_grad
 from popxl.ops.random import (
     dropout,
     random_normal,

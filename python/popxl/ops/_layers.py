@@ -1,17 +1,16 @@
-"""Products, normalisation, losses and resampling."""
+"""Products, normalisation and resampling."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, get_args
+from typing import Any
 
 import numpy as np
 
 from popxl import dtypes
 from popxl.context import get_ir
 from popxl.ops.conv import scaled_product
-from popxl.ops.utils import add_op, cast_if_needed, choice, emit, factor
+from popxl.ops.utils import add_op, cast_if_needed, choice, emit
 from popxl.tensor import Tensor
 
-Reduction = Literal["mean", "sum", "none"]
 _NEAREST = "round_prefer_floor", "round_prefer_ceil", "floor", "ceil"
 _COORDINATES = (
     "half_pixel",
@@ -69,43 +68,14 @@ def group_norm(
     """Normalises each sample in `num_groups` groups of the channels, which are axis 1."""
     strided = get_ir()._pb_ir.getSessionOptions().groupNormStridedChannelGrouping
     attrs: dict[str, Any] = {"num_groups": num_groups, "epsilon": float(eps), "strided": strided}
-    return emit("GroupNormalization", t, weight, bias, **attrs)
+    return add_op("GroupNormalization", [t, weight, bias], attrs, ["out", "mean", "inv_std_dev"])[
+        1
+    ][0]
 
 
 def layer_norm(t: Tensor, weight: Tensor, bias: Tensor, eps: float = 1e-5) -> Tensor:
     """`group_norm` with one group: for a matrix, it normalises each row."""
     return group_norm(t, weight, bias, 1, eps)
-
-
-def _loss_attrs(ignore_index: int | None, reduction: Reduction) -> dict[str, Any]:
-    choice("reduction", reduction, get_args(Reduction))
-    return {"ignoreIndex": ignore_index, "reduction": reduction}
-
-
-def nll_loss(
-    probs: Tensor,
-    labels: Tensor,
-    ignore_index: int | None = None,
-    reduction: Reduction = "mean",
-    log_prob: bool = False,
-) -> Tensor:
-    """Minus the logarithm of each label's probability. Classes lie along the last axis."""
-    attrs = _loss_attrs(ignore_index, reduction)
-    return emit("Nll", probs, labels, inputIsLogProbability=log_prob, **attrs)
-
-
-def nll_loss_with_softmax_grad(
-    probs: Tensor,
-    labels: Tensor,
-    loss_grad: Tensor | float = 1,
-    ignore_index: int | None = None,
-    reduction: Reduction = "mean",
-) -> tuple[Tensor, Tensor]:
-    """`nll_loss`, and its gradient at the input of the softmax that gave `probs`."""
-    attrs = _loss_attrs(ignore_index, reduction)
-    inputs = probs, labels, factor(loss_grad)
-    loss, gradient = add_op("NllWithSoftmaxGradient", inputs, attrs, ["loss", "dx"])[1]
-    return loss, gradient
 
 
 def interpolate(

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from popxl.context import _setting, get_current_graph, get_ir, ipu
+from popart._internal.ir import ExecutionContext
+from popxl.context import _setting, get_current_context, get_current_graph, get_ir, ipu
 from popxl.graph import Graph
 from popxl.ops.utils import Operand, add_op, check_in_graph, choice, emit, ints
 from popxl.remote_buffer import RemoteBuffer
@@ -50,6 +51,8 @@ def remote_load(
 ) -> Tensor:
     """The entry of the buffer at `offset`."""
     index, attrs = _entry(remote_buffer, offset)
+    if get_current_context().execution_context is ExecutionContext.WeightsFromHostFragment:
+        return get_ir()._fragments.add_load(remote_buffer, offset, name)
     attrs |= {"dtype": remote_buffer.tensor_dtype._core, "shape": ints(remote_buffer.tensor_shape)}
     (loaded,) = add_op("RemoteLoad", [index], attrs, [name or "remote_load_out"], local=False)[1]
     loaded.meta_shape = tuple(remote_buffer.meta_shape)
@@ -68,7 +71,13 @@ def remote_store(remote_buffer: RemoteBuffer, offset: Tensor | int, t: Tensor) -
     """Makes `t` the entry of the buffer at `offset`."""
     remote_buffer.validate_tensor_matches_buffer(t)
     index, attrs = _entry(remote_buffer, offset)
+    if get_current_context().execution_context is ExecutionContext.WeightsToHostFragment:
+        return get_ir()._fragments.add_store(remote_buffer, offset, t)
     add_op("RemoteStore", [index, t], attrs, local=False)
+
+
+def _copy(t: Tensor, name: str, **notes: Any) -> Tensor:
+    return add_op("Identity", [t], {}, [name], local=False, notes=notes)[1][0]
 
 
 def ipu_copy(t: Tensor, destination: int, source: int | None = None) -> Tensor:
@@ -79,17 +88,17 @@ def ipu_copy(t: Tensor, destination: int, source: int | None = None) -> Tensor:
             raise ValueError(f"{t} has no IPU yet, so give the source")
         t._place = source, 0
     with ipu(destination):
-        return add_op("Identity", [t], {}, [f"{t.name}_c{destination}"], local=False)[1][0]
+        return _copy(t, f"{t.name}_c{destination}", type="IpuCopy", source_ipu=t.ipu)
 
 
 def io_tile_copy(t: Tensor) -> Tensor:
     """A copy on the other tile set of the same IPU."""
     check_in_graph(get_current_graph(), t=t)
-    name = [f"{t.name}_iotilecopy"]
+    name = f"{t.name}_iotilecopy"
     if t._place is None:
-        return add_op("Identity", [t], {}, name, local=False)[1][0]
+        return _copy(t, name, type="IoTileCopy")
     with ipu(t.ipu), _setting("io_tile_set", t.tile_set == "compute"):
-        return add_op("Identity", [t], {}, name, local=False)[1][0]
+        return _copy(t, name, type="IoTileCopy")
 
 
 def remote_code_load(graph: Graph, destination: str) -> None:

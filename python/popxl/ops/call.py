@@ -4,10 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import popart._internal.ir as views
-from popxl.context import get_current_graph
+from popart._errors import translated
+from popxl.context import get_current_context, get_current_graph
 from popxl.graph import Graph
 from popxl.ops.utils import add_op, check_in_graph
-from popxl.tensor import Tensor, TensorLike
+from popxl.tensor import Tensor, TensorLike, graph_input
 
 InputsDict = Mapping[Tensor, TensorLike] | None
 
@@ -92,6 +93,23 @@ class CallSiteInfo:
         self._op.handle.set_attr("modifies", sorted(modifies))
 
 
+class _RepeatSiteInfo(CallSiteInfo):
+    """The loop's body is a wrapper that calls the user's graph. This looks through the wrapper."""
+
+    def __init__(self, loop: views.Op, call: views.Op) -> None:
+        super().__init__(loop)
+        self._call = CallSiteInfo(call)
+
+    @property
+    def called_graph(self) -> Any:
+        return self._call.called_graph
+
+    def _connections(self) -> list[tuple[Tensor, Tensor]]:
+        outer = super()._connections()
+        parents = dict(reversed(outer))
+        return [(x, parents[y]) for x, y in self._call._connections() if y in parents] + outer
+
+
 def _as_argument(parameter: Tensor, value: Any) -> Tensor:
     try:
         argument = parameter._ensure_tensor(value)
@@ -133,21 +151,42 @@ def arguments_for(
 def add_site(op_type: str, graph: Graph, arguments: Sequence[Tensor], **attrs: Any) -> views.Op:
     names = [y.name for y in graph.outputs]
     op, _ = add_op(op_type, arguments, attrs, names, local=False)
-    return views.Op.of(graph.ir._pb_ir, op)
+    site: views.Op = views.Op.of(graph.ir._pb_ir, op)
+    return site
 
 
-def _run(op_type: str, graph: Graph, arguments: list[Tensor], **attrs: Any) -> CallSiteInfo:
-    modifies = [index for index, x in enumerate(graph.inputs) if x in graph._by_ref_inputs]
-    return CallSiteInfo(
-        add_site(op_type, graph, arguments, body=graph._handle, modifies=modifies, **attrs)
-    )
+def _by_reference(graph: Graph) -> list[int]:
+    return [index for index, x in enumerate(graph.inputs) if x in graph._by_ref_inputs]
+
+
+def _wrapping_call(graph: Graph) -> views.Op:
+    """The one op of a new graph, which calls `graph` and so lets it gain inputs and outputs."""
+    ir, ops = graph.ir, graph._pb_graph.getOps()
+    wrapper = Graph._wrap(ir, ir._pb_ir.module.create_graph(f"{graph.name}__loop_wrapper"))
+    with wrapper:
+        inputs = [graph_input(**x.spec, name=x.name)._handle for x in graph.inputs]
+    written = (i for i, x in enumerate(graph.inputs) if x._pb_tensor.modifiedRegionsByOps(ops))
+    attrs = {"body": graph._handle, "modifies": sorted({*_by_reference(graph), *written})}
+    origin = get_current_context()._origin()
+    with translated():
+        call = wrapper._handle.add_op(
+            "Call", inputs, attrs, outputs=len(graph.outputs), origin=origin
+        )
+    wrapper._handle.set_outputs(call.outputs)
+    for made, y in zip(call.outputs, graph.outputs, strict=True):
+        ir._adopt(made, y.name, like=y._handle)
+    op: views.Op = views.Op.of(ir._pb_ir, call)
+    return op
 
 
 def call_with_info(
     graph: Graph, *inputs: Any, inputs_dict: InputsDict = None, check_inputs: bool = True
 ) -> CallSiteInfo:
     """`call`, giving the call site. Every input must be given, whatever `check_inputs` says."""
-    return _run("Call", graph, arguments_for(graph, inputs, inputs_dict))
+    arguments = arguments_for(graph, inputs, inputs_dict)
+    return CallSiteInfo(
+        add_site("Call", graph, arguments, body=graph._handle, modifies=_by_reference(graph))
+    )
 
 
 def call(graph: Graph, *inputs: Any, inputs_dict: InputsDict = None) -> tuple[Tensor, ...]:
@@ -170,7 +209,9 @@ def repeat_with_info(
         raise ValueError(f"repeat_count cannot be negative, but is {repeat_count}")
     if len(graph.outputs) > len(graph.inputs):
         raise ValueError(f"the outputs of {graph} feed its inputs, but it has fewer of those")
-    return _run("Repeat", graph, arguments_for(graph, inputs, inputs_dict), count=repeat_count)
+    arguments, call = arguments_for(graph, inputs, inputs_dict), _wrapping_call(graph)
+    attrs = {"body": call.handle.graph, "count": repeat_count, "modifies": _by_reference(graph)}
+    return _RepeatSiteInfo(add_site("Repeat", graph, arguments, **attrs), call)
 
 
 def repeat(

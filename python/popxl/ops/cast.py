@@ -31,10 +31,7 @@ def checked_scale(log2_scale: Tensor) -> Tensor:
         low, high = np.array(-32, np.int32), np.array(31, np.int32)
         outside = emit("Not", emit("Equal", log2_scale, emit("Clip", log2_scale, low, high)))
         with name_scope("log2_scale is outside -32 to 31"):
-            abort, _ = add_op("Abort", [outside], {})
-        log2_scale.ir._scale_checks.append(
-            (abort, outside._handle, abort.graph.add_constant(False))
-        )
+            add_op("Abort", [outside], {}, notes={"is_scale_check": True})
     return log2_scale
 
 

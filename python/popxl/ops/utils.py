@@ -43,6 +43,10 @@ def handle_negative_axis(t: Tensor, axis: int) -> int:
     return axis + t.rank if axis < 0 else axis
 
 
+def convert_optional_float(value: float | None) -> float | None:
+    return None if value is None else float(value)
+
+
 def cast_if_needed(t: Tensor, data_type: dtype) -> Tensor:
     return t if t.dtype is data_type else emit("Cast", t, to=data_type._core)
 
@@ -77,6 +81,7 @@ def add_op(
     names: Iterable[str | None] = (),
     in_place: bool = False,
     local: bool = True,
+    notes: dict[str, Any] | None = None,
 ) -> tuple[_ir.Op, list[Tensor]]:
     """Adds an op to the current graph, with an output for each name.
 
@@ -84,6 +89,11 @@ def add_op(
     """
     context, inputs, names = get_current_context(), list(inputs), list(names)
     graph, origin = context.graph, context._origin()
+    if context.execution_context is not views.ExecutionContext.Normal:
+        raise NotImplementedError(
+            f"{op_type} cannot run in {context.execution_context.name}. Only remote_load can run "
+            "when weights come from the host, and remote_store when they go to it"
+        )
     tensors: dict[str, Any] = {
         f"input {index} of {op_type}": x
         for index, x in enumerate(inputs)
@@ -97,6 +107,8 @@ def add_op(
         op = graph._handle.add_op(
             op_type, operands, attrs, outputs=len(names), in_place=in_place, origin=origin
         )
+    if notes:
+        graph.ir._pb_ir.notes[op] = notes
     outputs = [Tensor._new(graph, y, name) for y, name in zip(op.outputs, names, strict=True)]
     for x in [*tensors.values(), *outputs] if local else outputs:
         x._place = x._place or (origin.ipu, origin.tile_set)

@@ -82,16 +82,34 @@ static PyObject *add_tensor(PyObject *self, PyObject *args) {
   return failed ? NULL : PyLong_FromLong(tensor);
 }
 
-static PyObject *set_outputs(PyObject *self, PyObject *args) {
+typedef trm_status list_setter(trm_module *module, int32_t owner, const trm_tensor_id *ids,
+                               int count);
+
+static PyObject *set_list(PyObject *args, list_setter *set) {
   trm_module *module;
-  int graph, count;
+  int owner, count;
   PyObject *tuple;
-  if (!PyArg_ParseTuple(args, "O&iO", bind_to_module, &module, &graph, &tuple)) return NULL;
+  if (!PyArg_ParseTuple(args, "O&iO", bind_to_module, &module, &owner, &tuple)) return NULL;
   PyObject *keeper = PyList_New(0);
   int32_t *ids = keeper ? bind_ids(keeper, tuple, &count) : NULL;
-  PyObject *result = ids ? none_unless(trm_graph_set_outputs(module, graph, ids, count)) : NULL;
+  PyObject *result = ids ? none_unless(set(module, owner, ids, count)) : NULL;
   Py_XDECREF(keeper);
   return result;
+}
+
+static PyObject *set_outputs(PyObject *self, PyObject *args) {
+  return set_list(args, trm_graph_set_outputs);
+}
+
+static PyObject *reconnect(PyObject *self, PyObject *args) {
+  return set_list(args, trm_op_reconnect);
+}
+
+static PyObject *move_input(PyObject *self, PyObject *args) {
+  trm_module *module;
+  int input, position;
+  if (!PyArg_ParseTuple(args, "O&ii", bind_to_module, &module, &input, &position)) return NULL;
+  return none_unless(trm_graph_move_input(module, input, position));
 }
 
 /* From (name, kind, values). */
@@ -187,6 +205,13 @@ static PyObject *erase_op(PyObject *self, PyObject *args) {
   return none_unless(trm_op_erase(module, op));
 }
 
+static PyObject *withdraw_op(PyObject *self, PyObject *args) {
+  trm_module *module;
+  int op;
+  if (!PyArg_ParseTuple(args, "O&i", bind_to_module, &module, &op)) return NULL;
+  return none_unless(trm_op_withdraw(module, op));
+}
+
 static PyObject *set_tensor_name(PyObject *self, PyObject *args) {
   trm_module *module;
   int tensor;
@@ -261,6 +286,9 @@ PyMethodDef bind_graph_methods[] = {
     {"set_attr", set_attr, METH_VARARGS, NULL},
     {"add_ordering", add_ordering, METH_VARARGS, NULL},
     {"set_input", set_input, METH_VARARGS, NULL},
+    {"reconnect", reconnect, METH_VARARGS, NULL},
+    {"move_input", move_input, METH_VARARGS, NULL},
+    {"withdraw_op", withdraw_op, METH_VARARGS, NULL},
     {"erase_op", erase_op, METH_VARARGS, NULL},
     {"set_tensor_name", set_tensor_name, METH_VARARGS, NULL},
     {"describe_tensor", describe_tensor, METH_VARARGS, NULL},

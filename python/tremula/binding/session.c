@@ -86,11 +86,11 @@ static PyObject *session_create(PyObject *self, PyObject *args) {
   trm_session_options options = {.should_stop = bind_should_stop,
                                  .context = &watching,
                                  .transport = {.gather = gather, .add = add}};
-  int checks, rounds, refuses;
+  int checks, rounds, refuses, overflow;
   PyObject *volatile_ids, *triple;
-  if (!PyArg_ParseTuple(args, "O&zi(iiO)pppzOyyOOOO", bind_to_module, &module, &options.device,
+  if (!PyArg_ParseTuple(args, "O&zi(iiO)pppizOyyOOOO", bind_to_module, &module, &options.device,
                         &options.replicas, &options.transport.process, &options.transport.processes,
-                        &options.transport.context, &checks, &rounds, &refuses,
+                        &options.transport.context, &checks, &rounds, &refuses, &overflow,
                         &options.disabled_passes, &volatile_ids, &options.cache_dir,
                         &options.profile_dir, &watching.on_progress, &watching.on_program,
                         &watching.on_source, &triple))
@@ -100,6 +100,7 @@ static PyObject *session_create(PyObject *self, PyObject *args) {
   options.check_floating_point = checks;
   options.stochastic_rounding = rounds;
   options.refuse_ambiguous_writes = refuses;
+  options.float16_overflow = (trm_overflow)overflow;
   if (watching.on_progress != Py_None) options.on_progress = on_progress;
   if (watching.on_program != Py_None) options.on_program = on_program;
   if (watching.on_source != Py_None) options.on_source = on_source;

@@ -4,7 +4,7 @@
 #include "transform/step/trainer.h"
 
 static double largest(trm_dtype dtype) {
-  return dtype == TRM_FLOAT16 ? 65504 : dtype == TRM_FLOAT64 ? DBL_MAX : FLT_MAX;
+  return dtype == TRM_FLOAT16 ? TRM_FLOAT16_MAX : dtype == TRM_FLOAT64 ? DBL_MAX : FLT_MAX;
 }
 
 static trm_dtype loss_dtype(const trm_stepper *s) {

@@ -1,5 +1,7 @@
 /* The optimizers' formulas. Factors are worked out first, as float64 scalars, so that the work on
  * each weight is one short elementwise chain in float32 or wider. */
+#include <math.h>
+
 #include "transform/step/trainer.h"
 
 typedef struct {
@@ -289,6 +291,12 @@ static trm_tensor *adaptive(const update *u, trm_tensor *g) {
   return rate_first ? trm_sub(u->b, u->w, x) : descend(u, x);
 }
 
+/* A weight that leaves the range of float16 has diverged. Saturating it would hide that. */
+static trm_tensor *infinite_if_diverged(trm_builder *b, trm_tensor *w) {
+  trm_tensor *fits = trm_with(b, TRM_LT, trm_unary(b, TRM_ABS, w), TRM_FLOAT16_OVERFLOW);
+  return trm_select(b, fits, w, trm_with(b, TRM_MUL, w, INFINITY));
+}
+
 void trm_apply_optimizer(trm_stepper *s, const trm_trainable *weight, trm_tensor *scale) {
   const trm_optimizer *optimizer = s->options.optimizer;
   trm_builder *b = &s->b;
@@ -301,8 +309,7 @@ void trm_apply_optimizer(trm_stepper *s, const trm_trainable *weight, trm_tensor
   if (has(&u, TRM_ROLE_STEP_COUNT))
     store(&u, TRM_ROLE_STEP_COUNT, trm_with(b, TRM_ADD, load(&u, TRM_ROLE_STEP_COUNT), 1));
   trm_tensor *g = times(&u, scale, trm_cast(b, weight->gradient, u.w->type.dtype));
-  store(&u, TRM_ROLE_VALUE,
-        (u.method == TRM_SGD ? sgd
-         : is_adam(u.method) ? adam
-                             : adaptive)(&u, g));
+  trm_tensor *w = (u.method == TRM_SGD ? sgd : is_adam(u.method) ? adam : adaptive)(&u, g);
+  bool is_half = weight->forward->type.dtype == TRM_FLOAT16;
+  store(&u, TRM_ROLE_VALUE, is_half ? infinite_if_diverged(b, w) : w);
 }

@@ -19,5 +19,15 @@ from popart import (
     TensorStorage,
     TileSet,
 )
-from popart._internal.ir import op
-from popart._internal.ir.views import ExecutionContext, Graph, Ir, Op, Tensor, TensorType
+from popart._internal.ir import op, patterns, view
+from popart._internal.ir._gradients import BwdGraphInfo, ExpectedConnection, ExpectedConnectionType
+from popart._internal.ir.views import (
+    ExecutionContext,
+    Graph,
+    GraphId,
+    Ir,
+    Op,
+    Tensor,
+    TensorType,
+    TopoCons,
+)

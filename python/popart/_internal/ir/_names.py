@@ -39,5 +39,6 @@ def class_name(op_type: str) -> str:
 
 
 def all_types() -> set[str]:
-    names = (name + end for name in (*op_types(), "Fmod", "GeluErf") for end in ("", "Inplace"))
+    derived = "Fmod", "GeluErf", "IpuCopy", "IoTileCopy"
+    names = (name + end for name in (*op_types(), *derived) for end in ("", "Inplace"))
     return {_TYPES.get(name, name) for name in names}

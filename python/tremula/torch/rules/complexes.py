@@ -89,7 +89,7 @@ def _parts(x: Any) -> tuple[Any, Any]:
 
 def _new(re: Tensor, im: Tensor) -> Complex:
     dtype = common_type(re, im, 0.0)
-    re, im = (cast(x, dtype).clone() for x in torch.broadcast_tensors(re, im))  # type: ignore[no-untyped-call]
+    re, im = (cast(x, dtype).clone() for x in torch.broadcast_tensors(re, im))
     return Complex.of(re, im)
 
 
@@ -218,7 +218,7 @@ def _transform(x: Tensor, axis: int, length: int, *, inverse: bool, half: bool =
 
 def _normalised(x: Tensor, lengths: Sequence[int], normalisation: int) -> Tensor:
     """By nothing, by the root of the size, or by the size."""
-    return x * math.prod(map(int, lengths)) ** (-normalisation / 2)  # type: ignore[no-any-return]
+    return x * math.prod(map(int, lengths)) ** (-normalisation / 2)
 
 
 def _transforms(pairs: Tensor, axes: Sequence[int], *, inverse: bool) -> Tensor:
