@@ -23,7 +23,7 @@ from popart._errors import (
     poplibs_exception,
 )
 from popart._groups import CommGroup, VariableSettings
-from popart._logging import Logger, getLogger
+from popart._logging import Logger, closePoplarDebugInfo, getLogger, initializePoplarDebugInfo
 from popart._names import PREFIXES as _PREFIXES
 from popart._optimizers import (
     SGD,

@@ -7,6 +7,7 @@ optimizer that the state belongs to.
 
 import json
 import os
+import shutil
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -56,7 +57,7 @@ class Writer:
         self._unwritten: set[str] = set()
 
     def move(self, old: Path, new: Path) -> None:
-        """Has the next checkpoint write the weights of the first file to the second."""
+        """Copies the first file to the second, in which the next checkpoint puts its weights."""
         from popart import _files
 
         self._homes = self._homes or {
@@ -68,6 +69,10 @@ class Writer:
         if not names:
             raise popart_exception(f"the model keeps no weights in '{old}'")
         _files.require_new(new)
+        if not os.path.isfile(old):
+            raise popart_exception(f"'{old}' does not exist")
+        with _files.replacing(new) as target, open(old, "rb") as source:
+            shutil.copyfileobj(source, target)
         self._homes |= dict.fromkeys(names, os.path.realpath(new))
         self._unwritten.add(os.path.realpath(new))
 

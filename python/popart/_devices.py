@@ -7,7 +7,12 @@ from typing import Any, Self
 from popart._enums import DeviceConnectionType, DeviceSelectionCriterion, DeviceType, SyncPattern
 from popart._errors import popart_exception
 
-_TILES = 1472
+_TILES, _FIRST_GENERATION_TILES, _SIMULATED_TILES = 1472, 1216, 4
+_VERSIONS = {
+    DeviceType.Cpu: "<unknown-cpu>",
+    DeviceType.Sim: "<unknown-sim>",
+    DeviceType.OfflineIpu: "<offline-ipu>",
+}
 # As a Pod16 numbers its devices: first the single IPUs, then the pairs, and so on.
 _FIRST_IDS = {1: 0, 2: 16, 4: 24, 8: 28, 16: 30}
 _ALWAYS, _FULL = DeviceConnectionType.Always, SyncPattern.Full
@@ -23,7 +28,6 @@ class DeviceInfo:
     id: int = -1
     isAttached: bool = False
     numWorkerContexts = 6
-    version = "tremula"
 
     def __post_init__(self) -> None:
         if self.numIpus < 1:
@@ -35,6 +39,14 @@ class DeviceInfo:
     def backend(self) -> str | None:
         """The core's device. Hardware leaves the choice to the core."""
         return None if self.type in (DeviceType.Ipu, DeviceType.OfflineIpu) else "cpu"
+
+    @property
+    def version(self) -> str:
+        return (
+            self.ipuVersion
+            if self.type == DeviceType.IpuModel
+            else _VERSIONS.get(self.type, "tremula")
+        )
 
     @property
     def tilesPerIpu(self) -> int:
@@ -63,12 +75,15 @@ class DeviceInfo:
 
 
 def _described(kind: DeviceType, options: Mapping[str, Any]) -> DeviceInfo:
+    version = str(options.get("ipuVersion", "ipu2"))
+    hardware_tiles = _FIRST_GENERATION_TILES if version == "ipu1" else _TILES
+    tiles = hardware_tiles if kind == DeviceType.OfflineIpu else _SIMULATED_TILES
     return DeviceInfo(
         kind,
         int(options.get("numIPUs", 1)),
-        int(options.get("tilesPerIPU") or _TILES),
+        int(options.get("tilesPerIPU") or tiles),
         DeviceConnectionType.Never if kind == DeviceType.OfflineIpu else _ALWAYS,
-        str(options.get("ipuVersion", "ipu2")),
+        version,
     )
 
 
@@ -122,7 +137,7 @@ class DeviceManager:
         return self.createOfflineIPUDevice({**vars(deviceInfo), "numIPUs": deviceInfo.numIpus})
 
     def createOfflineIpuFromSystemString(self, system: str, numIpus: int) -> DeviceInfo:
-        return self.createOfflineIPUDevice({"numIPUs": numIpus})
+        return self.createOfflineIPUDevice({"numIPUs": numIpus, "ipuVersion": system})
 
     def setOnDemandAttachTimeout(self, attachTimeout: int) -> None:
         """Attaching never waits."""

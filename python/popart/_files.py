@@ -11,6 +11,7 @@ import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, BinaryIO
 
+import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
@@ -96,7 +97,18 @@ def initializer(array: Array, name: str, typed: bool = True) -> onnx.TensorProto
     elif data.data_type == onnx.TensorProto.INT32:
         data.int32_data.extend(array.ravel().tolist())
         data.ClearField("raw_data")
+    elif data.data_type == onnx.TensorProto.FLOAT16:  # Two in each entry, unlike ONNX.
+        data.int32_data.extend(np.pad(array.ravel(), (0, array.size % 2)).view("<i4").tolist())
+        data.ClearField("raw_data")
     return data
+
+
+def array_of(data: onnx.TensorProto) -> Array:
+    """Also reads float16 as PopART packs it."""
+    size = math.prod(data.dims)
+    if data.data_type == onnx.TensorProto.FLOAT16 and 0 < len(data.int32_data) == (size + 1) // 2:
+        return np.array(data.int32_data, "<i4").view("<f2")[:size].reshape(data.dims)
+    return numpy_helper.to_array(data)
 
 
 def location(data: onnx.TensorProto) -> str:
@@ -124,8 +136,7 @@ def load(source: ModelSource, model: onnx.ModelProto | None = None) -> onnx.Mode
 def _write_data(file: BinaryIO, tensors: Iterable[onnx.TensorProto]) -> list[tuple[int, int]]:
     """Gives the offset and length of each."""
     return [
-        (file.tell(), file.write(data.raw_data or numpy_helper.to_array(data).tobytes()))
-        for data in tensors
+        (file.tell(), file.write(data.raw_data or array_of(data).tobytes())) for data in tensors
     ]
 
 
@@ -202,17 +213,17 @@ def _folder_of(filename: Path) -> str:
 def save(model: onnx.ModelProto, filename: Path, homes: Mapping[str, str] | None = None) -> None:
     """Uses up the model. Data that it does not hold must lie under the file's folder.
 
-    `homes` names new files for some initializers. A model reads only what is under its folder, so
+    `homes` names the files of some initializers. A model reads only what is under its folder, so
     it keeps its own copy of any others. Over 2 GB, initializers go to a new file beside it.
     """
     target, folder, homes = os.path.realpath(filename), _folder_of(filename), homes or {}
     initializers, written = model.graph.initializer, []
 
     def write_out(path: str, tensors: list[onnx.TensorProto]) -> None:
-        require_new(path)
+        is_new = not os.path.lexists(path)
         with replacing(path) as file:
             places = _write_data(file, tensors)
-        written.append(path)
+        written.extend([path] if is_new else [])
         if pathlib.Path(path).is_relative_to(folder):
             _refer(tensors, path, places)
 

@@ -38,3 +38,11 @@ def getLogger(name: str = "all") -> Logger:
 
 if os.environ.get("POPART_LOG_LEVEL") in _LEVELS:
     getLogger().setLevel(os.environ["POPART_LOG_LEVEL"])
+
+
+def initializePoplarDebugInfo(filename: str, format: str = "json") -> None:
+    """No file is written: it is for PopVision. Tremula's own profile names source lines."""
+
+
+def closePoplarDebugInfo() -> None:
+    """Likewise."""

@@ -10,6 +10,7 @@ import onnx
 from onnx import AttributeProto, helper, numpy_helper
 
 from popart._errors import popart_exception
+from popart._files import array_of
 from popart.tensorinfo import TensorInfo, data_type, numpy_type
 from tremula import Error, _onnx
 from tremula._ir import Module, Tensor
@@ -105,7 +106,7 @@ class Document:
             return
         try:
             if data and not data.external_data and np.prod(dims) <= _LARGEST_SHAPE_OPERAND:
-                self._scope[value.name] = graph.add_constant(numpy_helper.to_array(data))
+                self._scope[value.name] = graph.add_constant(array_of(data))
             else:
                 dtype = helper.tensor_dtype_to_np_dtype(declared.elem_type)
                 self._scope[value.name] = graph.add_input(dims, dtype)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper
 
 from popart import _files
 from popart._errors import popart_exception, translated
@@ -14,12 +14,12 @@ from tremula._types import require_fit
 
 
 def _converted(data: TensorProto, to: int, clip: bool) -> TensorProto:
-    array, dtype = numpy_helper.to_array(data), helper.tensor_dtype_to_np_dtype(to)
+    array, dtype = _files.array_of(data), helper.tensor_dtype_to_np_dtype(to)
     if dtype.kind == "i" and clip:
         array = np.asarray(array.astype(np.int64).clip(np.iinfo(dtype).min, np.iinfo(dtype).max))
     with translated():
         require_fit(array, dtype, f"'{data.name}'")
-    return numpy_helper.from_array(array.astype(dtype), data.name)
+    return _files.initializer(array.astype(dtype), data.name, typed=to != TensorProto.FLOAT16)
 
 
 def _conversion(old: int, new: int) -> Any:

@@ -301,6 +301,18 @@ class Session:
 
     copyDeviceWeightsToHost = weightsToHost
 
+    def areHostWeightsInSync(self) -> bool:
+        return all(weight.runs == self._weights.runs for weight in self._weights.weights.values())
+
+    def setEngineIsLoaded(self, isLoaded: bool) -> None:
+        """Sessions never displace one another from a device, so there is nothing to note."""
+
+    def updateEngineCache(self) -> None:
+        """Compiling has already put the kernels in their cache."""
+
+    def connectStreamToCallback(self, *values: Any) -> NoReturn:
+        raise popart_exception("Poplar's streams are not here; use a PyStepIOCallback")
+
     def readWeights(self, weightsIo: PyWeightsIO) -> None:
         self._weights.read(weightsIo)
 
@@ -326,7 +338,7 @@ class Session:
         self._needs_weights, self._token = trains, object()
 
     def updateExternallySavedTensorLocations(self, fromLocation: Path, toLocation: Path) -> None:
-        """The next checkpoint writes the weights of the first file to the second, a new one."""
+        """Copies the first file to the second, a new one, which the next checkpoint then uses."""
         self._checkpoints.move(fromLocation, toLocation)
 
     def setRandomSeed(self, seedValue: int) -> None:
@@ -420,6 +432,10 @@ class Session:
 
 class InferenceSession(Session):
     """Runs a model."""
+
+    @classmethod
+    def fromIr(cls, ir: Any, deviceInfo: DeviceInfo, name: str = "fromIr") -> NoReturn:
+        raise popart_exception("InferenceSession.fromIr is not supported; use popxl.Session")
 
 
 class TrainingSession(Session):

@@ -33,6 +33,17 @@ static void empty_axes_reduce_nothing(trm_node *n) {
 
 static void whole_ties(trm_node *n) { trm_give_attr(n, (trm_attr)TRM_INT("whole_ties", 1)); }
 
+/* Of an odd amount to crop for `output_shape`, PopART takes the larger half at the other end. */
+static void mirror_cropping(trm_node *n) {
+  const trm_onnx_attr *shape = trm_take_attr(n, "output_shape");
+  if (!shape) return;
+  trm_onnx_attr kept = *shape;
+  if (!kept.plain.count) return;
+  TRM_PUSH(trm_scratch(), n->attrs, kept);
+  bool is_upper = !strcmp(trm_take_string(n, "auto_pad", ""), "SAME_UPPER");
+  trm_give_attr(n, (trm_attr)TRM_STRING("auto_pad", is_upper ? "SAME_LOWER" : "SAME_UPPER"));
+}
+
 static void drop_only_in_training(trm_node *n) {
   if (n->import->options.training) return;
   trm_take_attr(n, "ratio");
@@ -151,6 +162,7 @@ const trm_rule trm_graphcore_rules[] = {
 
 const trm_rule trm_popart_rules[] = {
     {"ArgMax ArgMin TopK", .adapt = narrow_indices},
+    {"ConvTranspose", .adapt = mirror_cropping},
     {"Max Min ReduceMax ReduceMin", .adapt = whole_ties},
     {"ReduceSum", 13, .adapt = empty_axes_reduce_nothing},
     {"ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd "

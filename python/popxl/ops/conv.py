@@ -61,6 +61,8 @@ def conv_transpose(
     attrs = _window(stride, padding, dilation, pad_type)
     attrs["output_padding"] = _given(output_padding, 0)
     attrs["output_shape"] = list(output_shape)[2 - t.rank :] or None
+    if output_shape:  # Of an odd amount to crop, PopART takes the larger half at the other end.
+        attrs["auto_pad"] = "SAME_LOWER" if pad_type == "same_upper" else "SAME_UPPER"
     return emit("ConvTranspose", t, weight, group=groups, **attrs)
 
 

@@ -1,6 +1,6 @@
 /* The optimizers' formulas. Factors are worked out first, as float64 scalars, so that the work on
  * each weight is one short elementwise chain in float32 or wider. */
-#include <math.h>
+#include <float.h>
 
 #include "transform/step/trainer.h"
 
@@ -294,7 +294,7 @@ static trm_tensor *adaptive(const update *u, trm_tensor *g) {
 /* A weight that leaves the range of float16 has diverged. Saturating it would hide that. */
 static trm_tensor *infinite_if_diverged(trm_builder *b, trm_tensor *w) {
   trm_tensor *fits = trm_with(b, TRM_LT, trm_unary(b, TRM_ABS, w), TRM_FLOAT16_OVERFLOW);
-  return trm_select(b, fits, w, trm_with(b, TRM_MUL, w, INFINITY));
+  return trm_select(b, fits, w, trm_with(b, TRM_MUL, w, FLT_MAX));
 }
 
 void trm_apply_optimizer(trm_stepper *s, const trm_trainable *weight, trm_tensor *scale) {
