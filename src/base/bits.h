@@ -134,15 +134,22 @@ TRM_INLINE long long trm_integer_power(long long base, long long exponent) {
   return (long long)result;
 }
 
-/* The first word of Threefry-2x32 with 13 rounds (Salmon et al., 2011), on the counter (n, 0). */
+/* Threefry-2x32 with 13 rounds (Salmon et al., 2011) on the counter (a, b), which may be vectors.
+ */
+#define TRM_ROUND(a, b, r) ((a) += (b), (b) = ((b) << (r) | (b) >> (32 - (r))) ^ (a))
+#define TRM_ROUNDS(a, b, q, r, s, t) \
+  (TRM_ROUND(a, b, q), TRM_ROUND(a, b, r), TRM_ROUND(a, b, s), TRM_ROUND(a, b, t))
+#define TRM_THREEFRY(key0, key1, a, b)                                                       \
+  ((a) += (key0), (b) += (key1), TRM_ROUNDS(a, b, 13, 15, 26, 6), (a) += (key1),             \
+   (b) += ((key0) ^ (key1) ^ 0x1bd11bdaU) + 1, TRM_ROUNDS(a, b, 17, 29, 16, 24),             \
+   (a) += (key0) ^ (key1) ^ 0x1bd11bdaU, (b) += (key0) + 2, TRM_ROUNDS(a, b, 13, 15, 26, 6), \
+   (a) += (key0), (b) += (key1) + 3)
+
+/* Its first word, on the counter (n, 0). The last round only adds the two. */
 TRM_INLINE unsigned trm_threefry(unsigned key0, unsigned key1, unsigned n) {
-  unsigned key2 = key0 ^ key1 ^ 0x1bd11bdaU, a = n + key0, b = key1;
-#define TRM_ROUND(r) (a += b, b = (b << (r) | b >> (32 - (r))) ^ a)
-  TRM_ROUND(13), TRM_ROUND(15), TRM_ROUND(26), TRM_ROUND(6), a += key1, b += key2 + 1;
-  TRM_ROUND(17), TRM_ROUND(29), TRM_ROUND(16), TRM_ROUND(24), a += key2, b += key0 + 2;
-  TRM_ROUND(13), TRM_ROUND(15), TRM_ROUND(26), TRM_ROUND(6), a += key0, b += key1 + 3;
-#undef TRM_ROUND
-  return a + b;
+  unsigned b = 0;
+  TRM_THREEFRY(key0, key1, n, b);
+  return n + b;
 }
 
 #endif

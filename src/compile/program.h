@@ -55,6 +55,8 @@ void trm_simplify(trm_program *program);
 void trm_advance_slopes(trm_program *program);
 /* Makes casts to float16 and bfloat16 round up or down at random. */
 void trm_round_stochastically(trm_program *program);
+/* Replaces attention and its gradient by products. */
+void trm_write_out_attention(trm_program *program);
 /* As the option float16_overflow says. It runs before constants are folded for good. */
 void trm_replace_overflows(trm_program *program);
 /* Drops what no effect and no variable needs. */

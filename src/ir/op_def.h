@@ -42,8 +42,6 @@ enum trm_op_flag {
   TRM_OP_POLE_AT_ONE = 1 << 9,
   /* ...or is zero or negative. */
   TRM_OP_POLE_UP_TO_ZERO = 1 << 12,
-  /* Its inner values are large, so its gradient computes them again from the first input. */
-  TRM_OP_RECOMPUTES = 1 << 13,
   /* A primitive that is never merged with its like, folded or hoisted. */
   TRM_OP_OPAQUE = 1 << 10,
   /* An effect that can end the run, if its first input is true. Such a run changes no variable. */

@@ -1,9 +1,9 @@
-/* Attention and rotary embeddings. Attention is differentiated through its two products and the
- * rule of its softmax. The probabilities are computed again, so that no step keeps them. */
+/* Attention and rotary embeddings. What the primitive does not take is written with products. */
 #include <inttypes.h>
 #include <math.h>
 
 #include "ops/neural/common.h"
+#include "ops/primitive/attention.h"
 
 /* `x @ y`, where consecutive heads of `x`, on the third axis from the end, may share one of `y`. */
 static trm_tensor *multiply_heads(trm_builder *b, trm_tensor *x, trm_tensor *y) {
@@ -26,23 +26,40 @@ static trm_tensor *multiply_heads(trm_builder *b, trm_tensor *x, trm_tensor *y) 
   return trm_reshape_as(b, product, &shape);
 }
 
-static trm_tensor *scores_of(trm_builder *b, const trm_op *op, trm_tensor *q, trm_tensor *k) {
+static trm_attending attending(const trm_op *op, trm_tensor *q, trm_tensor *k, trm_tensor *v) {
   trm_require_float(q, "the query");
-  trm_tensor *scores = multiply_heads(b, q, trm_swap_axes(b, k, -1, -2));
   double width = (double)trm_size_fix(q->type.dims[q->type.rank - 1]);
-  return trm_scaled(b, scores, trm_attr_float(op, "scale", 1 / sqrt(TRM_MAX(width, 1))));
+  return (trm_attending){q, k, v, .scale = trm_attr_float(op, "scale", 1 / sqrt(TRM_MAX(width, 1))),
+                         .is_causal = trm_attr_int(op, "is_causal", 0)};
 }
 
-static trm_tensor *apply_mask(trm_builder *b, trm_tensor *scores, trm_tensor *mask) {
-  if (!mask) return scores;
-  mask = trm_broadcast(b, mask, &scores->type);
-  if (mask->type.dtype == TRM_BOOL) return trm_only_where(b, mask, scores, -INFINITY);
-  return trm_add(b, scores, trm_cast_like(b, mask, scores));
+static trm_type type_of_scores(const trm_attending *a) {
+  trm_type type = a->query->type;
+  type.dims[3] = a->key->type.dims[2];
+  return type;
 }
+
+static trm_tensor *scores_of(trm_builder *b, const trm_attending *a) {
+  /* A gradient computes them again, from a copy, so that no step keeps the probabilities. */
+  trm_tensor *q = b->expands ? a->query : trm_materialise(b, a->query);
+  return trm_scaled(b, multiply_heads(b, q, trm_swap_axes(b, a->key, -1, -2)), a->scale);
+}
+
+/* `x` is the scores, or a bias for them, which stays as small as it can. */
+static trm_tensor *apply_mask(trm_builder *b, trm_tensor *x, const trm_type *scores,
+                              trm_tensor *mask) {
+  if (!mask) return x;
+  trm_broadcast(b, mask, scores); /* Raises if it does not fit. */
+  if (mask->type.dtype == TRM_BOOL) return trm_only_where(b, mask, x, -INFINITY);
+  return trm_add(b, x, trm_cast_like(b, mask, x));
+}
+
+/* It adds nothing to any number, so `simplify` can drop the addition. */
+static trm_tensor *no_bias(trm_builder *b) { return trm_number(b, TRM_FLOAT32, -0.0); }
 
 /* Each key's position minus each query's, the first of which stands at `start` if that is given. */
-static trm_tensor *distances(trm_builder *b, const trm_tensor *scores, trm_tensor *start) {
-  const int64_t *dims = &scores->type.dims[scores->type.rank - 2];
+static trm_tensor *distances(trm_builder *b, const trm_type *scores, trm_tensor *start) {
+  const int64_t *dims = &scores->dims[scores->rank - 2];
   trm_tensor *queries = trm_plus(b, trm_counting_along(b, TRM_INT32, dims[0], 0, 2), start);
   return trm_sub(b, trm_iota(b, TRM_INT32, dims[1]), queries);
 }
@@ -51,15 +68,42 @@ static trm_tensor *probabilities_of(trm_builder *b, trm_tensor *scores, bool may
   return trm_emit(b, may_be_empty ? "SafeSoftmax" : "Softmax", TRM_LIST(scores), TRM_NO_ATTRS);
 }
 
+/* ScaledDotProductAttention(query, key, value, mask, seed). Dropout needs the seed. */
 static void expand_dot_product_attention(trm_builder *b, const trm_op *op, trm_tensor **out) {
-  for (int i = 0; i < 3; i++) trm_require_rank(op->inputs.at[i], "each operand", 2, TRM_MAX_RANK);
-  trm_tensor *scores = scores_of(b, op, op->inputs.at[0], op->inputs.at[1]);
-  scores = apply_mask(b, scores, trm_input(op, 3));
-  if (trm_attr_int(op, "is_causal", 0))
-    scores = apply_mask(b, scores, trm_with(b, TRM_LE, distances(b, scores, NULL), 0));
-  trm_tensor *p = probabilities_of(b, scores, trm_input(op, 3));
-  p = trm_times(b, p, trm_cast_like(b, trm_input(op, 4), p));
-  out[0] = multiply_heads(b, p, op->inputs.at[2]);
+  enum { RANK = 4 };
+  trm_tensor *x[3], *mask = trm_input(op, 3);
+  int rank = 0;
+  for (int i = 0; i < TRM_COUNT(x); i++) {
+    trm_require_rank(x[i] = op->inputs.at[i], "each operand", 2, TRM_MAX_RANK);
+    rank = TRM_MAX(rank, x[i]->type.rank);
+    while (x[i]->type.rank < RANK) x[i] = trm_unsqueeze(b, x[i], 1U << 0);
+  }
+  if (mask) trm_require_rank(mask, "the mask", 0, rank);
+  trm_attending a = attending(op, x[0], x[1], x[2]);
+  a.dropout = trm_attr_float(op, "dropout", 0);
+  TRM_REQUIRE(a.dropout >= 0 && a.dropout <= 1, "'dropout' must be from 0 to 1, not %g", a.dropout);
+  TRM_REQUIRE(!a.dropout || trm_input(op, 4), "dropout needs a seed");
+  if (a.dropout) a.seed = trm_seed(b, op);
+  trm_tensor *y;
+  if (trm_can_attend(&a)) {
+    trm_type scores = type_of_scores(&a);
+    if (mask) a.bias = apply_mask(b, no_bias(b), &scores, mask);
+    y = trm_attend(b, &a);
+  } else {
+    trm_tensor *scores = scores_of(b, &a);
+    const trm_type *type = &scores->type;
+    scores = apply_mask(b, scores, type, mask);
+    if (a.is_causal)
+      scores = apply_mask(b, scores, type, trm_with(b, TRM_LE, distances(b, type, NULL), 0));
+    trm_tensor *p = probabilities_of(b, scores, mask);
+    if (a.dropout)
+      p = trm_emit(
+          b, "Dropout",
+          TRM_LIST(p, trm_number(b, TRM_FLOAT32, a.dropout), trm_number(b, TRM_BOOL, 1), a.seed),
+          TRM_NO_ATTRS);
+    y = multiply_heads(b, p, a.value);
+  }
+  out[0] = trm_squeeze(b, y, trm_axes_from(0, y->type.rank - rank));
 }
 
 /* [batch, heads, positions, width], from that or from [batch, positions, heads * width]. */
@@ -88,15 +132,17 @@ static int64_t window_size(const trm_op *op, const char *name) {
   return TRM_MIN(size, INT32_MAX);
 }
 
-static trm_tensor *apply_all_masks(trm_builder *b, const trm_op *op, trm_tensor *scores) {
+/* Queries see the keys up to `right` positions after their own, or all of them if that is -1. */
+static trm_tensor *apply_all_masks(trm_builder *b, const trm_op *op, trm_tensor *x,
+                                   const trm_type *scores, int64_t right) {
   trm_tensor *mask = trm_input(op, 3), *past = trm_input(op, 4), *lengths = trm_input(op, 6);
-  int64_t keys = scores->type.dims[3];
+  int64_t keys = scores->dims[3];
   if (mask && mask->type.rank) {
     trm_size length = mask->type.dims[mask->type.rank - 1];
     trm_size missing = trm_size_eq(keys, length) ? 0 : trm_size_max(0, trm_size_sub(keys, length));
     mask = trm_pad_axis(b, mask, -1, 0, missing, trm_is_float(mask->type.dtype) ? -INFINITY : 0);
   }
-  scores = apply_mask(b, scores, mask);
+  x = apply_mask(b, x, scores, mask);
   trm_tensor *start = past ? trm_size_scalar(b, TRM_INT32, past->type.dims[2]) : NULL;
   if (lengths) {
     TRM_REQUIRE(!past, "'nonpad_kv_seqlen' cannot be used together with a past");
@@ -104,18 +150,28 @@ static trm_tensor *apply_all_masks(trm_builder *b, const trm_op *op, trm_tensor 
     trm_check_range(b, lengths, trm_int_range(0, keys), "length", "for %s keys",
                     trm_show_size(keys));
     lengths = trm_laid_along(b, trm_cast(b, lengths, TRM_INT32), 0, 4);
-    scores = apply_mask(b, scores, trm_binary(b, TRM_LT, trm_iota(b, TRM_INT32, keys), lengths));
-    start = trm_with_size(b, TRM_SUB, lengths, scores->type.dims[2]);
+    x = apply_mask(b, x, scores, trm_binary(b, TRM_LT, trm_iota(b, TRM_INT32, keys), lengths));
+    start = trm_with_size(b, TRM_SUB, lengths, scores->dims[2]);
   }
-  int64_t left = window_size(op, "left_window_size"), right = window_size(op, "right_window_size");
-  if (trm_attr_int(op, "is_causal", 0)) right = 0;
+  int64_t left = window_size(op, "left_window_size");
   if (right >= 0)
-    scores = apply_mask(b, scores, trm_with(b, TRM_LE, distances(b, scores, start), (double)right));
+    x = apply_mask(b, x, scores, trm_with(b, TRM_LE, distances(b, scores, start), (double)right));
   if (left >= 0)
-    scores = apply_mask(b, scores,
-                        trm_binary(b, TRM_LE, trm_number(b, TRM_INT32, (double)-left),
-                                   distances(b, scores, start)));
-  return scores;
+    x = apply_mask(b, x, scores,
+                   trm_binary(b, TRM_LE, trm_number(b, TRM_INT32, (double)-left),
+                              distances(b, scores, start)));
+  return x;
+}
+
+static trm_tensor *attend_whole(trm_builder *b, const trm_op *op, trm_attending a, int64_t right) {
+  const trm_tensor *past = trm_input(op, 4);
+  a.is_causal = right == 0 && !trm_input(op, 6); /* With lengths, each sample has its own start. */
+  a.start = past ? past->type.dims[2] : 0;
+  trm_type scores = type_of_scores(&a);
+  trm_tensor *none = no_bias(b),
+             *bias = apply_all_masks(b, op, none, &scores, a.is_causal ? -1 : right);
+  a.bias = bias == none ? NULL : bias;
+  return trm_attend(b, &a);
 }
 
 static void expand_attention(trm_builder *b, const trm_op *op, trm_tensor **out) {
@@ -125,21 +181,29 @@ static void expand_attention(trm_builder *b, const trm_op *op, trm_tensor **out)
     out[i] = split_heads(b, op, op->inputs.at[i], "kv_num_heads");
     if (past) out[i] = trm_concat(b, TRM_LIST(past, out[i]), 2);
   }
-  trm_tensor *stages[4];
-  stages[0] = stages[1] =
-      scores_of(b, op, split_heads(b, op, op->inputs.at[0], "q_num_heads"), out[1]);
+  int rank = op->inputs.at[0]->type.rank;
+  trm_attending a =
+      attending(op, split_heads(b, op, op->inputs.at[0], "q_num_heads"), out[1], out[2]);
+  int64_t right = window_size(op, "right_window_size"),
+          mode = trm_attr_int(op, "qk_matmul_output_mode", 0);
+  TRM_REQUIRE(mode >= 0 && mode < 4, "attribute 'qk_matmul_output_mode' must be from 0 to 3");
+  if (a.is_causal) right = 0;
   double cap = trm_attr_float(op, "softcap", 0);
+  bool is_double = trm_attr_int(op, "softmax_precision", 0) == TRM_FLOAT64;
+  if (op->outputs.count <= 3 && cap <= 0 && !is_double && trm_can_attend(&a)) {
+    out[0] = join_heads(b, attend_whole(b, op, a, right), rank);
+    return;
+  }
+  trm_tensor *stages[4];
+  stages[0] = stages[1] = scores_of(b, &a);
   if (cap > 0)
     stages[1] = trm_scaled(b, trm_unary(b, TRM_TANH, trm_scaled(b, stages[0], 1 / cap)), cap);
-  stages[2] = apply_all_masks(b, op, stages[1]);
-  bool is_double = trm_attr_int(op, "softmax_precision", 0) == TRM_FLOAT64;
+  stages[2] = apply_all_masks(b, op, stages[1], &stages[1]->type, right);
   stages[3] = probabilities_of(b, is_double ? trm_cast(b, stages[2], TRM_FLOAT64) : stages[2],
                                stages[2] != stages[1]);
   stages[3] = trm_cast_like(b, stages[3], stages[2]);
   trm_tensor *y = multiply_heads(b, stages[3], trm_cast_like(b, out[2], stages[3]));
-  out[0] = join_heads(b, y, op->inputs.at[0]->type.rank);
-  int64_t mode = trm_attr_int(op, "qk_matmul_output_mode", 0);
-  TRM_REQUIRE(mode >= 0 && mode < 4, "attribute 'qk_matmul_output_mode' must be from 0 to 3");
+  out[0] = join_heads(b, y, rank);
   out[3] = stages[mode];
 }
 
@@ -189,9 +253,9 @@ const trm_op_def trm_attention_ops[] = {
     {"Attention", 3, 7,
      "is_causal kv_num_heads left_window_size q_num_heads qk_matmul_output_mode right_window_size "
      "scale softcap softmax_precision",
-     TRM_OP_WIDENS | TRM_OP_RECOMPUTES | TRM_OP_SYMBOLIC, expand_attention},
-    {"ScaledDotProductAttention", 3, 5, "is_causal scale",
-     TRM_OP_WIDENS | TRM_OP_RECOMPUTES | TRM_OP_SYMBOLIC, expand_dot_product_attention},
+     TRM_OP_WIDENS | TRM_OP_SYMBOLIC, expand_attention},
+    {"ScaledDotProductAttention", 3, 5, "dropout is_causal scale", TRM_OP_WIDENS | TRM_OP_SYMBOLIC,
+     expand_dot_product_attention},
     {"RotaryEmbedding", 3, 4, "interleaved num_heads rotary_embedding_dim",
      TRM_OP_WIDENS | TRM_OP_SYMBOLIC, expand_rotary_embedding},
     {0},

@@ -43,6 +43,7 @@ typedef struct trm_routine {
   /* Optional. The input that it spends its time waiting for, since it reads it once, in order; or
    * -1. */
   int (*streamed_input)(const trm_operation *op);
+  bool needs_scratch; /* Its last output is that, and `resize` gives it its size. */
 } trm_routine;
 
 struct trm_operation {

@@ -135,8 +135,10 @@ def test_chain_keeps_attention_scores_out_of_memory(heads, tokens):
     feeds = [random(1, heads, tokens, 16, seed=i) for i in range(3)]
     on, off = on_and_off(
         "chain",
-        lambda *x: op("ScaledDotProductAttention", *x),
-        F.scaled_dot_product_attention,
+        lambda q, k, v: op(
+            "MatMul", op("Softmax", op("MatMul", q, op("Transpose", k, perm=[0, 1, 3, 2]))), v
+        ),
+        lambda q, k, v: (q @ k.mT).softmax(-1) @ v,
         *feeds,
     )
     scores = heads * tokens * tokens * 4

@@ -208,3 +208,12 @@ def test_nms(left):
         )
         assert_close(call(boxes, scores.round()), function(boxes, scores.round()))
     assert not left()
+
+
+@pytest.mark.parametrize("size", [(3, 4), (30, 4)])
+def test_an_interpolation_whose_size_is_not_what_its_scales_give(size):
+    def function(x):
+        return torch.ops.aten._upsample_bilinear2d_aa(x, size, False, 1.7, 0.9)
+
+    x = torch.randn(2, 3, 10, 20)
+    torch.testing.assert_close(torch.compile(function, backend="tremula")(x), function(x))

@@ -9,16 +9,22 @@ static const trm_rules rules = {trm_winograd_convolve, NULL, trm_winograd_weight
 static void choose_layouts(trm_program *program) { trm_choose_layouts(program, &rules); }
 static void legalise(trm_program *program) { trm_legalise(program, &rules); }
 
+static void generate(trm_program *program) {
+  trm_generate_code(program);
+  trm_give_scratch(program);
+}
+
 static const trm_pass passes[] = {
     {"codes", trm_keep_codes},
     {"layout", choose_layouts, true},
     {"simplify", trm_simplify},
     {"codes", trm_form_code_products},
+    {"attention", trm_bind_attention, true},
     {"legalise", legalise, true},
     {"simplify", trm_simplify},
     {"fuse", trm_form_kernels, true},
     {"hoist", trm_hoist},
-    {"generate", trm_generate_code, true},
+    {"generate", generate, true},
     {"chain", trm_form_chains},
     {0},
 };

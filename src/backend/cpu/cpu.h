@@ -13,6 +13,10 @@ bool trm_has_small_types(const trm_module *module);
 void trm_keep_codes(trm_program *program);
 /* Turns the products whose right operand is quantised into heads. */
 void trm_form_code_products(trm_program *program);
+/* Gives attention its routines, which read the operands where they lie. */
+void trm_bind_attention(trm_program *program);
+/* Adds a last output to each op whose routine needs scratch. No rewrite may follow. */
+void trm_give_scratch(trm_program *program);
 /* Gives each kernel its code. */
 void trm_generate_code(trm_program *program);
 /* Joins neighbouring kernels that can run part by part. */

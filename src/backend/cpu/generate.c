@@ -67,3 +67,11 @@ void trm_generate_code(trm_program *program) {
   }
   trm_report_progress(program, 90);
 }
+
+void trm_give_scratch(trm_program *program) {
+  for (int i = 0; i < program->module->ops.count; i++) {
+    trm_op *op = program->module->ops.at[i];
+    if (op->def->routine && op->def->routine->needs_scratch)
+      trm_op_add_output(op, &(trm_type){TRM_UINT8, 1, {0}});
+  }
+}

@@ -4,6 +4,7 @@ static void choose_layouts(trm_program *program) { trm_choose_layouts(program, &
 static void legalise(trm_program *program) { trm_legalise(program, &trm_gpu_rules); }
 
 static const trm_pass passes[] = {
+    {"attention", trm_write_out_attention, true},
     {"layout", choose_layouts, true},
     {"simplify", trm_simplify},
     {"legalise", legalise, true},

@@ -115,6 +115,31 @@ typedef struct trm_transforms {
   trm_transform_fn *of_image, *of_weights, *to_result, *of_gradient, *to_weights;
 } trm_transforms;
 
+/* A block of attention's scores, with a row for each key and a query in each lane, so that no step
+ * of a softmax crosses lanes. Rows are longer than the lanes, to spread them over the cache's sets.
+ */
+enum { TRM_SCORE_ROW = TRM_MOST_PANEL_COLUMNS + 16 };
+
+typedef struct trm_softmax_job {
+  float *scores;
+  const float *bias; /* Optional. Its rows have `width` elements. */
+  int64_t keys, width;
+  int64_t diagonal; /* Lane j sees the keys up to this plus j. */
+  float scale;
+  /* With dropout, the counter of an element is `first_counter`, plus its key, plus `counter_step`
+   * times its lane. */
+  uint32_t least_draw, seed[2], first_counter, counter_step;
+  float dropout_factor;
+
+  /* Forwards, the scores become exponentials of their distance from the largest so far. The sums of
+   * those go on, and `fades` is what earlier ones have had to be multiplied by. */
+  float *largest, *sums, *fades;
+  /* Backwards, `sums` are inverted. The scores become probabilities, and `slopes` go from the
+   * gradient of those to that of the unscaled scores. `dots` has each result times its gradient. */
+  float *slopes;
+  const float *dots;
+} trm_softmax_job;
+
 typedef struct trm_isa {
   int lanes;       /* Floats in a vector. */
   int panel_unit;  /* The fewest vectors in a strip that keep the CPU busy. */
@@ -128,6 +153,13 @@ typedef struct trm_isa {
   trm_transforms winograd[2]; /* For tiles of 2x2 and of 4x4. */
   /* out[i] = the sum of the magnitudes of `count` floats, in whole vectors, at in + i * stride. */
   void (*magnitudes)(float *out, int64_t rows, const float *in, int64_t stride, int64_t count);
+  void (*softmax)(const trm_softmax_job *job), (*softmax_gradient)(const trm_softmax_job *job);
+  /* The largest of `count` floats, in whole vectors, or NaN. */
+  float (*largest)(const float *in, int64_t count);
+  /* out[i * out_stride + j] = (that, if it `accumulates`) + in[i * width + j] * factors[i], for j
+   * below `columns`. With no factors they are 1. */
+  void (*unpack)(float *out, int64_t out_stride, const float *in, int64_t width, int64_t rows,
+                 int64_t columns, const float *factors, bool accumulates);
 } trm_isa;
 
 typedef struct trm_target {

@@ -115,11 +115,7 @@ void trm_backward_through(const trm_backward *outer, trm_builder *b, const trm_g
 
 static void differentiate_expansion(trm_backward *pass, const trm_op *op, const trm_gradient *g) {
   int first = pass->b.graph->ops.count;
-  trm_tensors operands = trm_tensors_new(op->inputs.count);
-  for (int i = 0; i < operands.count; i++)
-    operands.at[i] =
-        !i && op->def->flags & TRM_OP_RECOMPUTES ? trm_materialise(&pass->b, g->x[i]) : g->x[i];
-  trm_tensors results = trm_expand(&pass->b, op, operands);
+  trm_tensors results = trm_expand(&pass->b, op, (trm_tensors){g->x, op->inputs.count, 0});
   through_replay(pass, &pass->b, first, op->inputs.count, results, g);
 }
 

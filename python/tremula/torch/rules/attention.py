@@ -7,7 +7,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from tremula.torch.rules.creation import dropout
 from tremula.torch.rules.table import like, op, rule, wide
 from tremula.torch.tracer import current
 
@@ -34,11 +33,11 @@ def _attention(
             mask = None
         elif (allowed == np.tri(int(query.shape[-2]), int(key.shape[-2]), dtype=bool)).all():
             mask, is_causal = None, True
-    keep = None
-    if dropout_p:
-        keep = dropout(query.new_ones(*query.shape[:-1], key.shape[-2]), dropout_p, True)
-    operands = query, like(key, query), like(value, query), mask, keep
-    return op("ScaledDotProductAttention", *operands, is_causal=is_causal, scale=scale)
+    tracer = current()
+    seed = tracer.wrap(tracer.add("SplitSeed", [])[0], torch.uint32) if dropout_p else None
+    operands = query, like(key, query), like(value, query), mask, seed
+    settings = {"is_causal": is_causal, "scale": scale, "dropout": float(dropout_p)}
+    return op("ScaledDotProductAttention", *operands, **settings)
 
 
 def _scores(query: Tensor, key: Tensor, scale: float | None = None) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from tremula.torch.rules.table import RULES, cast, family, ints, like, op, ops, rule, spread
 from tremula.torch.symbols import hint, is_symbolic
-from tremula.torch.tracer import current
+from tremula.torch.tracer import current, error
 
 Sizes = Sequence[int]
 
@@ -174,7 +174,13 @@ def _interpolate(
         scales = tuple(
             1 if a == b else s for s, a, b in zip(scales, x.shape[2:], size, strict=True)
         )
-    return op("Resize", x, None, np.array([1, 1, *scales], np.float64), **attrs)
+    y = op("Resize", x, None, np.array([1, 1, *scales], np.float64), **attrs)
+    for axis, wanted in enumerate(size, 2):  # The scales only place the samples.
+        if hint(y.shape[axis]) < hint(wanted):
+            raise error(f"an output of size {list(size)} is larger than its scales give")
+        if hint(y.shape[axis]) > hint(wanted):
+            y = y.narrow(axis, 0, wanted)
+    return y
 
 
 _SMOOTHED = {"antialias": 1, "exclude_outside": 1}

@@ -2,6 +2,7 @@
 #include "runtime/cpu/tiles/codes.h"
 #include "runtime/cpu/tiles/floats.h"
 #include "runtime/cpu/tiles/packing.h"
+#include "runtime/cpu/tiles/softmax.h"
 #include "runtime/cpu/tiles/thin.h"
 #include "runtime/cpu/tiles/transforms.h"
 
@@ -18,4 +19,8 @@ const trm_isa ISA = {
     .nibbles = {{one_row, NULL, {row_by_nibbles}}, decode_nibbles},
     .bytes = {{one_row, NULL, {row_by_bytes}}, decode_bytes},
     .winograd = {TRANSFORMS(2), TRANSFORMS(4)},
-    .magnitudes = magnitudes};
+    .magnitudes = magnitudes,
+    .softmax = softmax,
+    .softmax_gradient = softmax_gradient,
+    .largest = largest,
+    .unpack = unpack};

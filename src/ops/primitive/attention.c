@@ -1,0 +1,219 @@
+#include "ops/primitive/attention.h"
+
+#include <math.h>
+
+#include "base/bits.h"
+
+enum { LEAST_QUERIES = 8, MOST_WIDTH = 512 };
+
+static void print(trm_text *text, const trm_op *op) {
+  const trm_attention *a = op->params;
+  trm_append(text, " %s by %s%s%s%s", trm_show_size(a->queries), trm_show_size(a->keys),
+             a->is_causal ? ", causal" : "", a->has_bias ? ", biased" : "",
+             a->least_draw ? ", dropout" : "");
+}
+
+const trm_op_def trm_attention_def = {"Attention", .print = print};
+const trm_op_def trm_attention_gradient_def = {"AttentionGradient", .print = print};
+
+bool trm_has_attention(const trm_module *module) {
+  for (int i = 0; i < module->ops.count; i++)
+    if (trm_is_attention(module->ops.at[i])) return true;
+  return false;
+}
+
+/* Taking the primitives' vectors apart. */
+
+static trm_tensor *part(trm_builder *b, trm_tensor *vector, trm_size *offset, int rank,
+                        const trm_size *dims) {
+  trm_size count = trm_size_product(dims, rank), first = *offset;
+  *offset = trm_size_add(first, count);
+  return trm_reshape(b, trm_slice(b, vector, 0, first, count, 1), rank, dims);
+}
+
+static trm_tensor *heads_part(trm_builder *b, trm_tensor *vector, trm_size *offset,
+                              const trm_size *dims) {
+  return trm_swap_axes(b, part(b, vector, offset, TRM_DIMS(dims[0], dims[2], dims[1], dims[3])), 1,
+                       2);
+}
+
+static trm_tensor *flat(trm_builder *b, trm_tensor *x) {
+  return trm_reshape(b, x, TRM_DIMS(trm_elements(x)));
+}
+
+static trm_tensor *flat_heads(trm_builder *b, trm_tensor *x) {
+  return flat(b, trm_swap_axes(b, x, 1, 2));
+}
+
+static trm_tensor *result_in(trm_builder *b, const trm_attention *a, trm_tensor *vector,
+                             trm_size *offset) {
+  return heads_part(b, vector, offset,
+                    (trm_size[]){a->batch, a->heads, a->queries, a->value_width});
+}
+
+/* With products. */
+
+/* The heads that share a key head, as rows of one matrix. */
+static trm_tensor *grouped(trm_builder *b, const trm_attention *a, trm_tensor *x) {
+  trm_size rows = trm_size_mul(a->queries, a->heads / a->key_heads);
+  return trm_reshape(b, x, TRM_DIMS(a->batch, a->key_heads, rows, x->type.dims[3]));
+}
+
+static trm_tensor *by_keys(trm_builder *b, const trm_attention *a, trm_tensor *x, trm_tensor *y) {
+  return trm_reshape(b, trm_matmul(b, grouped(b, a, x), y),
+                     TRM_DIMS(a->batch, a->heads, a->queries, y->type.dims[3]));
+}
+
+static trm_tensor *transposed(trm_builder *b, trm_tensor *x) { return trm_swap_axes(b, x, 2, 3); }
+
+static trm_tensor *scaled(trm_builder *b, const trm_attention *a, trm_tensor *x) {
+  return trm_with(b, TRM_MUL, x, trm_bits_float((unsigned)a->scale_bits));
+}
+
+static trm_tensor *places(trm_builder *b, const trm_attention *a, trm_dtype dtype, int axis) {
+  return trm_iota_along(b, &(trm_type){dtype, 2, {a->queries, a->keys}}, axis);
+}
+
+static trm_tensor *scores_of(trm_builder *b, const trm_attention *a, trm_tensor *const *x) {
+  trm_tensor *scores = scaled(b, a, by_keys(b, a, x[TRM_QUERY], transposed(b, x[TRM_KEY])));
+  if (a->has_bias) scores = trm_add(b, scores, x[TRM_BIAS]);
+  if (!a->is_causal) return scores;
+  trm_tensor *last = trm_with_size(b, TRM_ADD, places(b, a, TRM_INT32, 0), a->start);
+  return trm_select(b, trm_binary(b, TRM_LE, places(b, a, TRM_INT32, 1), last), scores,
+                    trm_like(b, scores, -INFINITY));
+}
+
+static trm_tensor *dropped(trm_builder *b, const trm_attention *a, trm_tensor *seed,
+                           trm_tensor *x) {
+  if (!a->least_draw) return x;
+  trm_tensor *heads = trm_reshape(b, trm_iota(b, TRM_UINT32, trm_size_mul(a->batch, a->heads)),
+                                  TRM_DIMS(a->batch, a->heads, 1, 1));
+  trm_tensor *high =
+      trm_add(b, trm_slice(b, seed, 0, 1, 1, 1), trm_with(b, TRM_MUL, heads, TRM_HEAD_MIXER));
+  trm_tensor *counters = trm_add(b, trm_with_size(b, TRM_MUL, places(b, a, TRM_UINT32, 0), a->keys),
+                                 places(b, a, TRM_UINT32, 1));
+  trm_tensor *draws =
+      trm_map(b, TRM_HASH, TRM_LIST(trm_slice(b, seed, 0, 0, 1, 1), high, counters));
+  return trm_select(b, trm_with(b, TRM_LT, draws, (double)a->least_draw), trm_like(b, x, 0),
+                    trm_with(b, TRM_MUL, x, trm_dropout_factor(a)));
+}
+
+static trm_tensor *open_forward(trm_builder *b, const trm_attention *a, trm_tensor *const *x) {
+  trm_tensor *scores = scores_of(b, a, x), *top = trm_reduce(b, TRM_MAXIMUM, scores, 1U << 3);
+  top = trm_select(b, trm_with(b, TRM_EQ, top, -INFINITY), trm_like(b, top, 0), top);
+  trm_tensor *powers = trm_unary(b, TRM_EXP, trm_sub(b, scores, top));
+  trm_tensor *sum = trm_with(b, TRM_MAXIMUM, trm_reduce(b, TRM_ADD, powers, 1U << 3), 1);
+  trm_tensor *inverse = trm_div(b, trm_like(b, sum, 1), sum);
+  trm_tensor *p = dropped(b, a, x[TRM_DROPOUT_SEED], trm_mul(b, powers, inverse));
+  return trm_concat(
+      b, TRM_LIST(flat_heads(b, by_keys(b, a, p, x[TRM_VALUE])), flat(b, top), flat(b, inverse)),
+      0);
+}
+
+/* Sets the gradients of q, k, v and the scores. */
+static void open_backward(trm_builder *b, const trm_attention *a, trm_tensor *const *x,
+                          trm_tensor **out) {
+  trm_size offset = 0, row[] = {a->batch, a->heads, a->queries, 1};
+  trm_tensor *y = result_in(b, a, x[TRM_RESULT], &offset), *dy = x[TRM_RESULT_GRADIENT];
+  trm_tensor *top = part(b, x[TRM_RESULT], &offset, TRM_COUNT(row), row);
+  trm_tensor *inverse = part(b, x[TRM_RESULT], &offset, TRM_COUNT(row), row);
+  /* The copy keeps these scores apart from the forward pass's, which would have to be kept. */
+  trm_tensor *again[] = {trm_materialise(b, x[TRM_QUERY]), x[TRM_KEY], x[TRM_VALUE], x[TRM_BIAS]};
+  trm_tensor *p =
+      trm_mul(b, trm_unary(b, TRM_EXP, trm_sub(b, scores_of(b, a, again), top)), inverse);
+  trm_tensor *dp =
+      dropped(b, a, x[TRM_DROPOUT_SEED], by_keys(b, a, dy, transposed(b, x[TRM_VALUE])));
+  out[TRM_BIAS] = trm_mul(b, p, trm_sub(b, dp, trm_reduce(b, TRM_ADD, trm_mul(b, y, dy), 1U << 3)));
+  trm_tensor *ds = scaled(b, a, out[TRM_BIAS]);
+  p = dropped(b, a, x[TRM_DROPOUT_SEED], p);
+  out[TRM_QUERY] = by_keys(b, a, ds, x[TRM_KEY]);
+  out[TRM_KEY] = trm_matmul(b, transposed(b, grouped(b, a, ds)), grouped(b, a, x[TRM_QUERY]));
+  out[TRM_VALUE] = trm_matmul(b, transposed(b, grouped(b, a, p)), grouped(b, a, dy));
+}
+
+trm_tensor *trm_open_attention(trm_builder *b, const trm_op *op, trm_tensors operands) {
+  if (op->def == &trm_attention_def) return open_forward(b, op->params, operands.at);
+  trm_tensor *gradients[TRM_BIAS + 1];
+  open_backward(b, op->params, operands.at, gradients);
+  for (int i = TRM_QUERY; i <= TRM_VALUE; i++) gradients[i] = flat_heads(b, gradients[i]);
+  return trm_concat(b, (trm_tensors){gradients, TRM_VALUE + 1, 0}, 0);
+}
+
+/* The op that autodiff sees. Its gradient makes the forward vector again, and `simplify` then
+ * merges the two. */
+
+static trm_attention settings_of(const trm_op *op, trm_tensor *const *x) {
+  const trm_size *q = x[TRM_QUERY]->type.dims, *v = x[TRM_VALUE]->type.dims;
+  return (trm_attention){.batch = q[0],
+                         .heads = trm_size_fix(q[1]),
+                         .key_heads = trm_size_fix(v[1]),
+                         .queries = q[2],
+                         .keys = v[2],
+                         .width = trm_size_fix(q[3]),
+                         .value_width = trm_size_fix(v[3]),
+                         .has_bias = trm_attr_int(op, "has_bias", 0),
+                         .is_causal = trm_attr_int(op, "is_causal", 0),
+                         .start = trm_attr_symbolic(op, "start", 0),
+                         .scale_bits = trm_float_bits((float)trm_attr_float(op, "scale", 1)),
+                         .least_draw = (int64_t)(trm_attr_float(op, "dropout", 0) * 0x1p32)};
+}
+
+static trm_tensor *forward_vector(trm_builder *b, const trm_attention *a, trm_tensor **x) {
+  trm_size count =
+      trm_size_product((trm_size[]){a->batch, a->heads, a->queries, a->value_width + 2}, 4);
+  return trm_emit_primitive(b, &trm_attention_def, (trm_tensors){x, TRM_RESULT, 0}, a, sizeof *a,
+                            &(trm_type){TRM_FLOAT32, 1, {count}});
+}
+
+static void expand(trm_builder *b, const trm_op *op, trm_tensor **out) {
+  trm_attention a = settings_of(op, op->inputs.at);
+  out[0] = result_in(b, &a, forward_vector(b, &a, op->inputs.at), &(trm_size){0});
+}
+
+static void differentiate(trm_builder *b, const trm_op *op, const trm_gradient *g) {
+  trm_attention a = settings_of(op, g->x);
+  trm_tensor *x[TRM_ATTENTION_OPERANDS];
+  for (int i = 0; i < TRM_RESULT; i++) x[i] = g->x[i];
+  x[TRM_RESULT] = forward_vector(b, &a, x);
+  x[TRM_RESULT_GRADIENT] = g->dy[0];
+  if (g->wanted[TRM_BIAS]) { /* Its gradient is that of all the scores. */
+    open_backward(b, &a, x, g->dx);
+    g->dx[TRM_BIAS] = trm_sum_to(b, g->dx[TRM_BIAS], &x[TRM_BIAS]->type);
+    return;
+  }
+  trm_size count = 0, offset = 0;
+  for (int i = TRM_QUERY; i <= TRM_VALUE; i++) count = trm_size_add(count, trm_elements(x[i]));
+  trm_tensor *all =
+      trm_emit_primitive(b, &trm_attention_gradient_def, (trm_tensors){x, TRM_COUNT(x), 0}, &a,
+                         sizeof a, &(trm_type){TRM_FLOAT32, 1, {count}});
+  for (int i = TRM_QUERY; i <= TRM_VALUE; i++)
+    g->dx[i] = heads_part(b, all, &offset, x[i]->type.dims);
+}
+
+bool trm_can_attend(const trm_attending *a) {
+  const trm_tensor *operands[] = {a->query, a->key, a->value};
+  for (int i = 0; i < TRM_COUNT(operands); i++) {
+    const trm_type *type = &operands[i]->type;
+    if (type->dtype != TRM_FLOAT32 || type->rank != 4 || !trm_type_elements(type) ||
+        trm_hint(type->dims[3]) > MOST_WIDTH)
+      return false;
+  }
+  const trm_size *q = a->query->type.dims, *k = a->key->type.dims, *v = a->value->type.dims;
+  return (trm_is_symbolic(q[2]) || q[2] >= LEAST_QUERIES) && a->dropout < 1 &&
+         trm_size_eq(q[0], k[0]) && trm_size_eq(q[0], v[0]) && trm_size_eq(k[1], v[1]) &&
+         trm_size_eq(k[2], v[2]) && trm_size_eq(q[3], k[3]) &&
+         trm_size_fix(q[1]) % trm_size_fix(k[1]) == 0;
+}
+
+trm_tensor *trm_attend(trm_builder *b, const trm_attending *a) {
+  static const trm_op_def def = {
+      "Attend",        TRM_RESULT, TRM_RESULT,   "scale dropout has_bias is_causal start",
+      TRM_OP_SYMBOLIC, expand,     differentiate};
+  const trm_attr attrs[] = {TRM_FLOAT("scale", a->scale), TRM_FLOAT("dropout", a->dropout),
+                            TRM_INT("has_bias", a->bias != NULL),
+                            TRM_INT("is_causal", a->is_causal), TRM_INT("start", a->start)};
+  trm_tensor *bias = a->bias ? a->bias : trm_like(b, a->query, 0);
+  trm_tensor *seed = a->seed ? a->seed : trm_full(b, &(trm_type){TRM_UINT32, 1, {2}}, 0);
+  trm_op op = {&def, .outputs.count = 1, .attrs = attrs, .attr_count = TRM_COUNT(attrs)};
+  return trm_emit_like(b, &op, TRM_LIST(a->query, a->key, a->value, bias, seed)).at[0];
+}

@@ -1,0 +1,32 @@
+/* Attention that stays whole up to the back end. runtime/attention.h describes it. */
+#ifndef TRM_OPS_PRIMITIVE_ATTENTION_H
+#define TRM_OPS_PRIMITIVE_ATTENTION_H
+
+#include "ops/primitive/primitives.h"
+#include "runtime/attention.h"
+
+/* Their parameters are a trm_attention. */
+extern const trm_op_def trm_attention_def, trm_attention_gradient_def;
+
+static inline bool trm_is_attention(const trm_op *op) {
+  return op->def == &trm_attention_def || op->def == &trm_attention_gradient_def;
+}
+bool trm_has_attention(const trm_module *module);
+
+typedef struct trm_attending {
+  trm_tensor *query, *key, *value;
+  trm_tensor *bias, *seed; /* Optional. The bias broadcasts to the scores. */
+  double scale, dropout;
+  bool is_causal;
+  trm_size start;
+} trm_attending;
+
+/* Whether trm_attend takes these operands, and pays. Few queries are better served by products. */
+bool trm_can_attend(const trm_attending *a);
+/* Gives [batch,heads,queries,value_width]. */
+trm_tensor *trm_attend(trm_builder *b, const trm_attending *a);
+
+/* Either primitive, written with products, which hold all the scores. */
+trm_tensor *trm_open_attention(trm_builder *b, const trm_op *op, trm_tensors operands);
+
+#endif
