@@ -36,7 +36,7 @@ list(REMOVE_ITEM core_sources ${runtime_sources})
 tremula_list_families(src/ops op_families.inc)
 
 tremula_embed(report.inc src/runtime/report.html)
-tremula_embed(prelude.inc src/base/bits.h src/backend/cpu/prelude.h)
+tremula_embed(prelude.inc src/base/bits.h src/backend/cpu/prelude.h src/base/elementary.h)
 tremula_embed(cuda_prelude.inc src/base/bits.h src/backend/cuda/prelude.cuh)
 
 # Each set of tiles is compiled for its own instruction set.

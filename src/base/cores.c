@@ -100,10 +100,30 @@ int trm_quota_cores(const char *process) {
   return cores;
 }
 
+/* A core is known by the first CPU on its list. */
+int trm_physical_cores(const char *cpus, const int *numbers, int count) {
+  trm_arena mark = *trm_scratch();
+  bool *is_counted = TRM_NEW(trm_scratch(), bool, MOST_CPUS);
+  int cores = 0;
+  for (int i = 0; i < count; i++) {
+    const char *siblings =
+        read_text(cpus, FORMAT("cpu%d/topology/thread_siblings_list", numbers[i]));
+    unsigned long core =
+        (*siblings ? strtoul(siblings, NULL, 10) : (unsigned)numbers[i]) % MOST_CPUS;
+    cores += !is_counted[core];
+    is_counted[core] = true;
+  }
+  trm_arena_rewind(trm_scratch(), mark);
+  return cores;
+}
+
 int trm_usable_cores(void) {
   cpu_set_t allowed[MOST_CPUS / CPU_SETSIZE];
-  int cores =
-      sched_getaffinity(0, sizeof allowed, allowed) ? 1 : CPU_COUNT_S(sizeof allowed, allowed);
+  if (sched_getaffinity(0, sizeof allowed, allowed)) return 1;
+  TRM_VEC(int) numbers = {0};
+  for (int i = 0; i < MOST_CPUS; i++)
+    if (CPU_ISSET_S(i, sizeof allowed, allowed)) TRM_PUSH(trm_scratch(), numbers, i);
+  int cores = trm_physical_cores("/sys/devices/system/cpu", numbers.at, numbers.count);
   int quota = trm_quota_cores("/proc/self");
   return TRM_MIN(cores, quota);
 }

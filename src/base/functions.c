@@ -57,8 +57,7 @@ WRAPPING(not, ~a) WRAPPING(and, (a) & (b)) WRAPPING(or, a | b) WRAPPING(xor, a ^
 WRAPPING(shl, b < 64 ? a << b : 0)
 SIGNED(shr, a >> ((uint64_t)b < 64 ? b : 63)) UNSIGNED(shr, b < 64 ? a >> b : 0)
 
-#define LIBM(name) {#name, 1, false, 100, "__builtin_" #name "$f($0)", NULL, name##_f, NULL, NULL}
-/* Generated code has its own vector form of these, in the back end's prelude. */
+/* Generated code has its own vector form of these, in base/elementary.h. */
 #define VECTOR(name, cost) {#name, 1, false, cost, "trm_" #name "$f($0)", NULL, name##_f, NULL, NULL}
 #define WHOLE(name, builtin) {#name, 1, false, 1, "__builtin_" #builtin "$f($0)", "$0", name##_f, whole_i, NULL}
 
@@ -75,19 +74,19 @@ static const trm_function functions[] = {
   [TRM_SQRT] = {"sqrt", 1, false, 10, "__builtin_sqrt$f($0)", NULL, sqrt_f, NULL, NULL},
   [TRM_EXP] = VECTOR(exp, 16), [TRM_LOG] = VECTOR(log, 24), [TRM_TANH] = VECTOR(tanh, 32),
   [TRM_ERF] = VECTOR(erf, 32), [TRM_SIGMOID] = VECTOR(sigmoid, 24),
-  [TRM_EXPM1] = LIBM(expm1), [TRM_LOG1P] = LIBM(log1p), [TRM_ERFC] = LIBM(erfc),
-  [TRM_SIN] = LIBM(sin), [TRM_COS] = LIBM(cos), [TRM_TAN] = LIBM(tan),
-  [TRM_ASIN] = LIBM(asin), [TRM_ACOS] = LIBM(acos), [TRM_ATAN] = LIBM(atan),
-  [TRM_SINH] = LIBM(sinh), [TRM_COSH] = LIBM(cosh),
-  [TRM_ASINH] = LIBM(asinh), [TRM_ACOSH] = LIBM(acosh), [TRM_ATANH] = LIBM(atanh),
-  [TRM_LGAMMA] = LIBM(lgamma),
+  [TRM_EXPM1] = VECTOR(expm1, 20), [TRM_LOG1P] = VECTOR(log1p, 32), [TRM_ERFC] = VECTOR(erfc, 48),
+  [TRM_SIN] = VECTOR(sin, 48), [TRM_COS] = VECTOR(cos, 48), [TRM_TAN] = VECTOR(tan, 56),
+  [TRM_ASIN] = VECTOR(asin, 24), [TRM_ACOS] = VECTOR(acos, 24), [TRM_ATAN] = VECTOR(atan, 24),
+  [TRM_SINH] = VECTOR(sinh, 32), [TRM_COSH] = VECTOR(cosh, 24),
+  [TRM_ASINH] = VECTOR(asinh, 56), [TRM_ACOSH] = VECTOR(acosh, 48), [TRM_ATANH] = VECTOR(atanh, 40),
+  [TRM_LGAMMA] = {"lgamma", 1, false, 200, "__builtin_lgamma$f($0)", NULL, lgamma_f, NULL, NULL},
   [TRM_ADD] = {"add", 2, false, 1, "$0 + $1", "$0 + $1", add_f, add_i, NULL},
   [TRM_SUB] = {"sub", 2, false, 1, "$0 - $1", "$0 - $1", sub_f, sub_i, NULL},
   [TRM_MUL] = {"mul", 2, false, 1, "$0 * $1", "$0 * $1", mul_f, mul_i, NULL},
   [TRM_DIV] = {"div", 2, false, 6, "$0 / $1", "$1 == 0 ? 0 : $1 < 0 && $1 == -1 ? -$0 : $0 / $1", div_f, div_i, div_u},
-  [TRM_REM] = {"rem", 2, false, 100, "__builtin_fmod$f($0, $1)", "$1 == 0 || ($1 < 0 && $1 == -1) ? 0 : $0 % $1", rem_f, rem_i, rem_u},
-  [TRM_POW] = {"pow", 2, false, 100, "__builtin_pow$f($0, $1)", "trm_integer_power($0, $1)", pow_f, pow_i, NULL},
-  [TRM_ATAN2] = {"atan2", 2, false, 100, "__builtin_atan2$f($0, $1)", NULL, atan2_f, NULL, NULL},
+  [TRM_REM] = {"rem", 2, false, 40, "trm_fmod$f($0, $1)", "$1 == 0 || ($1 < 0 && $1 == -1) ? 0 : $0 % $1", rem_f, rem_i, rem_u},
+  [TRM_POW] = {"pow", 2, false, 100, "trm_pow$f($0, $1)", "trm_integer_power($0, $1)", pow_f, pow_i, NULL},
+  [TRM_ATAN2] = {"atan2", 2, false, 32, "trm_atan2$f($0, $1)", NULL, atan2_f, NULL, NULL},
   [TRM_MAXIMUM] = {"max", 2, false, 2, "($1 >= $0) | ($1 != $1) ? $1 : $0", "$0 > $1 ? $0 : $1", max_f, max_i, max_u},
   [TRM_MINIMUM] = {"min", 2, false, 2, "($1 <= $0) | ($1 != $1) ? $1 : $0", "$0 < $1 ? $0 : $1", min_f, min_i, min_u},
   [TRM_EQ] = {"eq", 2, true, 1, "$0 == $1", "$0 == $1", eq_f, eq_i, NULL},

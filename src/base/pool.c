@@ -1,8 +1,11 @@
+/* A caller offers a share of its job to each of some idle workers. Each worker watches a cache line
+ * of its own, so those that are not needed neither wake nor cost anything. */
 #include "base/pool.h"
 
 #include <fenv.h>
 #include <pthread.h>
 #include <sched.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -10,32 +13,56 @@
 
 #include "base/cores.h"
 #include "base/error.h"
+#include "base/machine.h"
 
-/* A worker spins for some hundreds of microseconds before it sleeps. */
-enum { SPINS = 20000, SPINS_BETWEEN_YIELDS = 2000 };
-enum { FETCHED_BYTES = 512 * 1024, LINES_A_TURN = 4 }; /* Of an announced stream, by one worker. */
+enum {
+  SPIN_NANOSECONDS = 400000, /* Before a worker sleeps: longer than the gap between two runs. */
+  SPINS_BETWEEN_CLOCKS = 256,
+  SPINS_BETWEEN_YIELDS = 2048,
+  LINES_A_TURN = 4,       /* Of an announced stream, between looks for work. */
+  JOB_NANOSECONDS = 3000, /* What a rehearsal allows for handing a job out and waiting for it. */
+};
 
 typedef struct {
-  _Alignas(64) atomic_uint_fast64_t range; /* The next task in the low half, the end in the high. */
+  _Alignas(TRM_CACHE_LINE) atomic_uint_fast64_t range; /* The next task, and above it the end. */
+  struct job *job;
 } share;
 
-static struct {
-  _Alignas(64) atomic_uint job;
+/* It lies on its caller's stack. */
+typedef struct job {
   trm_task_fn *run;
   const void *context;
   femode_t mode; /* The caller's: how it rounds, and whether it flushes denormals. */
-  atomic_int threads;
-  _Alignas(64) atomic_int_fast64_t unfinished;
-  _Alignas(64) atomic_int awake;
-  _Alignas(64) atomic_uintptr_t stream;
+  share *shares;
+  int width;     /* The number of shares. */
+  int allowance; /* The threads for a call from one of its tasks. */
+  _Alignas(TRM_CACHE_LINE) atomic_int open_shares;
+  _Alignas(TRM_CACHE_LINE) atomic_int helpers; /* Workers that may still read it. */
+} job;
+
+typedef struct {
+  _Alignas(TRM_CACHE_LINE) _Atomic(share *) offer; /* NULL if it is idle, or else ACCEPTED. */
+  atomic_bool is_asleep;
+  sem_t alarm;
+} worker;
+
+static share accepted;
+#define ACCEPTED (&accepted)
+
+static struct {
+  _Alignas(TRM_CACHE_LINE) atomic_int callers;
+  atomic_int hired;
+  pthread_mutex_t hiring;
+  _Alignas(TRM_CACHE_LINE) atomic_uintptr_t stream;
   atomic_size_t stream_bytes;
-  _Alignas(64) atomic_bool is_busy;
-  atomic_int sleepers;
-  int workers;
-  pthread_mutex_t lock;
-  pthread_cond_t woken;
-  share shares[TRM_MAX_THREADS];
-} pool = {.lock = PTHREAD_MUTEX_INITIALIZER, .woken = PTHREAD_COND_INITIALIZER};
+  worker workers[TRM_MAX_THREADS];
+} pool = {.hiring = PTHREAD_MUTEX_INITIALIZER};
+
+static _Thread_local struct {
+  int allowance;    /* Of the job whose task it runs, or 0. */
+  int first_helper; /* Of its last job: those workers have its data in their caches. */
+  int64_t *saved_nanoseconds;
+} self;
 
 int trm_thread_count(void) {
   const char *asked = getenv("TREMULA_NUM_THREADS");
@@ -67,23 +94,20 @@ static int64_t take(share *from, bool is_owner) {
     int64_t next = (int64_t)(range & UINT32_MAX), end = (int64_t)(range >> 32);
     if (next >= end) return -1;
     uint_fast64_t rest = is_owner ? range + 1 : range - ((uint_fast64_t)1 << 32);
-    if (atomic_compare_exchange_weak(&from->range, &range, rest)) return is_owner ? next : end - 1;
+    if (!atomic_compare_exchange_weak(&from->range, &range, rest)) continue;
+    if (next + 1 == end) atomic_fetch_sub(&from->job->open_shares, 1);
+    return is_owner ? next : end - 1;
   }
 }
 
-/* The caller waits for tasks, not for workers, so one that is asleep or descheduled delays nothing.
- * A late worker may therefore find the tasks of a later job: it reads the job only once it holds a
- * task, and a job with fewer threads than the last starts only when no worker is awake. */
-static void work(int thread) {
-  int64_t done = 0;
-  for (int i = 0, threads = atomic_load(&pool.threads); i < threads && thread < threads; i++) {
-    share *from = &pool.shares[(thread + i) % threads];
-    for (int64_t task; (task = take(from, !i)) >= 0; done++) {
-      if (thread && !done) fesetmode(&pool.mode);
-      pool.run(pool.context, task, thread);
-    }
+static void work(job *j, int thread) {
+  int outer = self.allowance;
+  self.allowance = j->allowance;
+  for (int i = 0; i < j->width && (!i || atomic_load(&j->open_shares)); i++) {
+    share *from = &j->shares[(thread + i) % j->width];
+    for (int64_t task; (task = take(from, !i)) >= 0;) j->run(j->context, task, thread);
   }
-  if (done) atomic_fetch_sub(&pool.unfinished, done);
+  self.allowance = outer;
 }
 
 void trm_announce_stream(const void *data, size_t bytes) {
@@ -96,35 +120,47 @@ typedef struct {
 } fetcher;
 
 /* While a decoder runs its small kernels, the memory would stand idle, and it is the bottleneck. */
-static void fetch_until_next_job(fetcher *f, int thread, unsigned seen) {
+static void fetch_until_offered(worker *w, fetcher *f, int thread, int threads) {
   uintptr_t stream = atomic_load(&pool.stream);
-  size_t threads = (size_t)atomic_load(&pool.threads);
-  if (stream != f->stream && (size_t)thread < threads) {
-    size_t each = atomic_load(&pool.stream_bytes) / threads;
+  if (stream != f->stream) {
+    size_t each = atomic_load(&pool.stream_bytes) / (size_t)threads;
     uintptr_t start = stream + each * (size_t)thread;
-    *f = (fetcher){stream, start, start + TRM_MIN(each, (size_t)FETCHED_BYTES)};
+    *f = (fetcher){stream, start,
+                   start + TRM_MIN(each, (size_t)trm_this_machine()->level2_bytes / 2)};
   }
-  while (f->next < f->end && atomic_load(&pool.job) == seen)
+  while (f->next < f->end && !atomic_load(&w->offer))
     for (int i = 0; i < LINES_A_TURN; i++, f->next += TRM_CACHE_LINE)
       __builtin_prefetch((const void *)f->next, 0, 2);
 }
 
+static share *accept_offer(worker *w) {
+  int64_t bedtime = 0;
+  for (int spins = 1;; spins++) {
+    share *offer = atomic_load(&w->offer);
+    if (offer && atomic_compare_exchange_strong(&w->offer, &offer, ACCEPTED)) return offer;
+    relax(spins);
+    if (spins % SPINS_BETWEEN_CLOCKS) continue;
+    int64_t now = trm_nanoseconds();
+    if (!bedtime) bedtime = now + SPIN_NANOSECONDS;
+    if (now < bedtime) continue;
+    atomic_store(&w->is_asleep, true);
+    if (!atomic_load(&w->offer)) sem_wait(&w->alarm);
+    atomic_store(&w->is_asleep, false);
+    bedtime = spins = 0;
+  }
+}
+
 static void *serve(void *argument) {
-  fetcher fetching = {0};
-  for (unsigned seen = 0;;) {
-    fetch_until_next_job(&fetching, (int)(intptr_t)argument, seen);
-    for (int spins = 1; spins < SPINS && atomic_load(&pool.job) == seen; spins++) relax(spins);
-    if (atomic_load(&pool.job) == seen) {
-      pthread_mutex_lock(&pool.lock);
-      atomic_fetch_add(&pool.sleepers, 1);
-      while (atomic_load(&pool.job) == seen) pthread_cond_wait(&pool.woken, &pool.lock);
-      atomic_fetch_sub(&pool.sleepers, 1);
-      pthread_mutex_unlock(&pool.lock);
-    }
-    seen = atomic_load(&pool.job);
-    atomic_fetch_add(&pool.awake, 1);
-    work((int)(intptr_t)argument);
-    atomic_fetch_sub(&pool.awake, 1);
+  worker *w = argument;
+  for (fetcher fetching = {0};;) {
+    share *own = accept_offer(w);
+    job *j = own->job;
+    int thread = (int)(own - j->shares), width = j->width;
+    fesetmode(&j->mode);
+    work(j, thread);
+    atomic_store(&w->offer, NULL);
+    atomic_fetch_sub(&j->helpers, 1);
+    fetch_until_offered(w, &fetching, thread, width);
   }
   return NULL;
 }
@@ -132,51 +168,112 @@ static void *serve(void *argument) {
 /* The workers do not survive a fork. */
 static void start_afresh(void) {
   memset(&pool, 0, sizeof pool);
-  pthread_mutex_init(&pool.lock, NULL);
-  pthread_cond_init(&pool.woken, NULL);
+  pthread_mutex_init(&pool.hiring, NULL);
 }
 
 static void watch_forks(void) { pthread_atfork(NULL, NULL, start_afresh); }
 
-/* If a worker cannot start, the others take its share. */
-static void hire(int threads) {
+/* If a worker cannot start, its offers are taken back like those of one that is late. */
+static void hire(int count) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, watch_forks);
   sigset_t all, before;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &before);
-  while (pool.workers + 1 < threads) {
-    pthread_t worker;
-    if (!pthread_create(&worker, NULL, serve, (void *)(intptr_t)++pool.workers))
-      pthread_detach(worker);
+  pthread_mutex_lock(&pool.hiring);
+  for (; pool.hired < count; pool.hired++) {
+    worker *w = &pool.workers[pool.hired];
+    pthread_t thread;
+    sem_init(&w->alarm, 0, 0);
+    if (!pthread_create(&thread, NULL, serve, w)) pthread_detach(thread);
   }
+  pthread_mutex_unlock(&pool.hiring);
   pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
-void trm_parallel(int threads, int64_t count, trm_task_fn *run, const void *context) {
-  if (threads < 2 || count < 2 || count > INT32_MAX || atomic_exchange(&pool.is_busy, true)) {
-    for (int64_t task = 0; task < count; task++) run(context, task, 0);
+/* Offers the shares after the first to idle workers, and lists those. Gives how many it found. */
+static int recruit(job *j, int start, worker **out_team) {
+  int hired = atomic_load(&pool.hired), found = 0;
+  /* Each line is in its worker's cache. Asking for all at once overlaps the waits. */
+  for (int i = 0; i < TRM_MIN(hired, j->width - 1); i++)
+    __builtin_prefetch(&pool.workers[(start + i) % hired], 1);
+  for (int i = 0; i < hired && found + 1 < j->width; i++) {
+    worker *w = &pool.workers[(start + i) % hired];
+    share *idle = NULL;
+    if (!atomic_compare_exchange_strong(&w->offer, &idle, &j->shares[found + 1])) continue;
+    out_team[found++] = w;
+    if (atomic_load(&w->is_asleep) && atomic_exchange(&w->is_asleep, false)) sem_post(&w->alarm);
+  }
+  return found;
+}
+
+/* The caller takes back the offers that are still open when no task is left, so a worker that is
+ * asleep or descheduled delays nothing. */
+static void share_out(job *j, int64_t count, bool is_alone) {
+  share shares[j->width];
+  worker *team[j->width];
+  j->shares = shares;
+  j->open_shares = j->width;
+  j->helpers = j->width - 1;
+  fegetmode(&j->mode);
+  for (int i = 0; i < j->width; i++) {
+    uint_fast64_t first = (uint_fast64_t)trm_ceil_div(count * i, j->width);
+    uint_fast64_t end = (uint_fast64_t)trm_ceil_div(count * (i + 1), j->width);
+    atomic_init(&shares[i].range, end << 32 | first);
+    shares[i].job = j;
+  }
+  int found = recruit(j, is_alone ? 0 : self.first_helper, team), absent = j->width - 1 - found;
+  if (found) self.first_helper = (int)(team[0] - pool.workers);
+  work(j, 0);
+  for (int i = 0; i < found; i++) {
+    share *offer = &shares[i + 1];
+    absent += atomic_load(&team[i]->offer) == offer &&
+              atomic_compare_exchange_strong(&team[i]->offer, &offer, NULL);
+  }
+  for (int spins = 1; atomic_load(&j->helpers) > absent; spins++) relax(spins);
+}
+
+/* Each task goes to the thread that would be free first. */
+static void rehearse(int width, int64_t count, trm_task_fn *run, const void *context) {
+  int64_t busy[TRM_MAX_THREADS] = {0}, longest = 0, first = trm_nanoseconds(), last = first;
+  for (int64_t task = 0; task < count; task++) {
+    int64_t *least = busy, start = trm_nanoseconds();
+    run(context, task, 0);
+    last = trm_nanoseconds();
+    for (int i = 1; i < width; i++)
+      if (busy[i] < *least) least = &busy[i];
+    *least += last - start;
+    longest = TRM_MAX(longest, *least);
+  }
+  *self.saved_nanoseconds += last - first - longest - JOB_NANOSECONDS;
+}
+
+void trm_rehearse(int64_t *saved_nanoseconds) { self.saved_nanoseconds = saved_nanoseconds; }
+
+static void run_job(int threads, int64_t count, trm_task_fn *run, const void *context,
+                    bool is_alone) {
+  int width = (int)TRM_MIN(threads, count);
+  if (width > 1) {
+    share_out(&(job){run, context, .width = width, .allowance = threads / width}, count, is_alone);
     return;
   }
-  if (pool.workers + 1 < threads) hire(threads);
-  if (atomic_exchange(&pool.threads, threads) > threads)
-    for (int spins = 1; atomic_load(&pool.awake); spins++) relax(spins);
-  pool.run = run;
-  pool.context = context;
-  fegetmode(&pool.mode);
-  atomic_store(&pool.unfinished, count);
-  for (int i = 0; i < threads; i++) {
-    uint_fast64_t first = (uint_fast64_t)((count * i + threads - 1) / threads);
-    uint_fast64_t end = (uint_fast64_t)((count * (i + 1) + threads - 1) / threads);
-    atomic_store_explicit(&pool.shares[i].range, end << 32 | first, memory_order_release);
+  for (int64_t task = 0; task < count; task++) run(context, task, 0);
+}
+
+void trm_parallel(int threads, int64_t count, trm_task_fn *run, const void *context) {
+  if (threads < 2 || count < 2 || count > INT32_MAX) {
+    run_job(1, count, run, context, true);
+  } else if (self.saved_nanoseconds) {
+    rehearse((int)TRM_MIN(threads, count), count, run, context);
+  } else if (self.allowance) {
+    run_job(TRM_MIN(threads, self.allowance), count, run, context, false);
+  } else {
+    int capacity = TRM_MIN(TRM_MAX(threads, trm_this_machine()->cores), TRM_MAX_THREADS);
+    int callers = atomic_fetch_add(&pool.callers, 1) + 1;
+    int fair = TRM_MIN(threads, (int)trm_ceil_div(capacity, callers));
+    int workers = TRM_MIN(callers * (fair - 1), capacity - 1);
+    if (atomic_load(&pool.hired) < workers) hire(workers);
+    run_job(fair, count, run, context, callers == 1);
+    atomic_fetch_sub(&pool.callers, 1);
   }
-  atomic_fetch_add(&pool.job, 1);
-  if (atomic_load(&pool.sleepers)) {
-    pthread_mutex_lock(&pool.lock);
-    pthread_cond_broadcast(&pool.woken);
-    pthread_mutex_unlock(&pool.lock);
-  }
-  work(0);
-  for (int spins = 1; atomic_load(&pool.unfinished); spins++) relax(spins);
-  atomic_store(&pool.is_busy, false);
 }

@@ -146,7 +146,7 @@ static interval of_result(prover *p, const trm_op *op, interval unknown) {
   if (!op->inputs.count) return unknown;
   const trm_tensor *x = op->inputs.at[0], *last = op->inputs.at[op->inputs.count - 1];
   const trm_axis_params *along = op->params;
-  if (def == &trm_sort_def) return (interval){0, at_most(x->type.dims[along->axis]) - 1};
+  if (def == &trm_sort_def) return (interval){0, at_most(x->type.dims[x->type.rank - 1]) - 1};
   interval values = values_of(p, x);
   if (def == &trm_gather_def) return hull(values, only(0));
   if (def == &trm_reduce_def && trm_elements(x))

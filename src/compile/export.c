@@ -36,7 +36,7 @@ static trm_type **export_types(trm_exporter *e, trm_tensors tensors) {
   return types;
 }
 
-const trm_operation *trm_export_op(trm_exporter *e, const trm_op *op) {
+trm_operation *trm_export_op(trm_exporter *e, const trm_op *op) {
   if (e->operations[op->id]) return e->operations[op->id];
   trm_operation *out = e->operations[op->id] = TRM_NEW(e->arena, trm_operation, 1);
   *out = (trm_operation){

@@ -17,7 +17,7 @@ trm_exporter trm_start_export(const trm_program *program);
 
 /* Each is copied once, however often it is asked for. */
 trm_type *trm_export_type(trm_exporter *e, const trm_tensor *x);
-const trm_operation *trm_export_op(trm_exporter *e, const trm_op *op);
+trm_operation *trm_export_op(trm_exporter *e, const trm_op *op);
 
 /* If the size at `place` is symbolic, the formulas come to write it. */
 void trm_export_size(trm_exporter *e, trm_size *place);

@@ -119,6 +119,7 @@ static void copy(planner *p, place from, buffer *to, int position) {
   added->amount = to->bytes;
   added->position = position;
   added->writes_variable = to->is_variable;
+  added->is_pure = true;
   refer(p, added, 0, from);
   refer(p, added, 1, (place){to, 0});
   hold(to, position);
@@ -198,6 +199,7 @@ static void plan_plain(planner *p, const trm_op *op) {
                          : op->def == &trm_collective_def ? TRM_LAUNCH_COLLECTIVE
                                                           : TRM_LAUNCH_EVALUATE;
   trm_launch *added = launch(p, kind, op, op->inputs.count + op->outputs.count);
+  added->is_pure = kind == TRM_LAUNCH_EVALUATE && !(op->def->flags & TRM_OP_EFFECT);
   p->plan->is_random |= op->def == &trm_next_seed_def;
   for (int i = 0; i < op->inputs.count; i++) refer(p, added, i, place_of(p, op->inputs.at[i]));
   for (int i = 0; i < op->outputs.count; i++) {

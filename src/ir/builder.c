@@ -64,7 +64,7 @@ static trm_op *append(trm_op *op) {
 static void fold(trm_op *op) {
   trm_tensor *result = op->outputs.at[0];
   if (op->def->flags & (TRM_OP_EFFECT | TRM_OP_OPAQUE) || !op->def->routine ||
-      !op->def->routine->run)
+      !op->def->routine->run || op->def->routine->needs_scratch)
     return;
   if (trm_elements(result) > TRM_FOLD_ELEMENTS) return;
   trm_fold_sizes(op);

@@ -157,8 +157,7 @@ static void step_beams(trm_builder *b, const trm_op *op, trm_tensor **x, trm_ten
                  log_sum(b, TRM_LIST(on_blank, on_label)), trm_reshape_as(b, listed, &grown->type));
   listed = trm_reshape_as(b, grown, &list);
 
-  trm_tensor *best =
-      trm_cast(b, trm_slice(b, trm_argsort(b, listed, 2, true), 2, 0, beams, 1), TRM_INT32);
+  trm_tensor *best = trm_cast(b, trm_ranked(b, listed, 2, true, 0, beams), TRM_INT32);
   trm_tensor *source = trm_with(b, TRM_DIV, best, (double)classes),
              *label = trm_with(b, TRM_REM, best, (double)classes);
   trm_tensor *grows = trm_with(b, TRM_NE, label, (double)blank),

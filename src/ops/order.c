@@ -20,7 +20,19 @@ static void expand_top_k(trm_builder *b, const trm_op *op, trm_tensor **out) {
               "cannot take %" PRId64 " from axis %d of %s", trm_hint(k), axis,
               trm_show(&x->type).text);
   out[1] = k == 1 && largest ? trm_arg_reduce(b, TRM_MAXIMUM, x, axis, false)
-                             : trm_slice(b, trm_argsort(b, x, axis, largest), axis, 0, k, 1);
+                             : trm_ranked(b, x, axis, largest, 0, k);
+  out[0] = trm_gather(b, x, out[1], axis);
+}
+
+/* The K-th smallest, counting from one. The axis stays. */
+static void expand_kth_value(trm_builder *b, const trm_op *op, trm_tensor **out) {
+  trm_tensor *x = op->inputs.at[0];
+  int axis = axis_of(op);
+  trm_size k = trm_known_size(b, op->inputs.at[1], "K");
+  TRM_REQUIRE(trm_size_le(1, k) && trm_size_le(k, x->type.dims[axis]),
+              "axis %d of %s has no value number %" PRId64, axis, trm_show(&x->type).text,
+              trm_hint(k));
+  out[1] = trm_ranked(b, x, axis, false, trm_size_sub(k, 1), 1);
   out[0] = trm_gather(b, x, out[1], axis);
 }
 
@@ -79,6 +91,7 @@ static void expand_histogram(trm_builder *b, const trm_op *op, trm_tensor **out)
 const trm_op_def trm_order_ops[] = {
     {"Sort", 1, 1, "axis descending", TRM_OP_UNCHECKED | TRM_OP_SYMBOLIC, expand_sort},
     {"TopK", 2, 2, "axis largest sorted", TRM_OP_UNCHECKED | TRM_OP_SYMBOLIC, expand_top_k},
+    {"KthValue", 2, 2, "axis", TRM_OP_UNCHECKED | TRM_OP_SYMBOLIC, expand_kth_value},
     {"Bucketize", 2, 2, "right", TRM_OP_STOPS_GRADIENT | TRM_OP_SYMBOLIC, expand_bucketize},
     {"Histogram", 1, 1, "levels absolute_of_input", TRM_OP_STOPS_GRADIENT, expand_histogram},
     {0},

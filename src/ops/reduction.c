@@ -114,11 +114,16 @@ static void expand_median(trm_builder *b, const trm_op *op, trm_tensor **out) {
   }
   TRM_REQUIRE(length, "%s has no median", trm_show(&op->inputs.at[0]->type).text);
   x = trm_reshape(b, x, TRM_DIMS(trm_type_elements(&kept), length));
-  trm_size end = trm_size_sub(length, 1);
-  trm_tensor *order = trm_argsort(b, x, 1, false), *last = trm_slice(b, order, 1, end, 1, 1);
-  trm_tensor *largest = trm_gather(b, x, last, 1);
-  trm_tensor *at = trm_select(b, trm_binary(b, TRM_NE, largest, largest), last,
-                              trm_slice(b, order, 1, trm_size_div(end, 2), 1, 1));
+  trm_tensor *at = trm_ranked(b, x, 1, false, trm_size_div(trm_size_sub(length, 1), 2), 1);
+  if (trm_is_float(x->type.dtype)) {
+    trm_tensor *is_nan = trm_binary(b, TRM_NE, trm_widen(b, x), trm_widen(b, x));
+    trm_type places = trm_type_of(TRM_INT64, x->type.rank, x->type.dims);
+    trm_tensor *last_nan = trm_reduce(
+        b, TRM_MAXIMUM,
+        trm_select(b, is_nan, trm_iota_along(b, &places, 1), trm_number(b, TRM_INT64, -1)),
+        1U << 1);
+    at = trm_select(b, trm_with(b, TRM_LT, last_nan, 0), at, last_nan);
+  }
   out[0] = keep_or_drop(b, op, trm_reshape_as(b, trm_gather(b, x, at, 1), &kept), axes);
   out[1] = keep_or_drop(b, op, trm_reshape_as(b, at, &kept), axes);
 }
@@ -148,9 +153,13 @@ static void expand_running_extreme(trm_builder *b, const trm_op *op, trm_tensor 
   trm_tensor *best = trm_scan(b, (trm_fn)op->def->variant, x, axis);
   trm_tensor *wins =
       trm_binary(b, TRM_OR, trm_binary(b, TRM_EQ, x, best), trm_binary(b, TRM_NE, x, x));
-  trm_type type = trm_type_of(TRM_INT64, x->type.rank, x->type.dims);
-  out[1] = trm_scan(b, TRM_MAXIMUM, trm_masked(b, wins, trm_iota_along(b, &type, axis)), axis);
-  out[0] = trm_gather(b, x, out[1], axis);
+  trm_type type = x->type;
+  type.dtype = trm_size_le(type.dims[axis], INT32_MAX) ? TRM_INT32 : TRM_INT64;
+  trm_tensor *at =
+      trm_scan(b, TRM_MAXIMUM, trm_masked(b, wins, trm_iota_along(b, &type, axis)), axis);
+  /* An expansion is kept as table ops only in order to be differentiated. */
+  out[0] = b->expands ? best : trm_gather(b, x, at, axis);
+  out[1] = trm_cast(b, at, TRM_INT64);
 }
 
 /* By doubling: no one shift keeps every prefix in range. */

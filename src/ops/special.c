@@ -93,17 +93,37 @@ static trm_tensor *inverse_slope(trm_builder *b, trm_tensor *x) {
   return trm_with(b, TRM_DIV, trm_unary(b, TRM_EXP, trm_mul(b, x, x)), M_2_SQRTPI);
 }
 
-/* Winitzki's estimate, refined by Halley's method. */
+static trm_tensor *polynomial(trm_builder *b, trm_tensor *x, const double *terms, int count) {
+  trm_tensor *sum = trm_like(b, x, terms[0]);
+  for (int i = 1; i < count; i++) sum = trm_with(b, TRM_ADD, trm_mul(b, sum, x), terms[i]);
+  return sum;
+}
+
+/* erfinv(y) / y is smooth in w = -log(1 - y^2), and far out in the root of w (Giles, 2010). The two
+ * minimax fits reach as far as float32 does. */
+static trm_tensor *estimate_erfinv(trm_builder *b, trm_tensor *y, trm_tensor *tail) {
+  static const double near[] = {
+      -8.790272688e-09, 2.323153948e-08,  4.661612349e-07,  -3.462693076e-06, -4.963310855e-06,
+      2.183444019e-04,  -1.252741931e-03, -4.177386744e-03, 2.466402862e-01,  1.501409359};
+  static const double far[] = {
+      1.136399069e-04, -3.077473787e-04, -5.376330759e-05, 1.482854129e-03, -3.598987764e-03,
+      5.687808779e-03, -7.636955344e-03, 9.445192323e-03,  1.001674947,     2.832976803};
+  trm_tensor *w = negated(b, trm_unary(b, TRM_LOG, trm_mul(b, tail, trm_with(b, TRM_ADD, y, 1))));
+  trm_tensor *root = trm_unary(b, TRM_SQRT, trm_unary(b, TRM_ABS, w));
+  trm_tensor *ratio = trm_select(b, trm_with(b, TRM_LT, w, 5),
+                                 polynomial(b, trm_with(b, TRM_SUB, w, 2.5), near, TRM_COUNT(near)),
+                                 polynomial(b, trm_with(b, TRM_SUB, root, 3), far, TRM_COUNT(far)));
+  return trm_select(b, trm_with(b, TRM_LT, w, 17), trm_mul(b, ratio, y),
+                    trm_with(b, TRM_SUB, root, 0.147));
+}
+
+/* Float64 refines the estimate by Halley's method. */
 static void expand_erfinv(trm_builder *b, const trm_op *op, trm_tensor **out) {
-  const double k = 0.147;
-  trm_tensor *given = precise(b, op->inputs.at[0]), *y = trm_unary(b, TRM_ABS, given);
-  trm_tensor *tail = trm_sub(b, trm_like(b, y, 1), y);
-  trm_tensor *log = trm_unary(b, TRM_LOG, trm_mul(b, tail, trm_with(b, TRM_ADD, y, 1)));
-  trm_tensor *t = trm_with(b, TRM_ADD, trm_with(b, TRM_MUL, log, 0.5), M_2_PI / k);
-  trm_tensor *x =
-      trm_unary(b, TRM_SQRT, trm_sub(b, trm_mul(b, t, t), trm_with(b, TRM_DIV, log, k)));
-  x = trm_unary(b, TRM_SQRT, trm_unary(b, TRM_ABS, trm_sub(b, x, t)));
-  for (int i = 0; i < 3; i++) {
+  trm_tensor *given = op->inputs.at[0];
+  trm_require_float(given);
+  trm_tensor *y = trm_unary(b, TRM_ABS, given), *tail = trm_sub(b, trm_like(b, y, 1), y);
+  trm_tensor *x = estimate_erfinv(b, y, tail);
+  for (int i = 0; x->type.dtype == TRM_FLOAT64 && i < 3; i++) {
     trm_tensor *excess =
         trm_select(b, trm_with(b, TRM_LT, y, 0.5), trm_sub(b, trm_unary(b, TRM_ERF, x), y),
                    trm_sub(b, tail, trm_unary(b, TRM_ERFC, x)));
@@ -111,7 +131,7 @@ static void expand_erfinv(trm_builder *b, const trm_op *op, trm_tensor **out) {
     x = trm_sub(b, x, trm_div(b, step, trm_with(b, TRM_ADD, trm_mul(b, x, step), 1)));
   }
   x = trm_select(b, trm_with(b, TRM_EQ, tail, 0), trm_like(b, x, INFINITY), x);
-  out[0] = rounded(b, op, trm_emit(b, "CopySign", TRM_LIST(x, given), TRM_NO_ATTRS));
+  out[0] = trm_emit(b, "CopySign", TRM_LIST(x, given), TRM_NO_ATTRS);
 }
 
 static void differentiate_erfinv(trm_builder *b, const trm_op *op, const trm_gradient *g) {

@@ -36,8 +36,9 @@ typedef struct trm_launch {
   trm_launch_kind kind;
   int slot, target, ref_count, position;
   bool writes_variable;
+  bool is_pure; /* It only computes: it cannot raise, jump or call the host. */
   int64_t amount;
-  const trm_operation *op; /* NULL for a copy. */
+  trm_operation *op; /* NULL for a copy. */
   trm_ref *refs;
   /* If this launch streams an input: the next that does, and which input. */
   const struct trm_launch *next_stream;
@@ -116,8 +117,9 @@ typedef struct trm_executable {
   size_t working_bytes, prepared_bytes;
 } trm_executable;
 
-/* Renews all that follows from its sizes, from a launch on, and places the working buffers. */
-void trm_arrange(trm_executable *executable, int first_launch);
+/* Renews all that follows from its sizes and these threads, from a launch on, and places the
+ * working buffers. */
+void trm_arrange(trm_executable *executable, int first_launch, int threads);
 
 /* Gives each an offset, so that two which are needed at once never overlap. Returns the total. */
 size_t trm_assign_offsets(trm_allocation **spans, int count);

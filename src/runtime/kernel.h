@@ -60,7 +60,6 @@ typedef struct trm_kernel_params {
 
   /* On the CPU. */
   trm_code_fn *code;
-  int threads;
   int64_t cost;                  /* Of one element, roughly in cycles. */
   int64_t outer_count, grain;    /* Iterations of the outer loop: in all, and for one task. */
   bool can_prefetch, prefetches; /* Whether the code can be called with no tile, and that pays. */

@@ -100,11 +100,12 @@ static void link_streams(trm_executable *executable) {
   }
 }
 
-void trm_arrange(trm_executable *executable, int first_launch) {
+void trm_arrange(trm_executable *executable, int first_launch, int threads) {
   for (int i = first_launch; i < executable->launches.count; i++) {
     const trm_launch *launch = &executable->launches.at[i];
-    if (launch->kind == TRM_LAUNCH_EVALUATE && launch->op->routine->resize)
-      launch->op->routine->resize(launch->op);
+    if (launch->kind != TRM_LAUNCH_EVALUATE) continue;
+    launch->op->threads = threads;
+    if (launch->op->routine->resize) launch->op->routine->resize(launch->op);
   }
   link_streams(executable);
   size_t guard_bytes = executable->checks_memory ? TRM_GUARD_BYTES : 0;

@@ -35,7 +35,7 @@ typedef struct trm_routine {
   const char *name;
   /* It does not allocate; an effect may raise. NULL if the host cannot run it by itself. */
   void (*run)(const trm_operation *op, const trm_buffers *io);
-  /* Optional. Renews what it derives from its sizes, after those have changed. */
+  /* Optional. Renews what it derives from its sizes and threads, after those have changed. */
   void (*resize)(const trm_operation *op);
   /* Optional. Corrects what is known of its work from its operands alone. */
   void (*measure)(const trm_operation *op, trm_work *work);
@@ -52,6 +52,7 @@ struct trm_operation {
   int input_count, output_count;
   trm_type **inputs, **outputs; /* Operations that pass a value share its type. */
   const trm_source *source;
+  int threads; /* That it may use. They are set before `resize`, and can change as sizes do. */
   void *device_call; /* How a GPU runs it; NULL if the host does. */
   /* For a profile: what it does, and whom for. The first is the one that it counts for. */
   const char *steps;

@@ -6,12 +6,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
+
 #include <unistd.h>
 
 #include "base/folders.h"
+#include "base/machine.h"
+#include "base/pool.h"
 
-enum { MAX_EVENTS = 50000 };
+enum { MAX_EVENTS = 50000, RUNS_BEFORE_REHEARSALS = 4 };
+static const int REHEARSED_CORES[TRM_REHEARSALS] = {16, 64};
 
 static const char page[] = {
 #include "report.inc"
@@ -34,18 +37,40 @@ void trm_start_profile(trm_session *session) {
   trm_profile *profile = TRM_NEW(arena, trm_profile, 1);
   *profile = (trm_profile){trm_format(arena, "%s/tremula-%d-%d", whole, getpid(), ++sessions),
                            TRM_NEW(arena, trm_tally, session->executable.launches.count),
-                           TRM_NEW(arena, trm_event, MAX_EVENTS)};
+                           TRM_NEW(arena, trm_event, MAX_EVENTS), .is_saved = true};
+  for (int i = 0; i < TRM_REHEARSALS; i++)
+    profile->rehearsals[i] =
+        (trm_rehearsal){.cores = REHEARSED_CORES[i],
+                        .serial = TRM_NEW(arena, int64_t, session->executable.launches.count),
+                        .predicted = TRM_NEW(arena, int64_t, session->executable.launches.count)};
   session->profile = profile;
 }
 
-int64_t trm_nanoseconds(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return now.tv_sec * 1000000000 + now.tv_nsec;
+/* What lies on a tape must keep its place from one pass to the other, so those never rehearse. */
+void trm_plan_rehearsal(trm_session *session) {
+  trm_profile *profile = session->profile;
+  const trm_executable *executable = &session->executable;
+  profile->rehearsal = NULL;
+  if (!session->is_arranged || executable->pause || strcmp(executable->backend, "cpu") != 0) return;
+  bool is_due = profile->runs >= RUNS_BEFORE_REHEARSALS && profile->rehearsed < TRM_REHEARSALS;
+  trm_arrange_for(session, is_due ? REHEARSED_CORES[profile->rehearsed] : executable->threads);
+  if (!is_due) return;
+  trm_rehearsal *next = &profile->rehearsals[profile->rehearsed];
+  memset(next->serial, 0, (size_t)executable->launches.count * sizeof *next->serial);
+  memset(next->predicted, 0, (size_t)executable->launches.count * sizeof *next->predicted);
+  profile->rehearsal = next;
+  profile->saved_nanoseconds = 0;
+  trm_rehearse(&profile->saved_nanoseconds);
 }
 
 void trm_record_launch(trm_profile *profile, int launch, int replica, int64_t start) {
   int64_t nanoseconds = trm_nanoseconds() - start;
+  if (profile->rehearsal) {
+    profile->rehearsal->serial[launch] += nanoseconds;
+    profile->rehearsal->predicted[launch] += nanoseconds - profile->saved_nanoseconds;
+    profile->saved_nanoseconds = 0;
+    return;
+  }
   profile->tallies[launch].nanoseconds += nanoseconds;
   profile->tallies[launch].calls++;
   if (profile->event_count < MAX_EVENTS)
@@ -71,13 +96,13 @@ static trm_status save(trm_session *session) {
   write_file(session->profile->stem, ".html", &html);
   trm_print_trace(&trace, session);
   write_file(session->profile->stem, ".trace.json", &trace);
-  session->profile->saved_runs = session->profile->runs;
+  session->profile->is_saved = true;
   return TRM_LEAVE();
 }
 
 /* The run itself succeeded, so a failure to save is only a warning. */
 void trm_save_unsaved_profile(trm_session *session) {
-  if (!session->profile || session->profile->saved_runs == session->profile->runs) return;
+  if (!session->profile || session->profile->is_saved) return;
   trm_status status = save(session);
   if (status) fprintf(stderr, "tremula: warning: %s\n", trm_status_message(status));
   trm_status_free(status);
@@ -85,6 +110,13 @@ void trm_save_unsaved_profile(trm_session *session) {
 
 void trm_record_run(trm_session *session) {
   trm_profile *profile = session->profile;
+  profile->is_saved = false;
+  if (profile->rehearsal) {
+    trm_rehearse(NULL);
+    trm_arrange_for(session, session->executable.threads);
+    if (++profile->rehearsed == TRM_REHEARSALS) trm_save_unsaved_profile(session);
+    return;
+  }
   profile->runs++;
   if (!(profile->runs & (profile->runs - 1))) trm_save_unsaved_profile(session);
   /* The first run also faults pages in and fills caches: once there is a second, it is left out. */
@@ -99,7 +131,7 @@ trm_status trm_session_save_profile(trm_session *session, trm_text_fn *on_path, 
   trm_session_take_turn(session);
   TRM_REQUIRE(session->profile, "the session has no profile: set profile_dir or TREMULA_PROFILE");
   TRM_REQUIRE(session->profile->runs, "the session has not run yet");
-  if (session->profile->saved_runs != session->profile->runs) trm_propagate(save(session));
+  if (!session->profile->is_saved) trm_propagate(save(session));
   if (on_path) on_path(context, session->profile->stem);
   return TRM_LEAVE();
 }

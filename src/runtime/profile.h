@@ -13,19 +13,34 @@ typedef struct trm_event {
   int64_t start, nanoseconds;
 } trm_event;
 
+/* A run for more cores than there may be: its tasks are timed one by one. See trm_rehearse. */
+typedef struct trm_rehearsal {
+  int cores;
+  int64_t *serial, *predicted; /* By launch: its nanoseconds on one core, and on those. */
+} trm_rehearsal;
+
+enum { TRM_REHEARSALS = 2 };
+
 struct trm_profile {
   const char *stem;   /* The files' path, without an extension. */
   trm_tally *tallies; /* By launch. */
   trm_event *events;  /* Of the first launches to run. */
   int event_count;
-  int64_t runs, saved_runs;
+  int64_t runs; /* Without rehearsals. */
+  bool is_saved;
+  trm_rehearsal rehearsals[TRM_REHEARSALS];
+  int rehearsed;             /* How many are done. */
+  trm_rehearsal *rehearsal;  /* That this run is, or NULL. */
+  int64_t saved_nanoseconds; /* In the current launch of a rehearsal. */
 };
 
 /* Where the options or the environment want profiles, or NULL. */
 const char *trm_profile_folder(const trm_session_options *options);
 /* Starts the session's profile, if one is wanted. */
 void trm_start_profile(trm_session *session);
-int64_t trm_nanoseconds(void);
+/* Before a run takes its memory: makes it a rehearsal, if one is due. */
+void trm_plan_rehearsal(trm_session *session);
+
 /* Counts a launch that began at `start` and ends now. */
 void trm_record_launch(trm_profile *profile, int launch, int replica, int64_t start);
 /* Saves the files after runs 1, 2, 4, 8..., so that a process which is killed leaves them. */

@@ -69,7 +69,14 @@ static void print_launch(trm_text *text, const trm_session *session, int index) 
   print_string(text, op ? op->steps : NULL);
   trm_append(text, ",\"result\":");
   print_string(text, op && op->output_count ? trm_show(op->outputs[0]).text : "");
-  trm_append(text, ",\"ops\":[");
+  const trm_profile *profile = session->profile;
+  trm_append(text, ",\"serial\":[");
+  for (int i = 0; i < profile->rehearsed; i++)
+    trm_append(text, "%s%" PRId64, i ? "," : "", profile->rehearsals[i].serial[index]);
+  trm_append(text, "],\"predicted\":[");
+  for (int i = 0; i < profile->rehearsed; i++)
+    trm_append(text, "%s%" PRId64, i ? "," : "", profile->rehearsals[i].predicted[index]);
+  trm_append(text, "],\"ops\":[");
   for (int i = 0; op && i < op->source_count; i++) {
     if (i) trm_append(text, ",");
     print_source(text, op->sources[i]);
@@ -105,6 +112,9 @@ void trm_print_report(trm_text *text, const trm_session *session) {
     trm_append(text, printed++ ? ",\n" : "\n");
     print_launch(text, session, i);
   }
+  trm_append(text, "],\"rehearsed\":[");
+  for (int i = 0; i < session->profile->rehearsed; i++)
+    trm_append(text, "%s%d", i ? "," : "", session->profile->rehearsals[i].cores);
   trm_append(text, "],\"buffers\":[");
   for (int i = 0; i < executable->working.count; i++) {
     trm_append(text, i ? ",\n" : "\n");

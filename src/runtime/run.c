@@ -1,4 +1,7 @@
-/* Going through the launch list. Replicas take turns: each runs until it meets a collective. */
+/* Going through the launch list. While replicas are at the same launch, they compute side by side.
+ * Otherwise they take turns: each runs until it meets a collective. */
+#include "base/machine.h"
+#include "base/pool.h"
 #include "runtime/guards.h"
 #include "runtime/profile.h"
 #include "runtime/routines/routines.h"
@@ -14,48 +17,121 @@ static void point_at_host(trm_replica *replica, const trm_launch *launch) {
   if (launch->kind == TRM_LAUNCH_LOAD) trm_transfer(&replica->host, stream, memory);
 }
 
+static void find_arguments(trm_replica *replica, const trm_launch *launch) {
+  for (int i = 0; i < launch->ref_count; i++)
+    replica->arguments[i] = trm_address(replica, launch->refs[i]);
+}
+
+static bool is_meeting(const trm_launch *launch) {
+  return launch->kind == TRM_LAUNCH_COLLECTIVE || launch->kind == TRM_LAUNCH_MEET;
+}
+
+/* Takes the replica through its next launch, and gives that. A meeting is left to the caller. */
+static const trm_launch *step(trm_replica *replica, int end) {
+  trm_session *session = replica->session;
+  const trm_device_calls *device = session->device->calls;
+  int index = replica->next++;
+  const trm_launch *launch = &session->executable.launches.at[index];
+  if (session->executable.checks_memory) trm_move_guards(replica, launch);
+  find_arguments(replica, launch);
+  if (session->options.should_stop)
+    trm_poll(session, launch->kind == TRM_LAUNCH_JUMP && launch->target < replica->next);
+  session->interrupt.has_written |= launch->writes_variable;
+  int64_t start = session->profile ? trm_nanoseconds() : 0;
+  switch (launch->kind) {
+  case TRM_LAUNCH_EVALUATE:
+  case TRM_LAUNCH_COPY:
+    device->launch(replica, launch, end);
+    if (start) trm_record_launch(session->profile, index, replica->index, start);
+    break;
+  case TRM_LAUNCH_COLLECTIVE:
+  case TRM_LAUNCH_MEET: break;
+  case TRM_LAUNCH_LOAD:
+  case TRM_LAUNCH_LEND:
+    if (launch->slot) point_at_host(replica, launch);
+    break;
+  case TRM_LAUNCH_JUMP: replica->next = launch->target; break;
+  case TRM_LAUNCH_JUMP_UNLESS:
+    if (!device->condition(replica)) replica->next = launch->target;
+    break;
+  case TRM_LAUNCH_START_COUNT: replica->counters[launch->slot] = launch->amount; break;
+  case TRM_LAUNCH_COUNT_DOWN:
+    if (!replica->counters[launch->slot]--) replica->next = launch->target;
+    break;
+  }
+  return launch;
+}
+
 /* Gives the launch that the replica waits at, or NULL once it reaches `end`. */
 static const trm_launch *advance(trm_replica *replica, int end) {
-  trm_session *session = replica->session;
-  const trm_launch *launches = session->executable.launches.at;
-  const trm_device_calls *device = session->device->calls;
-  void **arguments = replica->arguments;
   while (replica->next < end) {
-    const trm_launch *launch = &launches[replica->next++];
-    if (session->executable.checks_memory) trm_move_guards(replica, launch);
-    for (int i = 0; i < launch->ref_count; i++)
-      arguments[i] = trm_address(replica, launch->refs[i]);
-    if (session->options.should_stop)
-      trm_poll(session, launch->kind == TRM_LAUNCH_JUMP && launch->target < replica->next);
-    session->interrupt.has_written |= launch->writes_variable;
-    int64_t start = session->profile ? trm_nanoseconds() : 0;
-    switch (launch->kind) {
-    case TRM_LAUNCH_EVALUATE:
-    case TRM_LAUNCH_COPY: device->launch(replica, launch, end); break;
-    case TRM_LAUNCH_COLLECTIVE:
-    case TRM_LAUNCH_MEET: return launch;
-    case TRM_LAUNCH_LOAD:
-    case TRM_LAUNCH_LEND:
-      if (launch->slot) point_at_host(replica, launch);
-      break;
-    case TRM_LAUNCH_JUMP: replica->next = launch->target; break;
-    case TRM_LAUNCH_JUMP_UNLESS:
-      if (!device->condition(replica)) replica->next = launch->target;
-      break;
-    case TRM_LAUNCH_START_COUNT: replica->counters[launch->slot] = launch->amount; break;
-    case TRM_LAUNCH_COUNT_DOWN:
-      if (!replica->counters[launch->slot]--) replica->next = launch->target;
-      break;
-    }
-    if (start && (launch->kind == TRM_LAUNCH_EVALUATE || launch->kind == TRM_LAUNCH_COPY))
-      trm_record_launch(session->profile, (int)(launch - launches), replica->index, start);
+    const trm_launch *launch = step(replica, end);
+    if (is_meeting(launch)) return launch;
   }
   return NULL;
+}
+
+/* How many replicas compute at once: as many as leave few threads idle. */
+static int count_teams(const trm_session *session) {
+  enum { MOST_IDLE = 8 }; /* One thread in so many. */
+  int threads = session->executable.threads, teams = TRM_MIN(session->replica_count, threads);
+  if (session->profile || session->executable.checks_memory) return 1;
+  while (session->replica_count % teams || threads % teams * MOST_IDLE > threads) teams--;
+  return teams;
+}
+
+/* Pure launches, for all replicas. */
+typedef struct {
+  trm_session *session;
+  int end, teams;
+} stretch;
+
+static void run_team(const void *context, int64_t team, int thread) {
+  (void)thread;
+  const stretch *s = context;
+  trm_session *session = s->session;
+  for (int64_t i = team; i < session->replica_count; i += s->teams) {
+    trm_replica *replica = &session->replicas[i];
+    while (replica->next < s->end) {
+      const trm_launch *launch = &session->executable.launches.at[replica->next++];
+      find_arguments(replica, launch);
+      session->device->calls->launch(replica, launch, s->end);
+    }
+  }
+}
+
+static void run_stretch(trm_session *session, int first, int end) {
+  const trm_launch *launches = session->executable.launches.at;
+  stretch s = {session, first, count_teams(session)};
+  while (s.end < end && launches[s.end].is_pure) s.end++;
+  if (s.teams == 1) {
+    for (int i = 0; i < session->replica_count; i++) advance(&session->replicas[i], s.end);
+    return;
+  }
+  if (session->options.should_stop) trm_poll(session, false);
+  for (int i = first; i < s.end; i++) session->interrupt.has_written |= launches[i].writes_variable;
+  trm_parallel(session->executable.threads, s.teams, run_team, &s);
+}
+
+/* Until they part, meet or reach the end. Effects stay on the calling thread. */
+static void run_in_step(trm_session *session, int end) {
+  for (int next; (next = session->replicas[0].next) < end;) {
+    const trm_launch *launch = &session->executable.launches.at[next];
+    for (int i = 1; i < session->replica_count; i++)
+      if (session->replicas[i].next != next) return;
+    if (is_meeting(launch)) return;
+    if (launch->is_pure)
+      run_stretch(session, next, end);
+    else
+      for (int i = 0; i < session->replica_count; i++) step(&session->replicas[i], end);
+  }
 }
 
 static void run_launches(trm_session *session, int first, int end) {
   for (int i = 0; i < session->replica_count; i++) session->replicas[i].next = first;
   for (;;) {
+    if (session->replica_count > 1 && session->device->calls->shares_host_memory)
+      run_in_step(session, end);
     const trm_launch *waiting = advance(&session->replicas[0], end);
     for (int i = 1; i < session->replica_count; i++) {
       const trm_launch *other = advance(&session->replicas[i], end);
@@ -92,10 +168,12 @@ void trm_run_range(trm_session *session, const trm_binding *bindings, int count,
   int guarded = executable->checks_memory ? session->replica_count : 0;
   trm_bind_streams(session, bindings, count);
   trm_refuse_overlaps(session, bindings, count);
+  if (session->profile) trm_plan_rehearsal(session);
   trm_begin_work(session);
   for (int i = 0; i < session->replica_count; i++)
     session->device->calls->refresh(&session->replicas[i]);
   session->is_running = true;
+
   for (int i = 0; first == executable->prepare_count && i < guarded; i++)
     trm_poison_working_memory(&session->replicas[i]);
   run_launches(session, first, end);

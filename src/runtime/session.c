@@ -73,7 +73,8 @@ static void prepare_constants(trm_session *session) {
 void trm_start_session(trm_session *session, trm_workspace *workspace) {
   trm_arena *arena = &session->arena;
   session->workspace = workspace ? trm_workspace_share(workspace, arena) : trm_workspace_new(arena);
-  trm_arrange(&session->executable, 0);
+  session->arranged_threads = session->executable.threads;
+  trm_arrange(&session->executable, 0, session->arranged_threads);
   session->is_arranged = true;
   trm_prepare_collectives(session);
   session->replicas = TRM_NEW(arena, trm_replica, session->replica_count);
@@ -120,6 +121,7 @@ static void end_turn(void *resource) {
   session->lent = NULL;
   if (session->is_running) trm_mark_written_variables(session);
   session->is_running = false;
+  if (session->profile) trm_rehearse(NULL);
 
   pthread_mutex_unlock(&session->turn);
 }
@@ -128,6 +130,14 @@ void trm_session_take_turn(trm_session *session) {
   TRM_REQUIRE(!pthread_mutex_lock(&session->turn),
               "a session cannot be used from one of its own callbacks");
   trm_on_leave(end_turn, session);
+}
+
+void trm_arrange_for(trm_session *session, int threads) {
+  if (session->is_arranged && session->arranged_threads == threads) return;
+  session->is_arranged = false;
+  trm_arrange(&session->executable, session->executable.prepare_count, threads);
+  session->arranged_threads = threads;
+  session->is_arranged = true;
 }
 
 void trm_begin_work(trm_session *session) {
@@ -146,10 +156,7 @@ trm_status trm_session_resize(trm_session *session, const int64_t *given, int co
                                      : TRM_FITS_AS_BEFORE;
   *out_fits = fit != TRM_DOES_NOT_FIT;
   if (fit == TRM_FITS_ANEW) session->is_arranged = false;
-  if (*out_fits && !session->is_arranged) {
-    trm_arrange(executable, executable->prepare_count);
-    session->is_arranged = true;
-  }
+  if (*out_fits) trm_arrange_for(session, executable->threads);
   return TRM_LEAVE();
 }
 

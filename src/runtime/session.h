@@ -47,7 +47,8 @@ struct trm_session {
   trm_session_options options;
   trm_device *device;
   trm_executable executable;
-  bool is_arranged; /* For the sizes that it has now. */
+  bool is_arranged;     /* For the sizes that it has now... */
+  int arranged_threads; /* ...and these threads, which are others only in a rehearsal. */
   trm_workspace *workspace;
   trm_workspace *lent; /* A tape's, which takes its place in this turn. */
   bool has_begun;      /* Work on its device, in this turn. */
@@ -84,6 +85,9 @@ void trm_session_take_turn(trm_session *session);
 trm_session *trm_session_new(const trm_session_options *options);
 /* Once it has a device and an executable: makes it ready to run. `workspace` may be NULL. */
 void trm_start_session(trm_session *session, trm_workspace *workspace);
+
+/* Arranges the launches of a run for so many threads, if they are not. */
+void trm_arrange_for(trm_session *session, int threads);
 
 /* Readies the device. The session must have its turn. */
 void trm_begin_work(trm_session *session);

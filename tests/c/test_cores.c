@@ -58,6 +58,18 @@ static trm_status check_quotas(void) {
   return TRM_LEAVE();
 }
 
+static trm_status check_siblings(void) {
+  TRM_ENTER();
+  put("cpus/cpu0/topology", "thread_siblings_list", "0,2\n");
+  put("cpus/cpu2/topology", "thread_siblings_list", "0,2\n");
+  put("cpus/cpu4/topology", "thread_siblings_list", "4-5\n");
+  put("cpus/cpu5/topology", "thread_siblings_list", "4-5\n");
+  CHECK(trm_physical_cores("cpus", (int[]){0, 2, 4, 5}, 4) == 2);
+  CHECK(trm_physical_cores("cpus", (int[]){2, 5}, 2) == 2);
+  CHECK(trm_physical_cores("absent", (int[]){0, 2, 4}, 3) == 3);
+  return TRM_LEAVE();
+}
+
 static int remove_path(const char *path, const struct stat *status, int kind, struct FTW *walk) {
   (void)status, (void)kind, (void)walk;
   return remove(path);
@@ -67,6 +79,7 @@ int main(void) {
   char folder[] = "cgroups-XXXXXX";
   CHECK(mkdtemp(folder) && !chdir(folder));
   CHECK_OK(check_quotas());
+  CHECK_OK(check_siblings());
   CHECK(!chdir("..") && !nftw(folder, remove_path, 4, FTW_DEPTH | FTW_PHYS));
   return 0;
 }

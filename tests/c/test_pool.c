@@ -55,9 +55,45 @@ static void check_rounding(int direction, float third) {
   for (int i = 0; i < MOST_THREADS; i++) CHECK(results[i] == third);
 }
 
+enum { TEAMS = 2, TEAM = 3 };
+
+/* It returns only if the tasks of all teams run at once. */
+static void meet(const void *context, int64_t task, int thread) {
+  (void)context, (void)task;
+  CHECK(thread < TEAM);
+  for (started++; started < TEAMS * TEAM;) sched_yield();
+}
+
+static void lead_team(const void *context, int64_t task, int thread) {
+  (void)task, (void)thread;
+  trm_parallel(TEAMS * TEAM, TEAM, meet, context);
+}
+
+static void hold(const void *context, int64_t task, int thread) {
+  (void)context, (void)task, (void)thread;
+  for (started++; started < 2 + TEAM;) sched_yield();
+}
+
+static void *hold_two_threads(void *unused) {
+  trm_parallel(2, 2, hold, NULL);
+  return unused;
+}
+
+static void check_sharing(void) {
+  started = 0;
+  trm_parallel(TEAMS * TEAM, TEAMS, lead_team, NULL);
+  started = 0;
+  pthread_t first;
+  CHECK(!pthread_create(&first, NULL, hold_two_threads, NULL));
+  while (started < 2) sched_yield();
+  trm_parallel(2 * TEAM, TEAM, hold, NULL);
+  pthread_join(first, NULL);
+}
+
 int main(void) {
   check_rounding(FE_DOWNWARD, 0x1.555554p-2F);
   check_rounding(FE_TONEAREST, 0x1.555556p-2F);
+  check_sharing();
   submit(NULL);
   pthread_t callers[3];
   for (uintptr_t i = 0; i < 3; i++)

@@ -17,6 +17,17 @@ def test_random_networks(seed):
     network.check(network.grow(4))
 
 
+@pytest.mark.parametrize("threads", [16, 64])
+def test_many_threads(threads, monkeypatch):
+    monkeypatch.setenv("TREMULA_NUM_THREADS", str(threads))
+    monkeypatch.setenv("TREMULA_CHECK_MEMORY", "1")
+    network = Network(threads)
+    network.check(network.grow(4))
+    network = Network(0)
+    y = network.convolve(network.leaf(4, 32, 46, 36), 48, 3, pad=1)
+    network.check(network.convolve(network.convolve(y, 96, 1), 96, 3, 1, 1, 1, 96))
+
+
 # The input's shape; then channels out, taps, stride, dilation, padding and groups.
 @pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize(

@@ -66,6 +66,13 @@ CASES = [
         for k in (1, 3)
         for largest in (0, 1)
     ),
+    Case(
+        "KthValue",
+        [X, ints(2)],
+        {"axis": 1},
+        by_torch(lambda x, _: tuple(x.kthvalue(2, 1, True))),
+        2,
+    ),
     Case("TopK", [whole(2, 9, low=0, high=3, dtype=np.int64), ints(4)], outputs=2),
     *(
         edge(

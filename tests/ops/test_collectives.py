@@ -138,3 +138,21 @@ def test_gather_and_slice_are_each_others_gradients(device):
 def test_groups_that_do_not_fit_are_refused(groups, message):
     with pytest.raises(Error, match=message):
         apply("ReplicatedAllReduce", X, [{"groups": groups}])
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3, 16])
+def test_replicas_that_compute_side_by_side(threads, monkeypatch):
+    monkeypatch.setenv("TREMULA_NUM_THREADS", str(threads))
+    x, w = random(4, 150, 200), random(200, 300)
+    module = Module()
+    graph = module.main
+    (y,) = graph.add_op(
+        "MatMul", [graph.add_input(x.shape[1:], x.dtype), graph.add_constant(w)]
+    ).outputs
+    (total,) = graph.add_op(
+        "ReplicatedAllReduce", [y], {"op": "add", "groups": [0, 1, 0, 1]}
+    ).outputs
+    graph.set_outputs(graph.add_op("Sub", [total, y]).outputs)
+    actual = np.empty((4, 150, 300), np.float32)
+    Session(module, replicas=4).run((x, actual))
+    assert_close(actual, np.roll(x @ w, 2, 0), atol=2e-4)

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import pytest
 
-from harness import random, step
+from harness import assert_close, random, step
 from onnx_models import parse
 from training.driver import op
 from tremula import Error
@@ -39,7 +39,7 @@ def test_kernels_are_traced_to_ops_and_lines(tmp_path, monkeypatch):
     monkeypatch.setenv("TREMULA_PROFILE", str(tmp_path / "new"))
     monkeypatch.setenv("TREMULA_DEVICE", "cpu")
     session = layer()
-    for _ in range(6):
+    for _ in range(6 + 2):  # Two are rehearsals.
         step(session, random(64, 32))
     assert read_report(tmp_path / "new")["runs"] == 3
     del session
@@ -50,6 +50,22 @@ def test_kernels_are_traced_to_ops_and_lines(tmp_path, monkeypatch):
     assert [kernel["ops"][0][key] for key in ("name", "file", "line")] == [AWKWARD, "model.py", 12]
     assert kernel["flops"] == pytest.approx(2 * 64 * 32 * 48, rel=0.05)
     assert 64 * 48 * 4 in [buffer["bytes"] for buffer in report["buffers"]]
+
+
+def test_rehearsals_give_right_results_and_a_prediction(tmp_path, monkeypatch):
+    monkeypatch.setenv("TREMULA_DEVICE", "cpu")
+    monkeypatch.setenv("TREMULA_CHECK_MEMORY", "1")
+    module = Module()
+    x = module.main.add_input((512, 512), np.float32)
+    module.main.set_outputs([op("MatMul", x, x)])
+    session = Session(module, profile_dir=tmp_path)
+    given = random(512, 512)
+    for _ in range(7):
+        assert_close(step(session, given)[0], given @ given, atol=1e-3)
+    report = read_report(tmp_path)
+    assert report["rehearsed"] == [16, 64]
+    (product,) = (k for k in report["kernels"] if k["flops"])
+    assert all(0 < p != s for p, s in zip(product["predicted"], product["serial"], strict=True))
 
 
 def test_the_trace_has_an_event_for_each_launch(tmp_path, device):

@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "api/runner/flow.h"
+#include "base/machine.h"
 #include "ir/sizes.h"
-#include "runtime/profile.h"
 #include "runtime/variables.h"
 
 /* The stage's values as a trm_call. A tensor gives its dimensions, and then its elements if the

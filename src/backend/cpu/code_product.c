@@ -240,7 +240,7 @@ static trm_tensor *multiply_blocks(const lowering *l, trm_tensor *x, const trm_a
       .steps_a_row = TRM_WORD_BITS / bits, .block = block, .has_biases = y->bias || !has_one_zero};
   trm_tensor *scales =
       y->scale ? by_blocks(b, y->scale, natural, block, &shape) : trm_full(b, &shape, 1);
-  trm_tensor *panels = trm_pack(b, scales, l->program->threads);
+  trm_tensor *panels = trm_pack(b, scales);
   trm_tensors others = {0};
   TRM_PUSH(trm_scratch(), others, panels);
   if (types.has_biases) {
@@ -249,7 +249,7 @@ static trm_tensor *multiply_blocks(const lowering *l, trm_tensor *x, const trm_a
     trm_tensor *biases =
         trm_mul(b, trm_sub(b, trm_like(b, zero, (double)y->range.low), zero), scales);
     if (y->bias) biases = trm_add(b, biases, by_blocks(b, y->bias, natural, block, &shape));
-    panels = trm_pack(b, biases, l->program->threads);
+    panels = trm_pack(b, biases);
   } else {
     types.zero = (double)(zeros.low - y->range.low);
   }

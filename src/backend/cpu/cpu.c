@@ -19,7 +19,7 @@ static const trm_pass passes[] = {
     {"layout", choose_layouts, true},
     {"simplify", trm_simplify},
     {"codes", trm_form_code_products},
-    {"attention", trm_bind_attention, true},
+    {"routines", trm_bind_routines, true},
     {"legalise", legalise, true},
     {"simplify", trm_simplify},
     {"fuse", trm_form_kernels, true},

@@ -13,8 +13,8 @@ bool trm_has_small_types(const trm_module *module);
 void trm_keep_codes(trm_program *program);
 /* Turns the products whose right operand is quantised into heads. */
 void trm_form_code_products(trm_program *program);
-/* Gives attention its routines, which read the operands where they lie. */
-void trm_bind_attention(trm_program *program);
+/* Gives attention, sorts and scans their routines. Attention reads its operands where they lie. */
+void trm_bind_routines(trm_program *program);
 /* Adds a last output to each op whose routine needs scratch. No rewrite may follow. */
 void trm_give_scratch(trm_program *program);
 /* Gives each kernel its code. */
@@ -36,7 +36,7 @@ trm_tensor *trm_stack_of(trm_tensor *x, trm_stack *out_stack);
 /* If a size is symbolic, the rest is filled in by trm_arrange_panels, once it is a number. */
 trm_panels trm_panels_for(trm_size rows, trm_size columns);
 /* Adds an op that packs all of `x`, in its own type. */
-trm_tensor *trm_pack(trm_builder *b, trm_tensor *x, int threads);
+trm_tensor *trm_pack(trm_builder *b, trm_tensor *x);
 /* Adds a head for x [batch,m,k] times a `y` that has the rows of its panels, and the head's other
  * inputs. */
 trm_tensor *trm_typed_product(trm_builder *b, const trm_program *program,

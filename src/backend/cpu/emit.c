@@ -216,7 +216,7 @@ static bool streams(const trm_printer *p, int index) {
 static void print_prefetches(trm_printer *p) {
   int depth = p->depth, count = 0, lane = p->nest.vector;
   for (int i = 0; i < p->step_count; i++) count += streams(p, i);
-  p->kernel->can_prefetch = count > 1 && p->kernel->count >= TRM_CACHED_ELEMENTS;
+  p->kernel->can_prefetch = count > 1 && trm_overflows_cache(p->kernel->count);
   if (!p->kernel->can_prefetch) return;
   OPEN("if (!tile)");
   for (int i = 0; i < p->step_count; i++) {

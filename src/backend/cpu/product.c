@@ -46,9 +46,9 @@ static trm_panels panels_of(const trm_tensor *x) {
   return panels;
 }
 
-trm_tensor *trm_pack(trm_builder *b, trm_tensor *x, int threads) {
+trm_tensor *trm_pack(trm_builder *b, trm_tensor *x) {
   static const trm_op_def def = {"Pack", .routine = &trm_pack_routine};
-  trm_pack_params params = {.panels = panels_of(x), .threads = threads};
+  trm_pack_params params = {.panels = panels_of(x)};
   int64_t lanes = params.panels.isa->lanes;
   trm_size padded = trm_size_mul(trm_size_ceil_div(x->type.dims[2], lanes), lanes);
   trm_type packed = {x->type.dtype, 2, {x->type.dims[0], trm_size_mul(x->type.dims[1], padded)}};
@@ -117,7 +117,7 @@ trm_tensor *trm_typed_product(trm_builder *b, const trm_program *program,
   p.packs_b = !y_is_static && hint.row_blocks <= 2;
   if (trm_is_float(y->type.dtype) && !p.packs_b)
     p.types.tiles = &p.panels.isa->tiles[p.panels.format];
-  inputs.at[TRM_PRODUCT_B] = p.packs_b ? trm_stack_of(y, &p.b) : trm_pack(b, y, program->threads);
+  inputs.at[TRM_PRODUCT_B] = p.packs_b ? trm_stack_of(y, &p.b) : trm_pack(b, y);
   for (int i = 0; i < others.count; i++) inputs.at[2 + i] = others.at[i];
   divide_depth(&p);
   trm_type result = {

@@ -69,10 +69,10 @@ trm_tensor *trm_winograd_convolve(trm_builder *b, const trm_program *program, tr
   int64_t in = w->type.dims[w->type.rank - 2], out = w->type.dims[w->type.rank - 1];
   trm_tiling t = choose_tiling(program, &image->type, &w->type.dims[1], out, p, has_static_weights);
   if (!t.size) return NULL;
-  trm_winograd_head c = {trm_start_winograd(out),
-                         {t, .source = trm_panels_for(in * TRM_TAPS, out),
-                          .panels = trm_panels_for(in, out), .threads = program->threads},
-                         {t.transforms->of_image, t.size + 2, p->before[0], p->before[1]}};
+  trm_winograd_head c = {
+      trm_start_winograd(out),
+      {t, .source = trm_panels_for(in * TRM_TAPS, out), .panels = trm_panels_for(in, out)},
+      {t.transforms->of_image, t.size + 2, p->before[0], p->before[1]}};
   /* Weights that change, and that few blocks use, are transformed by each. */
   c.is_prepared = has_static_weights || t.tiles > 128;
   image = cut_into_squares(b, image, &c.squares);
@@ -89,13 +89,13 @@ trm_tensor *trm_winograd_weight_gradient(trm_builder *b, const trm_program *prog
   int64_t out = w->dims[0], in = w->dims[1];
   trm_tiling t = choose_tiling(program, &image->type, &w->dims[2], out, p, false);
   if (!t.size) return NULL;
-  trm_winograd_gradient_head g = {{.columns = in * TRM_TAPS, .threads = program->threads},
+  trm_winograd_gradient_head g = {{.columns = in * TRM_TAPS},
                                   t,
                                   {t.transforms->of_image, t.size + 2, p->before[0], p->before[1]},
                                   {t.transforms->of_gradient, t.size},
                                   trm_panels_for(TRM_WINOGRAD_GRADIENT_DEPTH, in),
                                   out};
-  trm_start_winograd_gradient(&g);
+  trm_start_winograd_gradient(&g, program->threads);
   image = cut_into_squares(b, image, &g.image);
   dy = cut_into_squares(b, dy, &g.gradient);
   trm_type result = {TRM_FLOAT32, 3, {g.parts, out, in * TRM_TAPS}};

@@ -56,6 +56,27 @@ TRM_FUNCTION(exp)
 TRM_FUNCTION(log)
 TRM_FUNCTION(tanh)
 TRM_FUNCTION(erf)
+TRM_FUNCTION(erfc)
+TRM_FUNCTION(expm1)
+TRM_FUNCTION(log1p)
+TRM_FUNCTION(sin)
+TRM_FUNCTION(cos)
+TRM_FUNCTION(tan)
+TRM_FUNCTION(asin)
+TRM_FUNCTION(acos)
+TRM_FUNCTION(atan)
+TRM_FUNCTION(sinh)
+TRM_FUNCTION(cosh)
+TRM_FUNCTION(asinh)
+TRM_FUNCTION(acosh)
+TRM_FUNCTION(atanh)
+
+#define TRM_FUNCTION_OF_TWO(name) \
+  TRM_INLINE f32 trm_##name##f(f32 x, f32 y) { return name##f(x, y); } \
+  TRM_INLINE f64 trm_##name(f64 x, f64 y) { return name(x, y); }
+TRM_FUNCTION_OF_TWO(fmod)
+TRM_FUNCTION_OF_TWO(pow)
+TRM_FUNCTION_OF_TWO(atan2)
 
 TRM_INLINE f64 trm_sigmoid(f64 x) { return 1 / (1 + exp(-x)); }
 

@@ -5,8 +5,8 @@ const trm_op_def trm_border_def = {"Border", .flags = TRM_OP_OPAQUE,
                                    .routine = &trm_border_routine};
 
 trm_tensor *trm_border(trm_builder *b, const trm_type *type, trm_tensor *value,
-                       const int64_t *before, const int64_t *inside, int threads) {
-  trm_border_params params = {.threads = threads};
+                       const int64_t *before, const int64_t *inside) {
+  trm_border_params params = {0};
   for (int i = 0; value && i < type->rank; i++) {
     params.before[i] = before[i];
     params.inside[i] = inside[i];

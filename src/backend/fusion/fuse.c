@@ -15,7 +15,6 @@ typedef TRM_VEC(trm_group *) groups;
 
 typedef struct {
   trm_grouping s;
-  const trm_program *program;
   bool fuses;
   trm_tensor **replaces;         /* By tensor id: the variable or carried value that it succeeds. */
   trm_group **last_readers;      /* By tensor id. */
@@ -183,7 +182,7 @@ static void emit_kernel(trm_rewriter *r, trm_group *group) {
   trm_kernel *kernel = trm_copy(arena, &group->kernel, sizeof *kernel);
   kernel->steps.at =
       trm_copy(arena, kernel->steps.at, (size_t)kernel->steps.count * sizeof(trm_step));
-  kernel->threads = f->program->threads;
+
   trm_tensors inputs = {0}, outputs = {0};
   list_operands(group, kernel, &inputs, &outputs);
   /* Its operands alone may not show that it depends on sizes, and so cannot be hoisted. */
@@ -237,7 +236,6 @@ void trm_form_kernels(trm_program *program) {
   bool fuses = !trm_is_disabled(program, "fuse");
   fuser f = {{trm_arena_child(program->arena), trm_find_roles(program->module, fuses),
               TRM_NEW(scratch, trm_home, count)},
-             program,
              fuses,
              TRM_NEW(scratch, trm_tensor *, count),
              TRM_NEW(scratch, trm_group *, count),

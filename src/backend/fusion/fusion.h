@@ -50,6 +50,6 @@ trm_tensor *trm_dense(trm_builder *b, trm_tensor *x);
  * operand it holds anything anywhere. A Place then fills it. */
 extern const trm_op_def trm_border_def;
 trm_tensor *trm_border(trm_builder *b, const trm_type *type, trm_tensor *value,
-                       const int64_t *before, const int64_t *inside, int threads);
+                       const int64_t *before, const int64_t *inside);
 
 #endif

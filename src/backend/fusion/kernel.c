@@ -83,7 +83,7 @@ static void export(trm_exporter *e, const trm_op *op, trm_operation *out) {
       .head = kernel->head ? trm_export_words(e, kernel->head, kernel->head_bytes) : NULL,
       .head_inputs = kernel->head_inputs,
       .code = kernel->code,
-      .threads = kernel->threads,
+
       .cost = kernel->cost,
       .outer_count = kernel->outer_count,
       .can_prefetch = kernel->can_prefetch};

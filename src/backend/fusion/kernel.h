@@ -46,7 +46,7 @@ typedef struct trm_kernel {
   size_t head_bytes;
   int head_inputs; /* They are the op's first; the head's scratch is the op's last output. */
   TRM_VEC(const trm_source *) sources;
-  int threads;
+
   TRM_VEC(trm_size)
   sizes; /* Those that its code reads, and some literals, from the argument after the last address.
           */

@@ -17,10 +17,6 @@ static bool is_static(const trm_rewriter *r, const trm_tensor *old) {
   return ((const legaliser *)r->state)->is_static[old->id];
 }
 
-static int threads_of(const trm_rewriter *r) {
-  return ((const legaliser *)r->state)->program->threads;
-}
-
 /* The operand, as [rows, parts, length / parts, later axes...], reduced within each part and then
  * across them. */
 static trm_tensor *reduce_in_parts(trm_builder *b, const trm_op *op, trm_tensor *x, int64_t parts) {
@@ -95,10 +91,9 @@ static trm_tensor *legalise_pad(trm_rewriter *r, const trm_op *op, trm_tensor *x
                                 trm_tensor *value) {
   const trm_type *result = &op->outputs.at[0]->type;
   const trm_pad_params *params = op->params;
-  trm_tensor *base =
-      is_static(r, op->outputs.at[0])
-          ? trm_broadcast(&r->b, value, result)
-          : trm_border(&r->b, result, value, params->before, x->type.dims, threads_of(r));
+  trm_tensor *base = is_static(r, op->outputs.at[0])
+                         ? trm_broadcast(&r->b, value, result)
+                         : trm_border(&r->b, result, value, params->before, x->type.dims);
   trm_view inside = trm_part_view(op, 0);
   return trm_place(&r->b, base, x, &inside, TRM_SET);
 }
@@ -106,7 +101,7 @@ static trm_tensor *legalise_pad(trm_rewriter *r, const trm_op *op, trm_tensor *x
 static trm_tensor *legalise_concat(trm_rewriter *r, const trm_op *op, trm_tensors parts) {
   const trm_type *result = &op->outputs.at[0]->type;
   trm_tensor *y = is_static(r, op->outputs.at[0]) ? trm_full(&r->b, result, 0)
-                                                  : trm_border(&r->b, result, NULL, NULL, NULL, 1);
+                                                  : trm_border(&r->b, result, NULL, NULL, NULL);
   int axis = (int)((const trm_axis_params *)op->params)->axis;
   trm_view view = trm_view_dense(result);
   for (int i = 0; i < parts.count; i++) {
@@ -132,9 +127,8 @@ static trm_tensor *refilled(trm_rewriter *r, trm_tensor *x) {
   trm_scalar value;
   if (!trm_is_uniform(x, &value)) return x;
   const int64_t none[TRM_MAX_RANK] = {0};
-  trm_tensor *flat =
-      trm_border(&r->b, &(trm_type){x->type.dtype, 1, {trm_elements(x)}},
-                 trm_scalar_constant(&r->b, x->type.dtype, value), none, none, threads_of(r));
+  trm_tensor *flat = trm_border(&r->b, &(trm_type){x->type.dtype, 1, {trm_elements(x)}},
+                                trm_scalar_constant(&r->b, x->type.dtype, value), none, none);
   return trm_reshape_as(&r->b, flat, &x->type);
 }
 

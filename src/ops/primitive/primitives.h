@@ -124,6 +124,9 @@ trm_tensor *trm_arg_reduce(trm_builder *b, trm_fn fn, trm_tensor *x, int axis, b
 trm_tensor *trm_scan(trm_builder *b, trm_fn fn, trm_tensor *x, int axis);
 /* The int64 indices that sort `x` stably; NaN counts as the largest value. */
 trm_tensor *trm_argsort(trm_builder *b, trm_tensor *x, int axis, bool descending);
+/* `count` of those, from the one of rank `first`. */
+trm_tensor *trm_ranked(trm_builder *b, trm_tensor *x, int axis, bool descending, trm_size first,
+                       trm_size count);
 
 /* Gather and Scatter along one axis. Negative indices count from the end. Out of range, a gather
  * gives zero and a scatter does nothing: an op checks a user's indices itself, see range.h. */

@@ -138,14 +138,27 @@ trm_tensor *trm_scan(trm_builder *b, trm_fn fn, trm_tensor *x, int axis) {
       x->type.dtype);
 }
 
-const trm_op_def trm_sort_def = {"Sort", .flags = TRM_OP_STOPS_GRADIENT,
-                                 .routine = &trm_sort_routine, .print = trm_print_axis_params};
+static void print_sort(trm_text *text, const trm_op *op) {
+  const trm_sort_params *params = op->params;
+  trm_append(text, " %s from %s", params->is_descending ? "down" : "up",
+             trm_show_size(params->first_rank));
+}
 
-trm_tensor *trm_argsort(trm_builder *b, trm_tensor *x, int axis, bool descending) {
+const trm_op_def trm_sort_def = {"Sort", .flags = TRM_OP_STOPS_GRADIENT,
+                                 .routine = &trm_sort_routine, .print = print_sort};
+
+trm_tensor *trm_ranked(trm_builder *b, trm_tensor *x, int axis, bool descending, trm_size first,
+                       trm_size count) {
   x = trm_swap_axes(b, x, axis, -1);
-  trm_axis_params params = {x->type.rank - 1, descending ? TRM_MAXIMUM : TRM_MINIMUM};
-  trm_type result = trm_type_of(TRM_INT64, x->type.rank, x->type.dims);
+  trm_sort_params params = {descending, first};
+  trm_type result = x->type;
+  result.dims[result.rank - 1] = count;
+  result = trm_type_of(TRM_INT64, result.rank, result.dims);
   return trm_swap_axes(
       b, trm_emit_primitive(b, &trm_sort_def, TRM_LIST(x), &params, sizeof params, &result), axis,
       -1);
+}
+
+trm_tensor *trm_argsort(trm_builder *b, trm_tensor *x, int axis, bool descending) {
+  return trm_ranked(b, x, axis, descending, 0, x->type.dims[trm_axis(axis, x->type.rank)]);
 }

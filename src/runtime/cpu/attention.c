@@ -10,7 +10,6 @@
 
 #include "base/bits.h"
 #include "base/pool.h"
-#include "runtime/cpu/isa.h"
 
 enum {
   PANEL = TRM_MOST_PANEL_COLUMNS, /* Queries. */
@@ -81,7 +80,7 @@ static int64_t padded(const trm_isa *isa, int64_t count) {
 static call call_of(const trm_operation *op, const trm_buffers *io) {
   const trm_cpu_attention *params = op->params;
   const trm_attention *a = &params->attention;
-  const trm_isa *isa = trm_host_target()->isa;
+  const trm_isa *isa = params->isa;
   call c = {a, params, io, isa, padded(isa, a->width), padded(isa, a->value_width)};
   c.scratch_bytes = lay_out(&c, NULL, op->input_count > TRM_RESULT).bytes;
   return c;
@@ -268,10 +267,10 @@ static void attend(const void *context, int64_t index, int thread) {
 
 static void run_forward(const trm_operation *op, const trm_buffers *io) {
   call c = call_of(op, io);
-  int64_t heads = c.a->batch * c.a->heads, wanted = TASKS_A_THREAD * c.params->threads;
+  int64_t heads = c.a->batch * c.a->heads, wanted = TASKS_A_THREAD * (int64_t)op->threads;
   for (c.chunk = CHUNK; c.chunk > PANEL && heads * trm_ceil_div(c.a->queries, c.chunk) < wanted;)
     c.chunk /= 2;
-  trm_parallel((int)c.params->threads, heads * trm_ceil_div(c.a->queries, c.chunk), attend, &c);
+  trm_parallel(op->threads, heads * trm_ceil_div(c.a->queries, c.chunk), attend, &c);
 }
 
 /* Backwards. Chunks and blocks are dealt out into parts. In round r, task i of a key head takes the
@@ -379,12 +378,12 @@ static void run_backward(const trm_operation *op, const trm_buffers *io) {
   c.parts = TRM_MIN(trm_ceil_div(c.a->queries, CHUNK), trm_ceil_div(c.a->keys, BLOCK));
   c.parts = TRM_MIN(c.parts, trm_ceil_div(GRADIENT_TASKS, heads));
   for (; c.round < c.parts; c.round++)
-    trm_parallel((int)c.params->threads, heads * c.parts, differentiate, &c);
+    trm_parallel(op->threads, heads * c.parts, differentiate, &c);
 }
 
 static void resize(const trm_operation *op) {
   call c = call_of(op, NULL);
-  op->outputs[1]->dims[0] = c.params->threads * (int64_t)c.scratch_bytes;
+  op->outputs[1]->dims[0] = (int64_t)op->threads * (int64_t)c.scratch_bytes;
 }
 
 static void measure(const trm_operation *op, trm_work *work) {

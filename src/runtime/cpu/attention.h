@@ -3,6 +3,7 @@
 #define TRM_RUNTIME_CPU_ATTENTION_H
 
 #include "runtime/attention.h"
+#include "runtime/cpu/isa.h"
 #include "runtime/operation.h"
 
 /* Where the elements of a [batch,heads,rows,columns] operand lie in its input. */
@@ -12,7 +13,7 @@ typedef struct trm_strides {
 
 typedef struct trm_cpu_attention {
   trm_attention attention;
-  int64_t threads;
+  const trm_isa *isa;
   trm_strides strides[TRM_ATTENTION_OPERANDS];
 } trm_cpu_attention;
 

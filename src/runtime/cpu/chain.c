@@ -34,7 +34,10 @@ static void run(const trm_operation *op, const trm_buffers *io) {
 
 static void resize(const trm_operation *op) {
   trm_chain_params *c = op->params;
-  for (int i = 0; i < c->count; i++) c->links[i]->routine->resize(c->links[i]);
+  for (int i = 0; i < c->count; i++) {
+    c->links[i]->threads = op->threads;
+    c->links[i]->routine->resize(c->links[i]);
+  }
   c->scratch_bytes = 0;
   for (trm_block *each = c->blocks; each < c->blocks + c->block_count; each++) {
     const trm_operation *link = c->links[each->link];

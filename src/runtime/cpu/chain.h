@@ -23,7 +23,7 @@ typedef struct trm_chain_params {
   int64_t parts;
   size_t scratch_bytes;
   trm_block *blocks;
-  const trm_operation *links[TRM_MOST_LINKS];
+  trm_operation *links[TRM_MOST_LINKS];
   const trm_port *ports[TRM_MOST_LINKS];
 } trm_chain_params;
 

@@ -141,9 +141,9 @@ typedef struct trm_softmax_job {
 } trm_softmax_job;
 
 typedef struct trm_isa {
-  int lanes;       /* Floats in a vector. */
-  int panel_unit;  /* The fewest vectors in a strip that keep the CPU busy. */
-  int panel_depth; /* A panel this deep takes a quarter of a usual level 2 cache. */
+  int lanes;      /* Floats in a vector. */
+  int panel_unit; /* The fewest vectors in a strip that keep the CPU busy. */
+
   trm_tiles tiles[TRM_FLOAT_FORMATS]; /* By the format of `b`. */
   /* By the format of `in`. The first writes that format, and the second float32. */
   trm_pack_fn *pack[TRM_FLOAT_FORMATS], *pack_widening[TRM_FLOAT_FORMATS];

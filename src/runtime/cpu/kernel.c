@@ -11,14 +11,14 @@ static void resize(const trm_operation *op) {
   trm_kernel_params *kernel = op->params;
   trm_head *head = kernel->head;
   if (head) {
-    head->arrange(head, kernel->threads);
+    head->arrange(head, op->threads);
     *op->outputs[op->output_count - 1] =
         (trm_type){TRM_UINT8, 2, {head->threads, (int64_t)head->scratch_bytes}};
-    kernel->prefetches = kernel->can_prefetch && kernel->count >= TRM_CACHED_ELEMENTS;
+    kernel->prefetches = kernel->can_prefetch && trm_overflows_cache(kernel->count);
     return;
   }
-  int64_t tasks = TRM_MIN(kernel->count * kernel->cost / TASK_WORK, 8 * (int64_t)kernel->threads);
-  tasks = TRM_MAX(tasks < kernel->threads ? tasks : tasks - tasks % kernel->threads, 1);
+  int64_t tasks = TRM_MIN(kernel->count * kernel->cost / TASK_WORK, 8 * (int64_t)op->threads);
+  tasks = TRM_MAX(tasks < op->threads ? tasks : tasks - tasks % op->threads, 1);
   kernel->grain = trm_ceil_div(kernel->outer_count, tasks);
 }
 
@@ -77,8 +77,8 @@ static void run(const trm_operation *op, const trm_buffers *io) {
                  &(trm_head_call){head, io->in, io->out[op->output_count - 1], kernel->code,
                                   arguments, kernel->prefetches});
   else
-    trm_parallel(kernel->threads, (kernel->outer_count + kernel->grain - 1) / kernel->grain,
-                 run_range, &(loop_call){kernel, arguments});
+    trm_parallel(op->threads, (kernel->outer_count + kernel->grain - 1) / kernel->grain, run_range,
+                 &(loop_call){kernel, arguments});
 }
 
 static int streamed_input(const trm_operation *op) {

@@ -2,10 +2,13 @@
 #ifndef TRM_RUNTIME_CPU_KERNEL_H
 #define TRM_RUNTIME_CPU_KERNEL_H
 
+#include "base/machine.h"
 #include "runtime/kernel.h"
 
-/* A result with more elements than this does not stay in the level 2 cache. */
-enum { TRM_CACHED_ELEMENTS = 256 * 1024 };
+/* Whether so many floats do not stay in the level 2 cache. */
+static inline bool trm_overflows_cache(int64_t floats) {
+  return floats >= trm_floats_in_eighths(8);
+}
 
 extern const trm_routine trm_cpu_kernel_routine;
 /* On the calling thread, with a head's scratch for one. */

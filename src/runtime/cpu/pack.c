@@ -55,7 +55,7 @@ static void pack_block(const void *context, int64_t task, int thread) {
 static void evaluate(const trm_operation *op, const trm_buffers *io) {
   const trm_pack_params *params = op->params;
   int64_t blocks = op->outputs[0]->dims[0] * trm_ceil_div(params->panels.rows, BLOCK_ROWS);
-  trm_parallel(trm_type_elements(op->outputs[0]) < SHARED_ELEMENTS ? 1 : (int)params->threads,
+  trm_parallel(trm_type_elements(op->outputs[0]) < SHARED_ELEMENTS ? 1 : op->threads,
                blocks * params->panels.count, pack_block, &(packing){params, io});
 }
 

@@ -4,7 +4,11 @@
 #include <stdlib.h>
 
 enum {
-  MOST_ROWS = 512,    /* In a task. */
+  MOST_ROWS = 256,    /* In a task. Fewer if... */
+  PACKED_ROWS = 144,  /* ...its block of `a` is copied, or... */
+  STREAMED_ROWS = 48, /* ...all of `b` stays in the cache, and the rows pass by it. */
+  MOST_PANELS = 8,    /* In a task. */
+  PANEL_EIGHTHS = 2,  /* Of the level 2 cache, for a block of one panel. */
   PACKED_DEPTH = 256, /* Of a block of `a` that is copied. */
   MOST_SEGMENTS = 160,
   MOST_UNDECODED_ROWS = 4, /* Each decodes the codes for itself. More share a decoded copy. */
@@ -21,7 +25,7 @@ typedef struct {
   const trm_tiles *tiles;
   int64_t matrix, first_row, rows, first_panel;
   int64_t result_row, start, end; /* The last two are along the depth. */
-  int64_t row_offsets[MOST_ROWS];
+  int64_t row_offsets[MOST_ROWS + TRM_MOST_TILE_ROWS];
   trm_segment segments[MOST_SEGMENTS + 2];
   trm_tile_job job;
 } task;
@@ -235,15 +239,16 @@ static void choose_blocks(product *p, int threads) {
   p->head.threads = work < SHARED_WORK ? 1 : threads;
   p->packs_a = llabs(run.stride) > 8 && panels->count > 1 && p->m > unit;
   int64_t deepest = p->packs_a ? PACKED_DEPTH
-                               : panels->isa->panel_depth * (decodes(p) ? 1 : p->types.steps_a_row);
+                               : trm_floats_in_eighths(PANEL_EIGHTHS) / TRM_MOST_PANEL_COLUMNS *
+                                     (decodes(p) ? 1 : p->types.steps_a_row);
   p->depth = even_part(k, TRM_MIN(deepest, run.size * MOST_SEGMENTS),
                        p->types.block ? p->types.block : p->types.steps_a_row);
   p->rows_are_outer = p->m > panels->columns;
   bool stays = p->rows_are_outer && trm_is_small(panels) && p->batch < 2 * p->head.threads;
-  p->panel_group = p->packs_a || stays ? even_part(panels->count, 8, 1) : 1;
-  p->rows = even_part(p->m, p->packs_a ? 144 : stays ? 48 : 256, unit);
+  p->panel_group = p->packs_a || stays ? even_part(panels->count, MOST_PANELS, 1) : 1;
+  p->rows = even_part(p->m, p->packs_a ? PACKED_ROWS : stays ? STREAMED_ROWS : MOST_ROWS, unit);
   for (count_tasks(p); !is_balanced(p); count_tasks(p)) {
-    if (p->panel_group > 1 && (p->rows <= 48 || !p->packs_a))
+    if (p->panel_group > 1 && (p->rows <= STREAMED_ROWS || !p->packs_a))
       p->panel_group = trm_ceil_div(p->panel_group, 2);
     else if (p->rows > 4 * unit)
       p->rows = even_part(p->m, p->rows - unit, unit);

@@ -42,7 +42,7 @@ void trm_pack_rows(float *out, const trm_panels *panels, const trm_stack *stack,
 
 /* Whether one matrix of `b` stays in the level 2 cache. */
 static inline bool trm_is_small(const trm_panels *panels) {
-  return panels->rows * panels->padded_columns <= 96 * 1024;
+  return panels->rows * panels->padded_columns <= trm_floats_in_eighths(3);
 }
 
 /* Pack(x) packs a whole stack, in its own format. */
@@ -50,7 +50,7 @@ extern const trm_routine trm_pack_routine;
 typedef struct {
   trm_panels panels;
   trm_stack stack;
-  int64_t threads;
+
 } trm_pack_params;
 
 /* The inputs of a product's head. It has as many as its types need. */

@@ -57,8 +57,8 @@ static void evaluate(const trm_operation *op, const trm_buffers *io) {
                io->out[0],
                size,
                !memcmp(io->in[0], &(int64_t){0}, size),
-               TRM_MIN((int64_t)trm_type_bytes(type) / TASK_BYTES + 1, params->threads)};
-  trm_parallel((int)params->threads, f.tasks, run_task, &f);
+               TRM_MIN((int64_t)trm_type_bytes(type) / TASK_BYTES + 1, op->threads)};
+  trm_parallel(op->threads, f.tasks, run_task, &f);
 }
 
 const trm_routine trm_border_routine = {"Border", evaluate};

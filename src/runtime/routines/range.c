@@ -4,6 +4,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/pool.h"
+
 /* These two have no branch, so that the loops below become vector code. */
 static bool allows_integer(trm_range range, int64_t x) {
   return (((x >= range.low.i) & (x <= range.high.i)) ^ range.is_banned) |
@@ -45,17 +47,27 @@ int64_t trm_first_outside(trm_range range, trm_dtype dtype, const char *data, in
   return TRM_NOWHERE;
 }
 
-static void evaluate_find(const trm_operation *op, const trm_buffers *io) {
+typedef struct {
+  const trm_operation *op;
+  const trm_buffers *io;
+} search;
+
+static void search_part(const void *context, int64_t part, int thread) {
+  (void)thread;
+  const trm_operation *op = ((const search *)context)->op;
+  const trm_buffers *io = ((const search *)context)->io;
   trm_dtype dtype = op->inputs[0]->dtype;
   int64_t count = trm_type_elements(op->inputs[0]), length = trm_part_length(op);
-  for (int64_t part = 0; part < op->outputs[0]->dims[0]; part++) {
-    int64_t at = trm_first_outside(*(const trm_range *)op->params, dtype, io->in[0], part * length,
-                                   TRM_MIN((part + 1) * length, count));
-    int64_t row[TRM_FOUND_COLUMNS] = {
-        [TRM_FOUND_POSITION] = at,
-        [TRM_FOUND_VALUE] = at == TRM_NOWHERE ? 0 : trm_load(dtype, io->in[0], at).i};
-    memcpy((char *)io->out[0] + (size_t)part * sizeof row, row, sizeof row);
-  }
+  int64_t at = trm_first_outside(*(const trm_range *)op->params, dtype, io->in[0], part * length,
+                                 TRM_MIN((part + 1) * length, count));
+  int64_t row[TRM_FOUND_COLUMNS] = {
+      [TRM_FOUND_POSITION] = at,
+      [TRM_FOUND_VALUE] = at == TRM_NOWHERE ? 0 : trm_load(dtype, io->in[0], at).i};
+  memcpy((char *)io->out[0] + (size_t)part * sizeof row, row, sizeof row);
+}
+
+static void evaluate_find(const trm_operation *op, const trm_buffers *io) {
+  trm_parallel(op->threads, op->outputs[0]->dims[0], search_part, &(search){op, io});
 }
 
 static void print_value(trm_text *text, trm_dtype dtype, trm_scalar x) {

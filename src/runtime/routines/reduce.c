@@ -2,6 +2,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/bits.h"
 #include "runtime/routines/routines.h"
 
 trm_lines trm_lines_along(const trm_type *type, int64_t axis) {
@@ -44,6 +45,7 @@ static void evaluate_scan(const trm_operation *op, const trm_buffers *io) {
 typedef struct {
   trm_dtype dtype;
   const void *data;
+  int64_t length;
   int direction;
 } sort_keys;
 
@@ -57,18 +59,40 @@ static int compare(const void *first, const void *second, void *context) {
   return order ? order * keys->direction : (i > j) - (i < j);
 }
 
-/* Always along the last axis; `fn` is the function whose result comes first. */
+/* Whether an index comes after `low` and before `high`. Either may be -1, for no limit. */
+static bool lies_between(sort_keys *keys, int64_t low, int64_t index, int64_t high) {
+  return (low < 0 || compare(&low, &index, keys) < 0) &&
+         (high < 0 || compare(&index, &high, keys) < 0);
+}
+
+/* Quickselect that moves nothing, and so needs no memory. -1 if no element has the rank. */
+static int64_t index_of_rank(sort_keys *keys, int64_t rank) {
+  int64_t low = -1, high = -1;
+  for (unsigned round = 0; rank >= 0 && rank < keys->length; round++) {
+    int64_t pivot = trm_threefry(0, 0, round) % keys->length, below = 0;
+    while (!lies_between(keys, low, pivot, high)) pivot = (pivot + 1) % keys->length;
+    for (int64_t i = 0; i < keys->length; i++) below += compare(&i, &pivot, keys) < 0;
+    if (below == rank) return pivot;
+    *(below < rank ? &low : &high) = pivot;
+  }
+  return -1;
+}
+
 static void evaluate_sort(const trm_operation *op, const trm_buffers *io) {
-  const trm_axis_params *params = op->params;
+  const trm_sort_params *params = op->params;
   const trm_type *type = op->inputs[0];
-  trm_lines lines = trm_lines_along(type, params->axis);
+  trm_lines lines = trm_lines_along(type, type->rank - 1);
+  int64_t count = op->outputs[0]->dims[type->rank - 1];
   for (int64_t line = 0; line < lines.outer; line++) {
-    int64_t *indices = (int64_t *)io->out[0] + line * lines.length;
-    for (int64_t i = 0; i < lines.length; i++) indices[i] = i;
     size_t skipped = (size_t)(line * lines.length) * trm_dtype_size(type->dtype);
-    sort_keys keys = {type->dtype, (const char *)io->in[0] + skipped,
-                      params->fn == TRM_MINIMUM ? 1 : -1};
-    qsort_r(indices, (size_t)lines.length, sizeof *indices, compare, &keys);
+    sort_keys keys = {type->dtype, (const char *)io->in[0] + skipped, lines.length,
+                      params->is_descending ? -1 : 1};
+    int64_t low = index_of_rank(&keys, params->first_rank - 1),
+            high = index_of_rank(&keys, params->first_rank + count);
+    int64_t *indices = (int64_t *)io->out[0] + line * count, found = 0;
+    for (int64_t i = 0; i < lines.length; i++)
+      if (lies_between(&keys, low, i, high)) indices[found++] = i;
+    qsort_r(indices, (size_t)count, sizeof *indices, compare, &keys);
   }
 }
 

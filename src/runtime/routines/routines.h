@@ -28,12 +28,19 @@ typedef struct trm_pad_params {
   trm_size before[TRM_MAX_RANK];
 } trm_pad_params;
 
-extern const trm_routine trm_concat_routine, trm_scan_routine, trm_sort_routine, trm_gather_routine,
+extern const trm_routine trm_concat_routine, trm_scan_routine, trm_gather_routine,
     trm_scatter_routine;
 typedef struct trm_axis_params {
   int64_t axis;
   int64_t fn;
 } trm_axis_params;
+
+/* Along the last axis. The result has the indices of as many ranks as it has room for. */
+extern const trm_routine trm_sort_routine;
+typedef struct trm_sort_params {
+  int64_t is_descending;
+  trm_size first_rank;
+} trm_sort_params;
 
 /* A tensor seen as three axes: those before one axis, that axis, and those after it. */
 typedef struct trm_lines {
@@ -49,7 +56,7 @@ extern const trm_routine trm_border_routine;
 typedef struct {
   int64_t before[TRM_MAX_RANK], inside[TRM_MAX_RANK];
   int64_t depth; /* Later axes have no border. */
-  int64_t threads;
+
 } trm_border_params;
 
 extern const trm_routine trm_reduce_routine;

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tremula.torch.rules.ranges import check_range
 from tremula.torch.rules.table import (
     Number,
     Value,
@@ -145,11 +146,14 @@ def _exponential(x: Tensor, rate: float = 1, generator: Any = None) -> Tensor:
 
 @rule("multinomial")
 def _multinomial(p: Tensor, count: int, replacement: bool = False, generator: Any = None) -> Tensor:
-    """The winners of a race between exponential clocks."""
-    if replacement:
-        p = p.unsqueeze(-2).expand(*p.shape[:-1], count, -1)
-    speeds = p / _exponential(p.float()).clamp_min(1e-30)
-    return speeds.argmax(-1) if replacement else speeds.topk(count).indices
+    """Without replacement, the winners of a race between exponential clocks."""
+    check_range(p, 0, torch.finfo(p.dtype).max, "probability", "multinomial")
+    check_range((p.amax(-1) > 0).int(), 1, None, "the count of possible classes", "multinomial")
+    if not replacement or count == 1:
+        return (p / _exponential(p.float()).clamp_min(1e-30)).topk(count).indices
+    totals = p.detach().double().cumsum(-1)
+    draws = _unit((*p.shape[:-1], count), torch.float64) * totals[..., -1:]
+    return torch.searchsorted(totals, draws, right=True).clamp_max(p.shape[-1] - 1)
 
 
 rule("normal_")(lambda x, *args, generator=None: x.copy_(_normal(x, *args)))

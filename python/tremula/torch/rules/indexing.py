@@ -26,6 +26,7 @@ from tremula.torch.rules.table import (
 from tremula.torch.tracer import ShapeDependsOnData, current
 
 Indices = Sequence[Tensor | None]
+_MAX = 2  # A mode of embedding_bag, after the sum and the mean.
 _COMBINE = {"sum": "add", "mean": "add", "prod": "mul", "multiply": "mul"}
 _COMBINE |= {"amax": "max", "amin": "min"}
 
@@ -83,7 +84,7 @@ def _embedding(
     check_positions("embedding", ids, table, 0)
     rows = op("Gather", table, ids)
     if rows.requires_grad and by_frequency:
-        counts = (ids.unsqueeze(-1) == ids.flatten()).sum(-1, keepdim=True)
+        counts = _scatter(ids.new_zeros(len(table)), 0, ids.flatten(), 1, "add")[ids].unsqueeze(-1)
         rows = rows.detach() + (rows - rows.detach()) / counts
     if rows.requires_grad and padding >= 0:
         rows = torch.where((ids == padding).unsqueeze(-1), rows.detach(), rows)
@@ -95,6 +96,19 @@ def _renormalise(table: Tensor, ids: Tensor, limit: float, p: float) -> Tensor:
     rows = table[ids]
     norms = rows.norm(p, -1, keepdim=True)
     return table.index_put_((ids,), torch.where(norms > limit, rows * limit / (norms + 1e-7), rows))
+
+
+def _segments(starts: Tensor, length: int) -> Tensor:
+    """For each position up to `length`, how many of `starts` are not after it."""
+    marks = _scatter(torch.zeros(length + 1, dtype=torch.int32), 0, starts, 1, "add")
+    return cast(op("CumSum", marks[:length], ints(0)), torch.int64)
+
+
+def _are_even(offsets: Tensor, size: int) -> bool:
+    if not current().is_known(offsets):
+        return False
+    known = current().elements(offsets, "embedding_bag")
+    return bool((known == np.arange(len(known)) * int(size)).all())
 
 
 @rule("embedding_bag")
@@ -115,7 +129,16 @@ def _embedding_bag(
     check_range(offsets[:1], 0, 0, "the first offset", "embedding_bag")
     check_range(offsets, 0, len(ids), "offset", f"embedding_bag with {len(ids)} indices")
     check_range(offsets[1:] - offsets[:-1], 0, None, "the bag size", "embedding_bag")
-    bags = (torch.arange(len(ids)).unsqueeze(-1) >= offsets).sum(-1) - 1
+    bags = _segments(offsets[1:], len(ids))
+    size = len(ids) // max(count, 1)
+    if padding is None and size and _are_even(offsets, size) and size * count == len(ids):
+        rows = rows.unflatten(0, (count, size))
+        return (
+            rows.max(1)[0] if mode == _MAX else (rows.mean if mode else rows.sum)(1),
+            bags,
+            bags,
+            bags,
+        )
     if padding is not None:
         bags = bags.masked_fill(ids == padding % len(table), count)  # A spare bag.
     empty = rows.new_zeros(count + 1, rows.shape[1])
@@ -264,7 +287,7 @@ def _repeated_indices(counts: Tensor, output_size: int | None = None) -> Tensor:
     check_range(
         counts.sum(), output_size, output_size, "the total count", "repeat_interleave's output_size"
     )
-    return (torch.arange(output_size).unsqueeze(-1) >= counts.cumsum(0)).sum(-1)
+    return cast(_segments(counts.cumsum(0), output_size), counts.dtype)
 
 
 @rule("masked_scatter")

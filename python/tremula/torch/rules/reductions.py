@@ -129,7 +129,7 @@ def _sort(x: Tensor, dim: int = -1, descending: bool = False, stable: bool | Non
 
 @rule("kthvalue")
 def _kth(x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> tuple[Tensor, ...]:
-    picked = [part.narrow(dim, k - 1, 1) if x.dim() else part for part in _top(x, k, dim, False)]
+    picked = ops(2, "KthValue", x, ints([k]), axis=dim) if x.dim() else _top(x, k)
     return tuple(part if keepdim else part.squeeze(dim) for part in picked)
 
 

@@ -9,7 +9,7 @@
 const trm_isa ISA = {
     .lanes = LANES,
     .panel_unit = REGISTERS == 32 ? 1 : 2,
-    .panel_depth = REGISTERS == 32 ? 1024 : 512,
+
     .tiles = {FLOAT_TILES(singles, prefetch_singles), FLOAT_TILES(halves, prefetch_shorts),
               FLOAT_TILES(bfloats, prefetch_shorts)},
     .pack = {pack_singles, pack_shorts, pack_shorts},

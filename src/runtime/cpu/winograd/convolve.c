@@ -6,9 +6,9 @@
 #include "runtime/cpu/winograd/heads.h"
 
 enum {
-  WEIGHT_ROWS = 16,          /* Input channels whose weights are gathered together. */
-  SHALLOW = 32,              /* The depth of a block whose weights a task transforms by itself. */
-  BLOCK_FLOATS = 150 * 1024, /* Of a block's pixels and sums, to stay in the level 2 cache. */
+  WEIGHT_ROWS = 16,  /* Input channels whose weights are gathered together. */
+  SHALLOW = 32,      /* The depth of a block whose weights a task transforms by itself. */
+  BLOCK_EIGHTHS = 5, /* Of the level 2 cache, for a block's pixels and sums. */
   /* The error of every result in a tile is up to about 2e-5 of the largest, taking each pixel as
    * the sum of its channels' magnitudes. So they may differ by this factor at most. */
   WIDEST_SPREAD = 32,
@@ -55,7 +55,7 @@ static void prepare_rows(const void *context, int64_t task, int thread) {
 
 static void evaluate_weights(const trm_operation *op, const trm_buffers *io) {
   const weights *w = op->params;
-  trm_parallel((int)w->threads, w->panels.count * w->panels.rows / WEIGHT_ROWS, prepare_rows,
+  trm_parallel(op->threads, w->panels.count * w->panels.rows / WEIGHT_ROWS, prepare_rows,
                &(weights_call){w, io});
 }
 
@@ -238,7 +238,8 @@ static void arrange(trm_head *head, int thread_count) {
   trm_count_tiles(t);
   head->flops = 2 * (double)(t->points * t->tiles * panels->rows * panels->columns);
   c->depth = c->is_prepared ? panels->rows : SHALLOW;
-  int64_t fitting = BLOCK_FLOATS / t->points / (c->depth + panels->width) / 6 * 6;
+  int64_t fitting =
+      trm_floats_in_eighths(BLOCK_EIGHTHS) / t->points / (c->depth + panels->width) / 6 * 6;
   c->blocks = trm_ceil_div(t->tiles, c->is_prepared ? TRM_MIN(TRM_MAX(fitting, 24), 48) : 64);
   c->groups = c->is_prepared && c->blocks >= 2 * threads ? 1 : TRM_MIN(threads, panels->count);
   if (!c->is_prepared) c->groups = panels->count;

@@ -139,18 +139,18 @@ static void run_task(const void *context, int64_t task, int thread) {
 }
 
 static void arrange(trm_head *head, int threads) {
-  (void)threads;
+  head->threads = threads;
   weight_gradient *g = (weight_gradient *)head;
   trm_count_tiles(&g->t);
   head->flops = 2 * (double)(g->t.points * g->t.tiles * g->panels.columns * g->out);
 }
 
 /* The number of parts is a size of the result. Each needs tiles, so symbolic sizes get one. */
-void trm_start_winograd_gradient(weight_gradient *g) {
+void trm_start_winograd_gradient(weight_gradient *g, int64_t threads) {
   g->head.name = "winograd-gradient";
   g->head.run = run_task;
   g->head.arrange = arrange;
-  int64_t threads = g->head.threads, rows = BLOCK_VECTORS * VECTOR, width = g->panels.width;
+  int64_t rows = BLOCK_VECTORS * VECTOR, width = g->panels.width;
   g->blocks = trm_ceil_div(g->out, rows);
   int64_t each = g->blocks * g->panels.count;
   g->parts = 1;

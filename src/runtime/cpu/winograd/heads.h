@@ -10,7 +10,7 @@ typedef struct {
   trm_tiling t;
   trm_stack stack; /* One matrix, with a row for each tap of each input channel. */
   trm_panels source, panels;
-  int64_t threads;
+
 } trm_winograd_weights;
 
 static inline int64_t trm_panel_floats(const trm_winograd_weights *w) {
@@ -39,7 +39,7 @@ typedef struct {
   int64_t image_offset, sums_offset; /* In a thread's scratch, in floats, after the gradient. */
 } trm_winograd_gradient_head;
 
-/* Fills in the head's functions, and all from `parts` on. */
-void trm_start_winograd_gradient(trm_winograd_gradient_head *g);
+/* Fills in the head's functions, and all from `parts` on, to suit so many threads. */
+void trm_start_winograd_gradient(trm_winograd_gradient_head *g, int64_t threads);
 
 #endif
