@@ -241,3 +241,36 @@ void trm_view_print(trm_text *text, const trm_view *view) {
                trm_show_size(view->run[i].stride));
   trm_append(text, "]");
 }
+
+trm_interval trm_hull(trm_interval a, trm_interval b) {
+  if (a.first >= a.end || b.first >= b.end) return a.first < a.end ? a : b;
+  return (trm_interval){TRM_MIN(a.first, b.first), TRM_MAX(a.end, b.end)};
+}
+
+/* Of the elements from `first` to `last` among the `count` that the runs from `run` on make.
+ * Between a first and a last step that are in part there, the steps of a run are whole. */
+static trm_interval reach(const struct trm_run *run, int64_t count, int64_t offset, int64_t first,
+                          int64_t last) {
+  if (!first && last == count - 1) {
+    trm_interval all = {offset, offset + 1};
+    for (int64_t seen = 1; seen < count; seen *= run++->size)
+      *(run->stride < 0 ? &all.first : &all.end) += (run->size - 1) * run->stride;
+    return all;
+  }
+  int64_t unit = count / run->size, low = first / unit, high = last / unit;
+  trm_interval all = reach(run + 1, unit, offset + low * run->stride, first % unit,
+                           low == high ? last % unit : unit - 1);
+  if (low == high) return all;
+  all = trm_hull(all, reach(run + 1, unit, offset + high * run->stride, 0, last % unit));
+  if (low + 1 == high) return all;
+  trm_interval whole = reach(run + 1, unit, offset, 0, unit - 1);
+  int64_t near = (low + 1) * run->stride, far = (high - 1) * run->stride;
+  return trm_hull(all,
+                  (trm_interval){whole.first + TRM_MIN(near, far), whole.end + TRM_MAX(near, far)});
+}
+
+trm_interval trm_view_reach(const trm_view *view, trm_interval elements) {
+  int64_t count = 1;
+  for (int i = 0; i < view->rank; i++) count *= view->run[i].size;
+  return reach(view->run, count, view->offset, elements.first, elements.end - 1);
+}

@@ -32,10 +32,17 @@ trm_view trm_view_canonical(const trm_view *view);
 bool trm_view_equal(const trm_view *a, const trm_view *b);
 
 trm_size trm_view_count(const trm_view *view);
-/* These two need plain numbers. */
+/* These three need plain numbers. */
 int64_t trm_view_position(const trm_view *view, int64_t index);
 /* The positions of `count` elements from `first`. */
 void trm_view_positions(const trm_view *view, int64_t first, int64_t count, int64_t *out);
+/* From `first` up to, but without, `end`. */
+typedef struct trm_interval {
+  int64_t first, end;
+} trm_interval;
+/* The least interval that holds the positions of some elements, which are not none. */
+trm_interval trm_view_reach(const trm_view *view, trm_interval elements);
+trm_interval trm_hull(trm_interval a, trm_interval b);
 /* Whether a canonical view reads neighbours, in order. */
 bool trm_view_is_contiguous(const trm_view *view);
 /* Whether it reaches only positions in [0, base_count). */

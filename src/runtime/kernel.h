@@ -33,9 +33,9 @@ typedef struct trm_head {
   size_t scratch_bytes; /* For each thread. */
   double flops;
   void (*run)(const void *call, int64_t task, int thread);
-  /* Optional. Makes one of so many equal parts of the rows, on the calling thread. */
-  void (*run_part)(const trm_head_call *call, int64_t part, int64_t parts);
-  trm_size matrices;    /* Optional: how many its result is a stack of. */
+  /* Optional. Makes some of the rows, on the calling thread. */
+  void (*run_rows)(const trm_head_call *call, int64_t first, int64_t end);
+
   int64_t tile_columns; /* Optional: how many columns every tile has. */
   int64_t streams_b;    /* Whether its second input is streamed, as trm_routine says. */
   /* Chooses its blocks, tasks and scratch for the sizes that it has now, which are numbers. */

@@ -63,6 +63,11 @@ void trm_plan_rehearsal(trm_session *session) {
   trm_rehearse(&profile->saved_nanoseconds);
 }
 
+void trm_warm_rehearsal(trm_session *session) {
+  for (int i = 0; session->profile->rehearsal && i < session->replica_count; i++)
+    memset((void *)session->replicas[i].bases[TRM_BASE_WORK], 0, session->executable.working_bytes);
+}
+
 void trm_record_launch(trm_profile *profile, int launch, int replica, int64_t start) {
   int64_t nanoseconds = trm_nanoseconds() - start;
   if (profile->rehearsal) {

@@ -40,6 +40,8 @@ const char *trm_profile_folder(const trm_session_options *options);
 void trm_start_profile(trm_session *session);
 /* Before a run takes its memory: makes it a rehearsal, if one is due. */
 void trm_plan_rehearsal(trm_session *session);
+/* After that: touches the memory, so that no task is timed with its page faults. */
+void trm_warm_rehearsal(trm_session *session);
 
 /* Counts a launch that began at `start` and ends now. */
 void trm_record_launch(trm_profile *profile, int launch, int replica, int64_t start);

@@ -173,6 +173,7 @@ void trm_run_range(trm_session *session, const trm_binding *bindings, int count,
   for (int i = 0; i < session->replica_count; i++)
     session->device->calls->refresh(&session->replicas[i]);
   session->is_running = true;
+  if (session->profile) trm_warm_rehearsal(session);
 
   for (int i = 0; first == executable->prepare_count && i < guarded; i++)
     trm_poison_working_memory(&session->replicas[i]);

@@ -147,6 +147,31 @@ def test_chain_keeps_attention_scores_out_of_memory(heads, tokens):
     assert off.working_bytes >= scores
 
 
+@pytest.mark.parametrize(
+    ("images", "side", "stride", "threads"), [(1, 75, 1, 1), (3, 60, 2, 2), (2, 56, 1, 3)]
+)
+def test_chain_takes_halos_through_an_inverted_residual(images, side, stride, threads, monkeypatch):
+    monkeypatch.setenv("TREMULA_NUM_THREADS", str(threads))
+    weights = [random(192, 16, 1, 1), random(192, 1, 3, 3), random(16, 192, 1, 1)]
+
+    def build(x):
+        expand, depthwise, project = map(x.graph.add_constant, weights)
+        wide = op("Relu", op("Conv", op("Transpose", x, perm=[0, 3, 1, 2]), expand))
+        wide = op("Conv", wide, depthwise, group=192, pads=[1] * 4, strides=[stride] * 2)
+        return op("Transpose", op("Conv", op("Relu", wide), project), perm=[0, 2, 3, 1])
+
+    def expected(x):
+        expand, depthwise, project = map(torch.from_numpy, weights)
+        wide = F.conv2d(
+            F.conv2d(x.permute(0, 3, 1, 2), expand).relu(), depthwise, None, stride, 1, 1, 192
+        )
+        return F.conv2d(wide.relu(), project).permute(0, 2, 3, 1)
+
+    on, off = on_and_off("chain", build, expected, random(images, side, side, 16))
+    assert re.search("Chain.*product.*place.*reduce-add.*product", on.text)
+    assert on.working_bytes < off.working_bytes / 2
+
+
 def test_chain_does_not_split_a_value_that_is_read_across():
     def build(x):
         return op("MatMul", op("Transpose", op("Exp", x)), x)

@@ -9,6 +9,8 @@ from tremula import _ir
 from tremula._session import Session
 from tremula._types import Array
 
+_MOST_INTERPRETED = 2**20  # Elements. Beyond that, compiling takes less time.
+
 
 def ancestors(
     tensors: Iterable[_ir.Tensor], passes: Callable[[_ir.Tensor], bool] = lambda x: True
@@ -23,6 +25,9 @@ def ancestors(
             found |= fresh
             pending += fresh
     return found
+
+
+_MOST_INTERPRETED = 2**20  # Elements. Beyond that, compiling takes less time.
 
 
 def digest(module: _ir.Module, marked: Iterable[_ir.Tensor | None]) -> bytes:
@@ -73,5 +78,5 @@ def evaluate(value: _ir.Tensor, read: Callable[[_ir.Tensor], Array]) -> Array:
         copies.update(zip(op.outputs, copy.outputs, strict=True))
     module.main.set_outputs([copies[value]])
     result = np.empty(value.shape, value.dtype)
-    Session(module, device="reference").run((result,))
+    Session(module, device="cpu" if result.size > _MOST_INTERPRETED else "reference").run((result,))
     return result

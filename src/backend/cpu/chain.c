@@ -1,50 +1,52 @@
-/* Neighbouring kernels whose results are too large for the cache run part by part: one thread takes
- * a part through all of them. A value that only the chain reads never exists as a whole, so
- * attention needs memory for a few rows of its scores. */
+/* Joining neighbouring kernels whose results are too large for the cache. See runtime/cpu/chain.h.
+ */
 #include "runtime/cpu/chain.h"
 #include "backend/cpu/cpu.h"
 #include "compile/export.h"
 
 enum {
-
-  MOST_PARTS = 4096,
-  PART_BYTES = 256 * 1024,
-  HUGE_PARTS = 64,
-
+  WEIGHT_EIGHTHS = 4,   /* Of the level 2 cache, for weights that every part finds there. */
+  ROWS_FOR_CACHED = 24, /* The least in a part of a product, whose weights are there... */
+  ROWS_FOR_OTHERS = 64, /* ...or are not. */
+  NARROW = 5, /* A chain ends at a value so many times smaller than its largest: longer ones have
+                 smaller parts. */
 };
 
+/* A chain being built. Its lists are in step with those of `plan`. */
 typedef struct {
-  int count, threads;
-  trm_size parts;
-  TRM_VEC(trm_block) blocks;
-  const trm_op *links[TRM_MOST_LINKS];
-  const trm_port *ports[TRM_MOST_LINKS];
+  trm_chain plan;
+  const trm_op *kernels[TRM_MOST_LINKS];
+  trm_link links[TRM_MOST_LINKS];
+  trm_tensor *tensors[TRM_MOST_CHAIN_VALUES];
+  const trm_op *borders[TRM_MOST_CHAIN_VALUES];
+  trm_chain_value values[TRM_MOST_CHAIN_VALUES];
+  int outside_uses[TRM_MOST_CHAIN_VALUES];
+  TRM_VEC(trm_flow) flows;
 } chain;
 
 static void print(trm_text *text, const trm_op *op) {
   const chain *c = op->params;
-  trm_append(text, " of %s parts:", trm_show_size(c->parts));
-  for (int i = 0; i < c->count; i++) {
+  for (int i = 0; i < c->plan.link_count; i++) {
     if (i) trm_append(text, ";");
-    c->links[i]->def->print(text, c->links[i]);
+    c->kernels[i]->def->print(text, c->kernels[i]);
   }
 }
 
 static void export(trm_exporter *e, const trm_op *op, trm_operation *out) {
   const chain *c = op->params;
-  trm_chain_params *params = out->params = TRM_NEW(e->arena, trm_chain_params, 1);
-  *params = (trm_chain_params){
-      .count = c->count,
-      .threads = c->threads,
-      .block_count = c->blocks.count,
-      .parts = c->parts,
-      .blocks = trm_copy(e->arena, c->blocks.at, (size_t)c->blocks.count * sizeof(trm_block))};
-  trm_export_size(e, &params->parts);
+  trm_chain *plan = out->params = trm_copy(e->arena, &c->plan, sizeof c->plan);
+  plan->links = trm_export_words(e, c->links, (size_t)plan->link_count * sizeof(trm_link));
+  plan->values =
+      trm_export_words(e, c->values, (size_t)plan->value_count * sizeof(trm_chain_value));
+  plan->flows = trm_export_words(e, c->flows.at, (size_t)plan->flow_count * sizeof(trm_flow));
+  for (int i = 0; i < plan->value_count; i++)
+    if (c->borders[i]) plan->values[i].border = trm_export_op(e, c->borders[i]);
   TRM_VEC(const trm_source *) sources = {0};
-  for (int i = 0; i < c->count; i++) {
-    const trm_operation *link = params->links[i] = trm_export_op(e, c->links[i]);
-    params->ports[i] = trm_copy(
-        e->arena, c->ports[i], (size_t)(link->input_count + link->output_count) * sizeof(trm_port));
+  for (int i = 0; i < plan->link_count; i++) {
+    const trm_operation *link = plan->links[i].op = trm_export_op(e, c->kernels[i]);
+    plan->links[i].ports =
+        trm_copy(e->arena, c->links[i].ports,
+                 (size_t)(link->input_count + link->output_count) * sizeof(trm_port));
     for (int j = 0; j < link->source_count; j++) TRM_PUSH(trm_scratch(), sources, link->sources[j]);
   }
   trm_export_sources(e, out, sources.at, sources.count);
@@ -53,191 +55,249 @@ static void export(trm_exporter *e, const trm_op *op, trm_operation *out) {
 static const trm_op_def chain_def = {"Chain", .routine = &trm_chain_routine, .export = export,
                                      .print = print};
 
-static int index_in(trm_tensors list, const trm_tensor *x) {
-  for (int i = 0; i < list.count; i++)
-    if (list.at[i] == x) return i;
+static int index_in(trm_tensor *const *list, int64_t count, const trm_tensor *x) {
+  for (int i = 0; i < count; i++)
+    if (list[i] == x) return i;
   return -1;
 }
 
-static int result_count(const trm_op *link) {
-  return link->outputs.count - (trm_kernel_of(link)->head != NULL);
+static int value_index(const chain *c, const trm_tensor *x) {
+  return index_in(c->tensors, c->plan.value_count, x);
 }
 
-static bool is_made_in(trm_op *const *links, int count, const trm_tensor *x) {
-  for (int i = 0; i < count; i++)
-    if (x->producer == links[i]) return true;
-  return false;
+static void add_flow(chain *c, int value, bool is_store, const trm_view *view) {
+  int64_t link = c->plan.link_count;
+  TRM_PUSH(trm_scratch(), c->flows,
+           (trm_flow){link, value, is_store,
+                      trm_size_div(trm_view_count(view), c->links[link].rows), *view});
+  c->values[value].is_read |= !is_store;
 }
 
-/* The bytes that `links[count]` reads from the links before it, or -1 if it cannot follow them. */
-static int64_t bytes_passed(trm_op *const *links, int count, int64_t parts) {
-  const trm_op *op = links[count];
-  bool is_sliced[2 * TRM_MAX_ARGUMENTS];
-  int64_t passed = 0;
-  if (!trm_kernel_divides(op, parts, is_sliced)) return -1;
-  for (int i = 0; i < result_count(op); i++)
-    if (!is_sliced[op->inputs.count + i]) return -1;
+/* A store may start from a Border that nothing else uses, which the chain then fills. */
+static bool add_store(chain *c, const trm_op *op, const trm_step *store, const int *uses) {
+  trm_tensor *y = op->outputs.at[store->operand - op->inputs.count];
+  const trm_tensor *base = store->base ? op->inputs.at[store->base - 1] : NULL;
+  int index = (int)c->plan.value_count;
+  if (index == TRM_MOST_CHAIN_VALUES || store->indexed.size || store->fn != TRM_SET ||
+      value_index(c, y) >= 0)
+    return false;
+  if (base && (!trm_made_by(base, &trm_border_def) || !base->producer->inputs.count ||
+               uses[base->id] > 1 || base->graph != op->graph))
+    return false;
+  c->plan.value_count++;
+  c->tensors[index] = y;
+  c->borders[index] = base ? base->producer : NULL;
+  c->outside_uses[index] = uses[y->id];
+  c->values[index] = (trm_chain_value){.link = c->plan.link_count,
+                                       .elements = trm_elements(y),
+                                       .element_bytes = (int64_t)trm_dtype_size(y->type.dtype)};
+  add_flow(c, index, true, store->view);
+  return true;
+}
+
+/* False if the kernel cannot run by rows, or cannot say what of the chain's values a row reads. */
+static bool add_link(chain *c, const trm_op *op, const int *uses) {
+  const trm_kernel *kernel = trm_kernel_of(op);
+  const trm_head *head = kernel->head;
+  if (kernel->is_serial || (head ? !head->run_rows : kernel->equal_parts < 2)) return false;
+  c->kernels[c->plan.link_count] = op;
+  c->links[c->plan.link_count] =
+      (trm_link){.rows = head ? trm_size_div(kernel->count, head->columns) : kernel->equal_parts};
+  const trm_step *steps = kernel->steps.at;
+  for (int i = 0; i < kernel->steps.count; i++)
+    if (steps[i].kind == TRM_STEP_STORE && !add_store(c, op, &steps[i], uses)) return false;
   for (int i = 0; i < op->inputs.count; i++) {
-    int64_t bytes = trm_hint(trm_size_in_bytes(&op->inputs.at[i]->type));
-    if (!is_made_in(links, count, op->inputs.at[i])) continue;
-    if (!is_sliced[i]) return -1;
-    passed += bytes;
+    const trm_tensor *x = op->inputs.at[i];
+    int value = value_index(c, x);
+    if (trm_made_by(x, &trm_border_def) && x->producer->inputs.count &&
+        value_index(c, x->producer->inputs.at[0]) >= 0)
+      return false;
+    if (value < 0) continue;
+    trm_view view;
+    c->outside_uses[value]--;
+    if (i < kernel->head_inputs && !trm_product_reads(head, i, &view)) return false;
+    if (i < kernel->head_inputs) add_flow(c, value, false, &view);
+    for (int j = 0; j < kernel->steps.count; j++) {
+      if (steps[j].kind != TRM_STEP_LOAD || steps[j].operand != i) continue;
+      if (steps[j].indexed.size) return false;
+      add_flow(c, value, false, steps[j].view);
+    }
   }
-  return passed;
+  c->plan.link_count++;
+  c->plan.flow_count = c->flows.count;
+  return true;
+}
+
+/* Whether it goes from one product to another through scores, which grow with the square of a
+ * symbolic length. They get a chain, however small they are now. */
+static bool holds_scores(const chain *c) {
+  const trm_head *first = trm_kernel_of(c->kernels[0])->head;
+  return first && trm_is_symbolic(first->columns) && !c->outside_uses[0] &&
+         trm_kernel_of(c->kernels[c->plan.link_count - 1])->head;
+}
+
+/* Whether the runtime would find parts for the sizes at hand. */
+static bool divides(const chain *c, int threads) {
+  trm_arena mark = *trm_scratch();
+  chain *hint = trm_copy(trm_scratch(), c, sizeof *c);
+  size_t flow_bytes = (size_t)c->flows.count * sizeof(trm_flow);
+  hint->plan.links = hint->links;
+  hint->plan.values = hint->values;
+  hint->plan.flows = trm_copy(trm_scratch(), c->flows.at, flow_bytes);
+  trm_take_hints(hint->links, sizeof hint->links);
+  trm_take_hints(hint->values, sizeof hint->values);
+  trm_take_hints(hint->plan.flows, flow_bytes);
+  trm_divide_chain(&hint->plan, threads, (int64_t[TRM_MOST_CHAIN_VALUES]){0});
+  bool has_parts = hint->plan.parts > 0;
+  trm_arena_rewind(trm_scratch(), mark);
+  return has_parts;
+}
+
+/* Completes the links and values, and gives the bytes that the chain would keep from going to or
+ * coming from memory. It is 0 if that does not pay. */
+static int64_t weigh(chain *c, int threads) {
+  int64_t passed[TRM_MOST_LINKS] = {0}, kept = 0, largest = 0, weights = 0, reread = 0,
+          level2 = trm_this_machine()->level2_bytes;
+  for (int i = 0, outputs = 0; i < c->plan.value_count; i++) {
+    trm_chain_value *value = &c->values[i];
+    int64_t bytes = value->is_read * trm_hint(value->elements) * value->element_bytes;
+    value->output = c->outside_uses[i] ? outputs++ : -1;
+    kept += c->outside_uses[i] ? bytes : 2 * bytes;
+    largest = TRM_MAX(largest, bytes);
+    passed[value->link] += bytes;
+  }
+  for (int i = 0; i < c->plan.link_count; i++) {
+    const trm_head *head = trm_kernel_of(c->kernels[i])->head;
+    int64_t bytes = head ? trm_product_weight_bytes(head) : 0;
+    weights += bytes;
+    reread += bytes * trm_ceil_div(trm_hint(c->links[i].rows), ROWS_FOR_OTHERS);
+  }
+  bool are_cached = weights <= level2 / 8 * WEIGHT_EIGHTHS;
+  for (int i = 0; i < c->plan.link_count; i++)
+    if (trm_kernel_of(c->kernels[i])->head)
+      c->links[i].least_rows = are_cached ? ROWS_FOR_CACHED : ROWS_FOR_OTHERS;
+  for (int i = 0; i + 1 < c->plan.link_count; i++)
+    if (!passed[i] || (NARROW * passed[i] < largest && !holds_scores(c))) return 0;
+  if (holds_scores(c)) return kept + largest * TRM_MOST_LINKS; /* No other may take its links. */
+  return largest >= level2 && (are_cached || reread <= kept) && divides(c, threads) ? kept : 0;
 }
 
 static bool updates_a_variable(const trm_op *op) {
   for (int i = 0; i < op->outputs.count; i++)
-    if (index_in(op->graph->outputs, op->outputs.at[i]) >= 0) return true;
+    if (index_in(op->graph->outputs.at, op->graph->outputs.count, op->outputs.at[i]) >= 0)
+      return true;
   return false;
 }
 
-/* Lists the kernels from `ops[0]` on, passing over ops that can as well run before them all. */
-static int list_links(trm_op *const *ops, int available, trm_op **links) {
-  int count = 0;
-  for (int i = 0; i < TRM_MIN(available, 2 * TRM_MOST_LINKS) && count < TRM_MOST_LINKS; i++) {
-    trm_op *op = ops[i];
+static bool reads_from(const chain *c, const trm_op *op) {
+  for (int i = 0; i < op->inputs.count; i++)
+    if (value_index(c, op->inputs.at[i]) >= 0) return true;
+  return false;
+}
+
+/* The best choice for the ops from one on. */
+typedef struct {
+  chain *first; /* That starts with this op, or NULL. */
+  int length;   /* The ops up to its last link. */
+  int64_t kept; /* By all its chains. */
+} choice;
+
+/* `later[i]` is the choice from `ops[i]` on. A chain passes over ops that can as well run before
+ * it. */
+static choice choose(trm_op *const *ops, int available, const choice *later, const int *uses,
+                     int threads) {
+  choice best = {NULL, 1, later[1].kept};
+  if (!trm_kernel_of(ops[0])) return best;
+  chain growing = {0};
+  trm_arena mark = *trm_scratch();
+  for (int i = 0;
+       i < TRM_MIN(available, 2 * TRM_MOST_LINKS) && growing.plan.link_count < TRM_MOST_LINKS;
+       i++) {
+    const trm_op *op = ops[i];
     if (op->prepares || op->bodies[0] || op->def->flags & TRM_OP_EFFECT || updates_a_variable(op))
       break;
-    if (trm_kernel_of(op)) {
-      links[count++] = op;
-      continue;
-    }
-    for (int j = 0; j < op->inputs.count; j++)
-      if (is_made_in(links, count, op->inputs.at[j])) return count;
+    if (i && !trm_kernel_of(op) && !reads_from(&growing, op)) continue;
+    if (!trm_kernel_of(op) || (i && !reads_from(&growing, op)) || !add_link(&growing, op, uses))
+      break;
+    int64_t kept = i ? weigh(&growing, threads) : 0;
+    if (kept && kept + later[i + 1].kept > best.kept)
+      best = (choice){trm_copy(trm_scratch(), &growing, sizeof growing), i + 1,
+                      kept + later[i + 1].kept};
+    if (kept && holds_scores(&growing)) break;
   }
-  return count;
+  if (!best.first) trm_arena_rewind(trm_scratch(), mark);
+  return best;
 }
 
-typedef struct {
-  chain chain;
-  int64_t kept; /* Bytes that go from link to link in the cache. */
-} candidate;
-
-/* Takes the longest chain in so many parts, if it keeps more than the best so far. */
-static void consider(candidate *best, trm_op *const *links, int available, trm_size parts) {
-  int64_t kept = 0;
-  for (int count = 0; count < available; count++) {
-    int64_t passed = bytes_passed(links, count, parts);
-    if (passed < 0) return;
-    kept += passed;
-    if (kept <= best->kept) continue;
-    best->kept = kept;
-    best->chain.count = count + 1;
-    best->chain.parts = parts;
-  }
+static int input_index(trm_tensors *inputs, trm_tensor *x) {
+  int index = index_in(inputs->at, inputs->count, x);
+  if (index < 0) TRM_PUSH(trm_scratch(), *inputs, x);
+  return index < 0 ? inputs->count - 1 : index;
 }
 
-/* The chain from `links[0]` that keeps the most bytes in the cache, in parts that just fit there.
- * For a huge value, larger parts are still better than none. */
-static chain best_chain(trm_op *const *links, int available, int threads) {
-  candidate best = {{.threads = threads}};
-  const trm_tensor *first = links[0]->outputs.at[0];
-  int64_t least = 2 * (int64_t)threads;
-  /* A much larger value is the one to choose the parts for, so its kernel starts the chain. */
-  if (trm_hint(trm_elements(links[1]->outputs.at[0])) >= 4 * trm_hint(trm_elements(first)))
-    return best.chain;
-  /* Of symbolic sizes, only the matrices of a stack are known to be equal parts. */
-  if (trm_is_symbolic_type(&first->type)) {
-    const trm_head *head = trm_kernel_of(links[0])->head;
-    if (head && trm_hint(head->matrices) >= least)
-      consider(&best, links, available, head->matrices);
-    return best.chain;
-  }
-  int64_t fitting = (int64_t)trm_type_bytes(&first->type) / PART_BYTES;
-  if (fitting < least) return best.chain;
-  /* From parts that just fit to ones an eighth of that, and then the larger ones. */
-  int64_t finest = TRM_MIN(8 * fitting, MOST_PARTS), finer = TRM_MAX(finest - fitting, 0);
-  int64_t tries = fitting < HUGE_PARTS ? finer : finest - least;
-  for (int64_t i = 0; i <= tries; i++) {
-    int64_t parts = i <= finer ? finest - finer + i : finest - i;
-    if (trm_elements(first) % parts == 0 && (parts % threads == 0 || parts >= 4 * least))
-      consider(&best, links, available, parts);
-  }
-  return best.chain;
+/* The base of a store is the value itself. */
+static trm_port port_for(const chain *c, trm_tensor *x, trm_tensors *inputs) {
+  for (int i = 0; i < c->plan.value_count; i++)
+    if (c->tensors[i] == x || (c->borders[i] && c->borders[i] == x->producer)) return (trm_port){i};
+  return (trm_port){TRM_FROM_OUTSIDE, input_index(inputs, x)};
 }
 
-static int uses_in(trm_op *const *links, int count, const trm_tensor *x) {
-  int uses = 0;
-  for (int i = 0; i < count; i++)
-    for (int j = 0; j < links[i]->inputs.count; j++) uses += links[i]->inputs.at[j] == x;
-  return uses;
+static bool is_part_of(const chain *c, const trm_op *op) {
+  for (int i = 0; i < c->plan.link_count; i++)
+    if (c->kernels[i] == op) return true;
+  for (int i = 0; i < c->plan.value_count; i++)
+    if (c->borders[i] == op) return true;
+  return false;
 }
 
-static trm_port take_block(chain *c, trm_arena *arena, int link, int output) {
-  TRM_PUSH(arena, c->blocks, (trm_block){link, output});
-  return (trm_port){.block = c->blocks.count - 1};
-}
-
-/* A value of the chain's own takes the place of one that dies here, if the kernel allows it. */
-static trm_port inner_port(chain *c, trm_op *const *links, int link, int output,
-                           const trm_port *own) {
-  const trm_op *op = links[link];
-  trm_size bytes = trm_size_in_bytes(&op->outputs.at[output]->type);
-  for (int i = 0; !output && i < op->inputs.count; i++)
-    if (own[i].block != TRM_NO_BLOCK && trm_size_in_bytes(&op->inputs.at[i]->type) == bytes &&
-        uses_in(links + link, c->count - link, op->inputs.at[i]) == 1 &&
-        op->def->may_overwrite(op, output, i))
-      return own[i];
-  return take_block(c, &op->graph->module->arena, link, output);
-}
-
-static void add_chain(trm_graph *graph, chain *c, trm_op *const *links, const int *uses) {
+/* Its links and borders are among the graph's last ops, and it takes their place. */
+static void add_chain(trm_graph *graph, chain *c) {
   trm_arena *arena = &graph->module->arena;
   trm_tensors inputs = {0}, outputs = {0};
-  for (int i = 0; i < c->count; i++)
-    for (int j = 0; j < links[i]->inputs.count; j++) {
-      trm_tensor *x = links[i]->inputs.at[j];
-      if (!is_made_in(links, i, x) && index_in(inputs, x) < 0) TRM_PUSH(trm_scratch(), inputs, x);
-    }
-  for (int i = 0; i < c->count; i++) {
-    const trm_op *link = c->links[i] = links[i];
+  for (int i = 0; i < c->plan.link_count; i++) {
+    const trm_op *link = c->kernels[i];
     trm_port *ports = TRM_NEW(arena, trm_port, link->inputs.count + link->outputs.count);
-    c->ports[i] = ports;
-    for (int j = 0; j < link->inputs.count; j++) {
-      const trm_tensor *x = link->inputs.at[j];
-      ports[j] = (trm_port){TRM_NO_BLOCK, index_in(inputs, x)};
-      for (int k = 0; k < i; k++)
-        if (x->producer == links[k])
-          ports[j] = c->ports[k][links[k]->inputs.count + index_in(links[k]->outputs, x)];
-    }
+    c->links[i].ports = ports;
+    for (int j = 0; j < link->inputs.count; j++)
+      *ports++ = port_for(c, link->inputs.at[j], &inputs);
     for (int j = 0; j < link->outputs.count; j++) {
-      trm_tensor *y = link->outputs.at[j];
-      trm_port *at = &ports[link->inputs.count + j];
-      if (j == result_count(link)) {
-        *at = take_block(c, arena, i, j);
-      } else if (uses[y->id] == uses_in(links, c->count, y)) {
-        *at = inner_port(c, links, i, j, ports);
-      } else {
-        *at = (trm_port){TRM_NO_BLOCK, inputs.count + outputs.count};
-        TRM_PUSH(arena, outputs, y);
-      }
+      int value = value_index(c, link->outputs.at[j]);
+      *ports++ = (trm_port){value < 0 ? TRM_HEAD_SCRATCH : value};
     }
   }
-  trm_op *op = trm_add_primitive(&(trm_builder){graph, links[0]->source}, &chain_def, inputs, c,
-                                 sizeof *c, NULL);
+  int left = (int)c->plan.link_count, first = graph->ops.count;
+  for (int i = 0; i < c->plan.value_count; i++) {
+    if (c->borders[i]) c->values[i].filling = input_index(&inputs, c->borders[i]->inputs.at[0]);
+    if (c->values[i].output >= 0) TRM_PUSH(arena, outputs, c->tensors[i]);
+    left += c->borders[i] != NULL;
+  }
+  while (left) left -= is_part_of(c, graph->ops.at[--first]);
+  int end = graph->ops.count;
+  graph->ops.count = first;
+  for (int i = first; i < end; i++)
+    if (!is_part_of(c, graph->ops.at[i])) graph->ops.at[graph->ops.count++] = graph->ops.at[i];
+  c->flows.at = trm_copy(arena, c->flows.at, (size_t)c->plan.flow_count * sizeof(trm_flow));
+  trm_op *op = trm_add_primitive(&(trm_builder){graph, c->kernels[0]->source}, &chain_def, inputs,
+                                 c, sizeof *c, NULL);
   op->outputs = outputs;
   for (int i = 0; i < outputs.count; i++) outputs.at[i]->producer = op;
-  trm_op_add_output(op, &(trm_type){TRM_UINT8, 2, {c->threads, 0}});
+  trm_op_add_output(op, &(trm_type){TRM_UINT8, 1, {0}});
 }
 
 static void chain_graph(trm_graph *graph, const int *uses, int threads) {
   trm_ops ops = graph->ops;
-  graph->ops = (trm_ops){0};
-  for (int i = 0; i < ops.count;) {
-    trm_op *op = ops.at[i];
+  choice *choices = TRM_NEW(trm_scratch(), choice, ops.count + 1);
+  for (int i = ops.count; i--;) {
+    const trm_op *op = ops.at[i];
     for (int j = 0; j < TRM_COUNT(op->bodies) && op->bodies[j]; j++)
       chain_graph(op->bodies[j], uses, threads);
-    trm_op *links[TRM_MOST_LINKS];
-    int available = trm_kernel_of(op) ? list_links(ops.at + i, ops.count - i, links) : 0;
-    chain found = available > 1 ? best_chain(links, available, threads) : (chain){0};
-    if (!found.count) TRM_PUSH(&graph->module->arena, graph->ops, ops.at[i++]);
-    for (int taken = 0; taken < found.count; i++)
-      if (ops.at[i] == links[taken])
-        taken++;
-      else
-        TRM_PUSH(&graph->module->arena, graph->ops, ops.at[i]);
-    if (found.count) add_chain(graph, &found, links, uses);
+    choices[i] = choose(ops.at + i, ops.count - i, choices + i, uses, threads);
+  }
+  graph->ops = (trm_ops){0};
+  for (int i = 0; i < ops.count; i += choices[i].length) {
+    for (int j = 0; j < choices[i].length; j++)
+      TRM_PUSH(&graph->module->arena, graph->ops, ops.at[i + j]);
+    if (choices[i].first) add_chain(graph, choices[i].first);
   }
 }
 

@@ -25,11 +25,11 @@ void trm_form_chains(trm_program *program);
 /* Appends the body of a trm_code_fn, and sets the kernel's outer loop. */
 void trm_print_kernel_code(trm_text *text, trm_kernel *kernel, trm_arena *arena);
 
-/* Whether a kernel that has its code can run in equal parts. For each operand, gives whether part i
- * touches only the i-th part of it. */
-bool trm_kernel_divides(const trm_op *op, int64_t parts, bool *out_is_sliced);
-/* Whether a product pays to make its rows in equal parts, and how it then reads its two inputs. */
-bool trm_product_divides(const trm_head *head, int64_t parts, trm_view out_reads[2]);
+/* How a product reads an input, over a domain with equally many elements for each row of its
+ * result. False if a row may read anything of it. */
+bool trm_product_reads(const trm_head *head, int input, trm_view *out_view);
+/* The bytes of one matrix of its right operand, which every row reads. */
+int64_t trm_product_weight_bytes(const trm_head *head);
 
 /* Gives the tensor that `out_stack` is a view of. */
 trm_tensor *trm_stack_of(trm_tensor *x, trm_stack *out_stack);

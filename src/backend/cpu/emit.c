@@ -8,7 +8,10 @@ enum {
   CHUNK = 1024,         /* The most elements in one vector loop, where it can be divided. */
   COLUMN_CHUNK = 256,   /* The same, where each needs an accumulator. */
   SAVED_BYTES = 131072, /* Of stack, for values that a later phase uses again. */
-  SHORTEST_CHUNK = 64,  /* That is better than a loop whose length is symbolic. */
+  MOST_JAMMED = 7,
+  MOST_JAMMED_TAPS = 64,
+  ENOUGH_JAMMED = 4,
+  SHORTEST_CHUNK = 64, /* That is better than a loop whose length is symbolic. */
 };
 
 static void open_loop(trm_printer *p, int loop) {
@@ -48,10 +51,8 @@ static void open_reduced_loops(trm_printer *p) {
     if (p->nest.reduced >> i & 1 && i != p->nest.vector) open_loop(p, i);
 }
 
-static void print_unrolled(trm_printer *p) {
-  trm_print_invariants(p, vector_bit(p) | p->nest.reduced);
-  open_lanes(p, p->start, p->length);
-  for (; trm_phase_has_work(p); p->phase++) {
+static void print_taps(trm_printer *p) {
+  for (p->phase = 0; trm_phase_has_work(p); p->phase++) {
     trm_print_invariants(p, p->nest.reduced);
     declare_accumulators(p, 0);
     for (int64_t tap = 0; tap < p->nest.reduced_count; tap++) {
@@ -64,7 +65,71 @@ static void print_unrolled(trm_printer *p) {
       trm_print_element(p, p->depth - 1);
     }
   }
+}
+
+static bool is_store(const trm_printer *p, int index) {
+  return p->steps[index].kind == TRM_STEP_STORE;
+}
+
+/* Neighbouring windows share weights and pixels. No store comes between their loads, so that the
+ * compiler makes each once. */
+static void print_jammed(trm_printer *p) {
+  int depth = p->depth;
+  int64_t count = p->nest.size[p->jammed];
+  for (int i = 0; i < p->step_count; i++)
+    for (int j = 0; is_store(p, i) && j < count; j++)
+      LINE("%s r%d_%d;", trm_c_type(p->steps[i].dtype), i, j);
+  for (int turn = 0; turn < 2 * count; turn++) {
+    int j = (int)(turn % count);
+    trm_open_block(p, "");
+    LINE("const i64 n%d = %d;", p->jammed, j);
+    if (turn < count) print_taps(p);
+    for (int i = 0; i < p->step_count; i++) {
+      if (!is_store(p, i)) continue;
+      if (turn < count)
+        LINE("r%d_%d = %s;", i, j, trm_value(p, p->steps[i].in[0]));
+      else
+        LINE("p%d[%s] = r%d_%d;", i, trm_position(p, p->steps[i].view), i, j);
+    }
+    trm_close_to(p, depth);
+  }
+}
+
+static uint64_t jammed_bit(const trm_printer *p) {
+  return p->jammed ? (uint64_t)1 << p->jammed : 0;
+}
+
+static void print_unrolled(trm_printer *p) {
+  trm_print_invariants(p, vector_bit(p) | jammed_bit(p) | p->nest.reduced);
+  open_lanes(p, p->start, p->length);
+  if (p->jammed) {
+    print_jammed(p);
+    return;
+  }
+  print_taps(p);
   trm_print_stores(p, false);
+}
+
+/* Takes a few iterations off the last outer loop, if every one would load the same weights. */
+static void choose_jammed(trm_printer *p) {
+  trm_nest *nest = &p->nest;
+  int loop = nest->vector - 1;
+  while (loop > 0 && nest->reduced >> loop & 1) loop--;
+  if (nest->schedule != TRM_UNROLLED || !nest->reduced || loop < 1 || nest->rank == TRM_MAX_LOOPS)
+    return;
+  bool has_weights = false;
+  for (int i = 0; i < p->step_count; i++) {
+    if (is_store(p, i) && (trm_is_full(p, i) || p->steps[i].fn != TRM_SET)) return;
+    has_weights |= p->steps[i].kind == TRM_STEP_LOAD && trm_is_full(p, i) &&
+                   p->varies[i] & vector_bit(p) && !(p->varies[i] >> loop & 1);
+  }
+  int64_t count = 1, most = TRM_MIN(MOST_JAMMED, MOST_JAMMED_TAPS / nest->reduced_count);
+  for (int64_t i = 2; i <= most && count < ENOUGH_JAMMED; i++)
+    if (trm_size_divides(i, nest->size[loop], NULL)) count = i;
+  if (!has_weights || count == 1) return;
+  trm_split_loop(nest, loop, count);
+  p->jammed = loop + 1;
+  trm_find_variation(p->kernel, nest, p->varies);
 }
 
 static void print_columns(trm_printer *p) {
@@ -171,7 +236,7 @@ static trm_size choose_chunk(trm_printer *p) {
 static void open_outer_loops(trm_printer *p) {
   const trm_nest *nest = &p->nest;
   trm_kernel *kernel = p->kernel;
-  uint64_t inner = nest->reduced | vector_bit(p), nested = 0;
+  uint64_t inner = nest->reduced | vector_bit(p) | jammed_bit(p), nested = 0;
   OPEN("for (i64 o = first; o < first + count; o++)");
   int64_t unit = kernel->head || nest->schedule == TRM_ROWS ? 1 : choose_chunk(p);
   trm_size elements = trm_size_mul(nest->reduced_count, TRM_MAX(p->chunk, 1));
@@ -194,7 +259,7 @@ static void open_outer_loops(trm_printer *p) {
   }
   kernel->outer_count = unit;
   kernel->equal_parts = 1;
-  for (int i = 1; i < nest->rank && !((nest->reduced | nested) >> i & 1); i++) {
+  for (int i = 1; i < nest->rank && !((nest->reduced | nested | jammed_bit(p)) >> i & 1); i++) {
     trm_size parts = nest->size[i];
     if (i != nest->vector || trm_size_divides(p->chunk, nest->size[i], &parts))
       kernel->equal_parts = trm_size_mul(kernel->equal_parts, parts);
@@ -258,6 +323,7 @@ void trm_print_kernel_code(trm_text *text, trm_kernel *kernel, trm_arena *arena)
     p->partial = "[l]";
     p->total = p->nest.schedule == TRM_COLUMNS ? "[l]" : "[0]";
   }
+  choose_jammed(p);
   open_outer_loops(p);
   if (kernel->head) print_prefetches(p);
   if (p->nest.schedule == TRM_ROWS)

@@ -56,31 +56,25 @@ trm_tensor *trm_pack(trm_builder *b, trm_tensor *x) {
                             sizeof params, &packed);
 }
 
-static trm_view whole_view(const trm_stack *stack) {
-  trm_view view = stack->batch;
-  for (int i = 0; i < stack->rows.rank; i++)
-    trm_view_add(&view, stack->rows.run[i].size, stack->rows.run[i].stride);
-  for (int i = 0; i < stack->columns.rank; i++)
-    trm_view_add(&view, stack->columns.run[i].size, stack->columns.run[i].stride);
-  return view;
+static void add_runs(trm_view *view, const trm_view *more) {
+  for (int i = 0; i < more->rank; i++) trm_view_add(view, more->run[i].size, more->run[i].stride);
 }
 
-/* Each part of a matrix reads all of `b` again. */
-bool trm_product_divides(const trm_head *head, int64_t parts, trm_view out_reads[2]) {
+bool trm_product_reads(const trm_head *head, int input, trm_view *out_view) {
   const product *p = (const product *)head;
-  bool has_whole_matrices = trm_size_divides(parts, p->batch, NULL);
-  if (p->part_depth) return false;
-  out_reads[0] = whole_view(&p->a);
-  out_reads[1] = p->packs_b && has_whole_matrices ? whole_view(&p->b) : (trm_view){0};
-  if (has_whole_matrices || trm_is_symbolic(parts) || trm_holds_symbols(p, sizeof *p))
-    return has_whole_matrices;
-  int64_t rows = p->batch * p->m / parts;
-  bool is_cheap = trm_is_small(&p->panels) && !p->packs_b;
+  if (input > TRM_PRODUCT_B || (input == TRM_PRODUCT_B && !p->packs_b)) return false;
+  const trm_stack *stack = input == TRM_PRODUCT_A ? &p->a : &p->b;
+  if (stack->batch.rank + stack->rows.rank + stack->columns.rank >= TRM_MAX_VIEW_RANK) return false;
+  *out_view = stack->batch;
+  if (input == TRM_PRODUCT_B) trm_view_add(out_view, p->m, 0);
+  add_runs(out_view, &stack->rows);
+  add_runs(out_view, &stack->columns);
+  return true;
+}
 
-  return rows * parts == p->batch * p->m &&
-         (rows % p->m == 0 || (p->m % rows == 0 && rows >= (is_cheap     ? 16
-                                                            : p->packs_b ? 64
-                                                                         : 128)));
+int64_t trm_product_weight_bytes(const trm_head *head) {
+  const trm_panels *panels = &((const product *)head)->panels;
+  return trm_hint(panels->rows) * trm_hint(panels->columns) * trm_float_bytes(panels->format);
 }
 
 /* With one row a task is a panel. Where those are few, each is divided along the depth too. */
@@ -94,13 +88,14 @@ static void divide_depth(product *p) {
   int64_t unit = p->types.block ? p->types.block : p->types.steps_a_row;
   p->part_depth = trm_ceil_div(depth, parts * unit) * unit;
   p->batch = trm_ceil_div(depth, p->part_depth);
+  p->head.run_rows = NULL;
 }
 
 trm_tensor *trm_typed_product(trm_builder *b, const trm_program *program,
                               const trm_product_types *types, trm_tensor *x, trm_tensor *y,
                               bool y_is_static, trm_tensors others) {
   trm_size n = y->type.dims[2];
-  product p = {.head = trm_start_product(x->type.dims[0], n),
+  product p = {.head = trm_start_product(n),
                .panels = panels_of(y),
                .types = *types,
                .batch = x->type.dims[0],

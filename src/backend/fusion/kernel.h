@@ -83,6 +83,8 @@ typedef struct trm_nest {
 } trm_nest;
 
 trm_nest trm_nest_of(const trm_kernel *kernel);
+/* Makes two loops of one that is not reduced. The second has `inner` iterations. */
+void trm_split_loop(trm_nest *nest, int loop, trm_size inner);
 /* False if the view has no stride for each loop. */
 bool trm_nest_strides(const trm_nest *nest, const trm_view *view, int64_t *out_strides);
 /* For each step, a bit for each loop along which it changes. */

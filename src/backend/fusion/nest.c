@@ -1,23 +1,31 @@
 /* Choosing a kernel's loops. */
-#include <string.h>
 
 #include "backend/fusion/kernel.h"
 
 enum { MOST_UNROLLED = 32, MOST_UNROLLED_STEPS = 600, SHORT_LOOP = 8 };
 
+void trm_split_loop(trm_nest *nest, int loop, trm_size inner) {
+  uint64_t earlier = ((uint64_t)1 << loop) - 1;
+  for (int i = nest->rank++; i > loop; i--) {
+    nest->size[i] = nest->size[i - 1];
+    nest->unit[i] = nest->unit[i - 1];
+  }
+  nest->size[loop] = trm_size_div(nest->size[loop], inner);
+  nest->unit[loop] = trm_size_mul(nest->unit[loop], inner);
+  nest->size[loop + 1] = inner;
+  nest->reduced = (nest->reduced & earlier) | (nest->reduced & ~earlier) << 1;
+  nest->vector += nest->vector > loop;
+}
+
 /* Begins a loop every `unit` elements, if that divides one of the loops. */
 static bool split(trm_nest *nest, int64_t unit) {
   for (int i = 0; i < nest->rank; i++) {
     if (unit == nest->unit[i]) return true;
-    trm_size inner, outer;
+    trm_size inner;
     if (!trm_size_divides(nest->unit[i], unit, &inner) ||
-        !trm_size_divides(inner, nest->size[i], &outer))
+        !trm_size_divides(inner, nest->size[i], NULL))
       continue;
-    memmove(&nest->size[i + 1], &nest->size[i], (size_t)(nest->rank - i) * sizeof(int64_t));
-    memmove(&nest->unit[i + 1], &nest->unit[i], (size_t)(nest->rank++ - i) * sizeof(int64_t));
-    nest->size[i] = outer;
-    nest->unit[i] = unit;
-    nest->size[i + 1] = inner;
+    trm_split_loop(nest, i, inner);
     return true;
   }
   return false;

@@ -58,12 +58,10 @@ static const char *saved_place(const trm_printer *p, int step) {
   return FORMAT("s%d[%s]", step, dot(p, strides));
 }
 
-static const char *value(trm_printer *p, int index);
-
 /* Declares xi, the index counted from the front, and oki, whether it is in range. */
 static const char *indexed_place(trm_printer *p, int index) {
   const trm_step *step = &p->steps[index];
-  const char *raw = value(p, step->in[step->inputs - 1]);
+  const char *raw = trm_value(p, step->in[step->inputs - 1]);
   const char *length = trm_c_size(p, step->indexed.size);
   LINE("const i64 x%d = %s < 0 ? %s + (i64)%s : %s, ok%d = (u64)x%d < (u64)%s;", index, raw, raw,
        length, raw, index, index, length);
@@ -105,10 +103,10 @@ static const char *round_trip(trm_printer *p, const trm_step *step) {
   const trm_step *small = &p->steps[step->in[0]];
   if (!applies(step, TRM_CAST) || step->dtype != TRM_FLOAT32 || p->is_saved[step->in[0]])
     return NULL;
-  if (is_quantising(p->steps, small)) return value(p, small->in[0]);
+  if (is_quantising(p->steps, small)) return trm_value(p, small->in[0]);
   if (!applies(small, TRM_CAST) || (small->dtype != TRM_FLOAT16 && small->dtype != TRM_BFLOAT16))
     return NULL;
-  return FORMAT("trm_round_%s(%s)", trm_dtype_name(small->dtype), value(p, small->in[0]));
+  return FORMAT("trm_round_%s(%s)", trm_dtype_name(small->dtype), trm_value(p, small->in[0]));
 }
 
 /* Layers that differ only in their scales share their code, if it is given those as it is sizes.
@@ -140,13 +138,12 @@ static const char *expression(trm_printer *p, int index) {
   case TRM_STEP_REDUCE: return FORMAT("a%d%s", index, p->total);
   default:
     if ((code = round_trip(p, step))) return code;
-    for (int i = 0; i < step->inputs; i++) operands[i] = value(p, step->in[i]);
+    for (int i = 0; i < step->inputs; i++) operands[i] = trm_value(p, step->in[i]);
     return trm_c_apply(step->fn, p->steps[step->in[step->inputs - 1]].dtype, step->dtype, operands);
   }
 }
 
-/* The step's variable, which it declares if the block has none. */
-static const char *value(trm_printer *p, int index) {
+const char *trm_value(trm_printer *p, int index) {
   const trm_step *step = &p->steps[index];
   if (step->kind == TRM_STEP_REDUCE && !*p->total) return FORMAT("a%d", index);
   if (!p->defined_at[index]) {
@@ -163,7 +160,7 @@ void trm_print_invariants(trm_printer *p, uint64_t loops) {
   for (int i = 0; i < p->step_count; i++)
     if (p->steps[i].kind != TRM_STEP_STORE && p->steps[i].phase <= p->phase &&
         !(p->varies[i] & loops))
-      value(p, i);
+      trm_value(p, i);
 }
 
 bool trm_accumulates(const trm_printer *p, int index) {
@@ -179,17 +176,17 @@ static void accumulate(trm_printer *p, int index) {
   const char *total = FORMAT("a%d%s", index, p->partial);
   if (step->fn == TRM_ADD && step->dtype == TRM_FLOAT32 && term->kind == TRM_STEP_APPLY &&
       term->fn == TRM_MUL) {
-    const char *x = value(p, term->in[0]), *y = value(p, term->in[1]);
+    const char *x = trm_value(p, term->in[0]), *y = trm_value(p, term->in[1]);
     LINE("%s = trm_fma(%s, %s, %s);", total, x, y, total);
   } else {
-    const char *x = value(p, step->in[0]);
+    const char *x = trm_value(p, step->in[0]);
     LINE("%s = %s;", total, trm_combined(step, total, x));
   }
 }
 
 static void store(trm_printer *p, int index) {
   const trm_step *step = &p->steps[index];
-  const char *x = value(p, step->in[0]);
+  const char *x = trm_value(p, step->in[0]);
   if (step->inputs > 1) {
     const char *place = indexed_place(p, index);
     const char *turn =
@@ -210,7 +207,7 @@ static bool is_due(const trm_printer *p, int index, bool inside) {
 
 void trm_print_stores(trm_printer *p, bool inside) {
   for (int i = 0; i < p->step_count; i++)
-    if (is_due(p, i, inside)) value(p, p->steps[i].in[0]);
+    if (is_due(p, i, inside)) trm_value(p, p->steps[i].in[0]);
   for (int i = 0; i < p->step_count; i++)
     if (is_due(p, i, inside)) store(p, i);
 }
@@ -219,7 +216,7 @@ void trm_print_element(trm_printer *p, int depth) {
   for (int i = 0; i < p->step_count; i++) {
     if (trm_accumulates(p, i)) accumulate(p, i);
     if (!p->is_saved[i] || p->steps[i].phase != p->phase) continue;
-    const char *x = value(p, i);
+    const char *x = trm_value(p, i);
     LINE("%s = %s;", saved_place(p, i), x);
   }
   trm_print_stores(p, true);

@@ -26,6 +26,7 @@ typedef struct trm_printer {
   int64_t
       owners; /* If above 1, a scatter's indices are shared out among so many values of `lane`. */
   int64_t chunk;
+  int jammed; /* If not 0, a loop whose iterations the CPU does side by side, in its vector loop. */
   trm_arena *arena;           /* For the kernel's `sizes`. NULL if it cannot be given any. */
   const char *start, *length; /* Of the CPU's vector loop. */
 } trm_printer;
@@ -42,6 +43,8 @@ const char *trm_c_size(const trm_printer *p, trm_size size);
 const char *trm_position(const trm_printer *p, const trm_view *view);
 /* Declares here the values that are known by now and do not change along `loops`. */
 void trm_print_invariants(trm_printer *p, uint64_t loops);
+/* The step's variable, which it declares if the block has none. */
+const char *trm_value(trm_printer *p, int index);
 bool trm_is_full(const trm_printer *p, int index);
 bool trm_accumulates(const trm_printer *p, int index);
 const char *trm_combined(const trm_step *step, const char *old, const char *new);

@@ -93,7 +93,18 @@ static trm_tensor **step_operands(loop *l, const trm_op *op, trm_tensor **inputs
   return x.at;
 }
 
-/* Any further outputs are the states that each step started from, which the gradient reads. */
+/* The result of the first product among the body's ops from `first` on, if it can be collected. */
+static trm_tensor *first_product(const loop *l, int first) {
+  for (int i = first; i < l->body.graph->ops.count; i++) {
+    const trm_op *op = l->body.graph->ops.at[i];
+    if (op->def == &trm_matmul_def)
+      return op->outputs.at[0]->type.dims[0] == 1 ? op->outputs.at[0] : NULL;
+  }
+  return NULL;
+}
+
+/* Any further outputs are for the gradient: the states that each step started from, and then its
+ * first product, which is most of its work. */
 void trm_expand_cell(trm_builder *b, const trm_op *op, trm_tensor **out) {
   const trm_cell *cell = cell_of(op);
   int64_t count = op->inputs.at[cell->states]->type.dims[0];
@@ -104,14 +115,20 @@ void trm_expand_cell(trm_builder *b, const trm_op *op, trm_tensor **out) {
     x[i] = l.carried.at[place];
   }
   cell->step(&l.body, op, x, out);
+  trm_tensor *product = first_product(&l, 0);
+  int *places = TRM_NEW(trm_scratch(), int, op->outputs.count);
   for (int i = 0, own = cell->states + cell->results; i < op->outputs.count; i++) {
     if (i < cell->states)
       l.nexts.at[1 + i] = out[i];
     else
-      collect(&l, i < own ? out[i] : x[i - own]);
+      places[i] = collect(&l, i < own                  ? out[i]
+                              : i < own + cell->states ? x[i - own]
+                              : product                ? product
+                                                       : x[0]);
   }
   trm_tensors results = loop_end(&l);
-  for (int i = 0; i < op->outputs.count; i++) out[i] = results.at[1 + i];
+  for (int i = 0; i < op->outputs.count; i++)
+    out[i] = results.at[i < cell->states ? 1 + i : places[i]];
 }
 
 /* A product with shared weights. Their gradient is one product over all steps, after the loop. */
@@ -176,7 +193,8 @@ static postponements pull_back(loop *l, int first, trm_tensor **d, trm_tensors s
   return later;
 }
 
-/* A loop in the other direction, which does each step again and differentiates it. */
+/* A loop in the other direction, which does each step again, but for its first product, and
+ * differentiates it. */
 void trm_differentiate_cell(trm_builder *b, const trm_op *op, const trm_gradient *g) {
   const trm_cell *cell = cell_of(op);
   int own = cell->states + cell->results;
@@ -192,14 +210,21 @@ void trm_differentiate_cell(trm_builder *b, const trm_op *op, const trm_gradient
     int place = carry(&l, g->dy[i] ? g->dy[i] : trm_full(b, &g->x[i]->type, 0));
     dy.at[i] = l.carried.at[place];
   }
+  trm_tensor *saved = item(&l, g->y[own + cell->states]);
   int first = l.body.graph->ops.count;
   cell->step(&l.body, op, x, y.at);
+  const trm_tensor *product = first_product(&l, first);
   trm_tensor **d = trm_tensors_new(l.body.graph->tensors.count).at;
   for (int i = 0; i < own; i++) d[y.at[i]->index] = trm_plus(&l.body, d[y.at[i]->index], dy.at[i]);
   trm_tensors shared = trm_tensors_new(op->inputs.count);
   for (int i = cell->states + cell->sequences; i < shared.count; i++)
     if (g->wanted[i]) shared.at[i] = x[i];
   postponements later = pull_back(&l, first, d, shared);
+  for (int i = first; product && i < l.body.graph->ops.count; i++) {
+    trm_tensors read = l.body.graph->ops.at[i]->inputs;
+    for (int j = 0; j < read.count; j++)
+      if (read.at[j] == product) read.at[j] = saved;
+  }
 
   int *places = TRM_NEW(trm_scratch(), int, op->inputs.count);
   for (int i = 0; i < op->inputs.count; i++) {
@@ -224,7 +249,7 @@ trm_tensors trm_recur(trm_builder *b, const trm_cell *cell, trm_tensors operands
   int own = cell->states + cell->results;
   /* An expansion is kept as table ops only in order to be differentiated. */
   if (!b->expands)
-    return trm_add_op(b, &cell->def, operands, attrs, own + cell->states, false)->outputs;
+    return trm_add_op(b, &cell->def, operands, attrs, own + cell->states + 1, false)->outputs;
   trm_op op = {&cell->def, .inputs = operands, .outputs.count = own, .attrs = attrs.at,
                .attr_count = attrs.count};
   return trm_expand(b, &op, operands);

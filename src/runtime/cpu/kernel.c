@@ -52,19 +52,19 @@ static void copy(void *context, void *to, const void *from, size_t bytes) {
   memcpy(to, from, bytes);
 }
 
-void trm_run_kernel_part(const trm_operation *op, const trm_buffers *io, int64_t part,
-                         int64_t parts) {
+void trm_run_kernel_range(const trm_operation *op, const trm_buffers *io, int64_t first,
+                          int64_t end) {
   const trm_kernel_params *kernel = op->params;
   const trm_head *head = kernel->head;
   void *arguments[TRM_MAX_ARGUMENTS];
-  int64_t count = kernel->outer_count / parts;
+
   trm_kernel_arguments(op, io, copy, NULL, arguments);
   if (head)
-    head->run_part(&(trm_head_call){head, io->in, io->out[op->output_count - 1], kernel->code,
+    head->run_rows(&(trm_head_call){head, io->in, io->out[op->output_count - 1], kernel->code,
                                     arguments, kernel->prefetches},
-                   part, parts);
+                   first, end);
   else
-    kernel->code(arguments, part * count, count, NULL, 0, 0, 0);
+    kernel->code(arguments, first, end - first, NULL, 0, 0, 0);
 }
 
 static void run(const trm_operation *op, const trm_buffers *io) {

@@ -11,9 +11,9 @@ static inline bool trm_overflows_cache(int64_t floats) {
 }
 
 extern const trm_routine trm_cpu_kernel_routine;
-/* On the calling thread, with a head's scratch for one. */
-void trm_run_kernel_part(const trm_operation *op, const trm_buffers *io, int64_t part,
-                         int64_t parts);
+/* Does some rows of a head, or else some iterations of the outer loop, on the calling thread. */
+void trm_run_kernel_range(const trm_operation *op, const trm_buffers *io, int64_t first,
+                          int64_t end);
 
 void trm_finish_tile(const trm_head_call *call, const float *tile, int64_t stride, int64_t row,
                      int64_t rows, int64_t column, int64_t columns);

@@ -201,10 +201,9 @@ static void run_task(const void *context, int64_t index, int thread) {
   run_block(call, thread, index / each * p->m + row, TRM_MIN(p->rows, p->m - row), group);
 }
 
-static void run_part(const trm_head_call *call, int64_t part, int64_t parts) {
+static void run_rows(const trm_head_call *call, int64_t first, int64_t end) {
   const product *p = (const product *)call->head;
-  int64_t count = p->batch * p->m / parts;
-  for (int64_t row = part * count, end = row + count, rows; row < end; row += rows) {
+  for (int64_t row = first, rows; row < end; row += rows) {
     int64_t left = TRM_MIN(end - row, p->m - row % p->m);
     rows = trm_ceil_div(left, trm_ceil_div(left, p->rows));
     for (int64_t group = 0; group < p->panel_groups; group++) run_block(call, 0, row, rows, group);
@@ -272,11 +271,11 @@ static void arrange(trm_head *head, int threads) {
       2 * (double)((p->part_depth ? 1 : p->batch) * p->m * panels->columns) * (double)depth_of(p);
 }
 
-trm_head trm_start_product(trm_size matrices, trm_size columns) {
+trm_head trm_start_product(trm_size columns) {
   return (trm_head){.name = "product",
                     .columns = columns,
                     .run = run_task,
-                    .run_part = run_part,
-                    .matrices = matrices,
+                    .run_rows = run_rows,
+
                     .arrange = arrange};
 }

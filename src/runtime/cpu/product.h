@@ -90,6 +90,6 @@ typedef struct {
   int64_t packs_a, packs_b, rows_are_outer;
 } trm_product_head;
 
-trm_head trm_start_product(trm_size matrices, trm_size columns);
+trm_head trm_start_product(trm_size columns);
 
 #endif

@@ -32,20 +32,24 @@ typedef struct {
     }                                                                                              \
   } while (0)
 
-#define DEFINE(type, sum, fn)                                                                 \
-  static void scan_##type##_##fn(bundle b) {                                                  \
-    typedef type loose __attribute__((aligned(1)));                                           \
-    const loose *in = b.in;                                                                   \
-    loose *out = b.out;                                                                       \
-    if (b.step > 1) {                                                                         \
-      sum totals[COLUMNS];                                                                    \
-      SCAN(type, sum, fn, b.lines, b.step, 1);                                                \
-    } else if (b.lines == ROWS) {                                                             \
-      sum totals[ROWS];                                                                       \
-      SCAN(type, sum, fn, ROWS, 1, b.gap);                                                    \
-    } else {                                                                                  \
-      for (sum totals[1]; b.lines--; in += b.gap, out += b.gap) SCAN(type, sum, fn, 1, 1, 1); \
-    }                                                                                         \
+#define DEFINE(type, sum, fn)                                                   \
+  static void scan_##type##_##fn(bundle b) {                                    \
+    typedef type loose __attribute__((aligned(1)));                             \
+    const loose *in = b.in;                                                     \
+    loose *out = b.out;                                                         \
+    if (b.step > 1) {                                                           \
+      sum totals[COLUMNS];                                                      \
+      SCAN(type, sum, fn, b.lines, b.step, 1);                                  \
+    } else if (b.lines == ROWS) {                                               \
+      sum totals[ROWS];                                                         \
+      SCAN(type, sum, fn, ROWS, 1, b.gap);                                      \
+    } else {                                                                    \
+      for (; b.lines--; in += b.gap, out += b.gap) {                            \
+        sum total = (sum)(out[0] = in[0]);                                      \
+        _Pragma("GCC unroll 8") for (int64_t i = 1; i < b.length; i++) out[i] = \
+            (type)(total = fn(total, (sum)in[i]));                              \
+      }                                                                         \
+    }                                                                           \
   }
 
 #define DEFINE_ALL(type, sum) \

@@ -1,7 +1,6 @@
 /* Each element becomes an unsigned key with the same order. Radix selection drops those that cannot
  * have a wanted rank, and a radix sort orders the rest. Both keep ties in order, and take time in
  * proportion to the length, whatever the data. */
-#include <string.h>
 
 #include "base/pool.h"
 #include "runtime/cpu/lines.h"
@@ -55,17 +54,14 @@ static int width_of(const trm_operation *op, const sorting *s) {
                    bool is_descending, unsigned_word bound) {                                  \
     const unsigned_word sign = ~((unsigned_word)-1 >> 1), flip = is_descending ? ~sign : sign; \
     word any = 0;                                                                              \
-    memcpy(keys, data, (size_t)count * sizeof *keys);                                          \
-    if (is_float) {                                                                            \
-      _Pragma("omp simd") for (int64_t i = 0; i < count; i++) {                                \
-        word magnitude = (word)(keys[i] & ~sign), negative = -(word)(keys[i] >= sign);         \
-        word is_nan = -(word)(magnitude > (infinity));                                         \
-        keys[i] = (unsigned_word)((((magnitude ^ negative) - negative) & ~is_nan) |            \
-                                  (is_nan & ((infinity) + 1)));                                \
-      }                                                                                        \
-    }                                                                                          \
+    typedef unsigned_word loose __attribute__((aligned(1), may_alias));                        \
+    const word if_float = -(word)is_float;                                                     \
     _Pragma("omp simd reduction(|:any)") for (int64_t i = 0; i < count; i++) {                 \
-      keys[i] ^= flip;                                                                         \
+      word x = (word)((const loose *)data)[i], magnitude = x & (word)~sign,                    \
+           negative = -(word)(x < 0) & if_float;                                               \
+      word is_nan = -(word)(magnitude > (infinity)) & if_float,                                \
+           ordered = (x ^ (negative & (word)~sign)) - negative;                                \
+      keys[i] = (unsigned_word)((ordered & ~is_nan) | (is_nan & ((infinity) + 1))) ^ flip;     \
       any |= -(word)(keys[i] <= bound);                                                        \
     }                                                                                          \
     return any;                                                                                \

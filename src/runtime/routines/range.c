@@ -6,36 +6,46 @@
 
 #include "base/pool.h"
 
-/* These two have no branch, so that the loops below become vector code. */
-static bool allows_integer(trm_range range, int64_t x) {
-  return (((x >= range.low.i) & (x <= range.high.i)) ^ range.is_banned) |
-         (range.spares & (x == range.spared.i));
-}
-
-static bool allows_float(trm_range range, double x) {
-  return ((x >= range.low.f) & (x <= range.high.f)) | (range.spares & (x == range.spared.f));
-}
-
 static bool allows(trm_range range, trm_dtype dtype, trm_scalar x) {
-  return trm_is_float(dtype) ? allows_float(range, x.f) : allows_integer(range, x.i);
+  if (trm_is_float(dtype))
+    return (x.f >= range.low.f && x.f <= range.high.f) || (range.spares && x.f == range.spared.f);
+  return (x.i >= range.low.i && x.i <= range.high.i) != range.is_banned ||
+         (range.spares && x.i == range.spared.i);
 }
 
-/* A quick test for the common types. `data` need not be aligned. */
+/* With limits that are less than half the type's range apart, a distance from one of them is
+ * negative for just the elements outside. Every processor has vector instructions for that. */
+#define DEFINE_TEST(name, type, bits, least, most)                                              \
+  static bool name(trm_range range, const void *data, int64_t count) {                          \
+    typedef bits loose __attribute__((aligned(1), may_alias));                                  \
+    int64_t first = TRM_MAX(range.low.i, least), last = TRM_MIN(range.high.i, most);            \
+    bits low = (bits)first, high = (bits)last, distances = 0;                                   \
+    if (range.is_banned || first > last || (type)(high - low) < 0) return false;                \
+    _Pragma("omp simd reduction(|:distances)") for (int64_t i = 0; i < count; i++) distances |= \
+        (((const loose *)data)[i] - low) | (high - ((const loose *)data)[i]);                   \
+    return (type)distances >= 0;                                                                \
+  }
+
+DEFINE_TEST(allows_int32s, int32_t, uint32_t, INT32_MIN, INT32_MAX)
+DEFINE_TEST(allows_int64s, int64_t, uint64_t, INT64_MIN, INT64_MAX)
+
+static bool allows_floats(trm_range range, const void *data, int64_t count) {
+  typedef float loose __attribute__((aligned(1), may_alias));
+  float low = (float)range.low.f, high = (float)range.high.f;
+  if (low < range.low.f) low = nextafterf(low, INFINITY);
+  if (high > range.high.f) high = nextafterf(high, -INFINITY);
+  int all = -1;
+#pragma omp simd reduction(& : all)
+  for (int64_t i = 0; i < count; i++)
+    all &= -(((const loose *)data)[i] >= low) & -(((const loose *)data)[i] <= high);
+  return all;
+}
+
+/* A quick test for the common types. It may say no when in doubt. */
 static bool surely_allows(trm_range range, trm_dtype dtype, const char *data, int64_t count) {
-  int all = true;
-#define TEST_EACH(type, test)                                        \
-  for (int64_t i = 0; i < count; i++) {                              \
-    type element;                                                    \
-    memcpy(&element, data + (size_t)i * sizeof(type), sizeof(type)); \
-    all &= test(range, element);                                     \
-  }
-  switch (dtype) {
-  case TRM_INT32: TEST_EACH(int32_t, allows_integer) return all;
-  case TRM_INT64: TEST_EACH(int64_t, allows_integer) return all;
-  case TRM_FLOAT32: TEST_EACH(float, allows_float) return all;
-  default: return false;
-  }
-#undef TEST_EACH
+  return dtype == TRM_INT32   ? allows_int32s(range, data, count)
+         : dtype == TRM_INT64 ? allows_int64s(range, data, count)
+                              : dtype == TRM_FLOAT32 && allows_floats(range, data, count);
 }
 
 int64_t trm_first_outside(trm_range range, trm_dtype dtype, const char *data, int64_t first,

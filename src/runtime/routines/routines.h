@@ -58,6 +58,8 @@ typedef struct {
   int64_t depth; /* Later axes have no border. */
 
 } trm_border_params;
+/* Does the part of its work that lies among some elements of `out`. */
+void trm_fill_border(const trm_operation *op, const void *value, void *out, trm_interval elements);
 
 extern const trm_routine trm_reduce_routine;
 typedef struct trm_reduce_params {
