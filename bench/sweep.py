@@ -1,4 +1,4 @@
-"""Times single ops at large sizes beside PyTorch, forwards and with their gradients, to find cliffs.
+"""Times large single ops beside PyTorch, forwards and with their gradients, to find cliffs.
 
 python bench/sweep.py [REGEX]
 """
@@ -78,7 +78,7 @@ CASES = {
     ),
     **named(
         F,
-        "mse_loss smooth_l1_loss binary_cross_entropy binary_cross_entropy_with_logits cosine_similarity",
+        "mse_loss smooth_l1_loss binary_cross_entropy cosine_similarity",
         pair,
     ),
     **named(torch, "sum std max argmax median tril", square),

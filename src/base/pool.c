@@ -19,8 +19,9 @@ enum {
   SPIN_NANOSECONDS = 400000, /* Before a worker sleeps: longer than the gap between two runs. */
   SPINS_BETWEEN_CLOCKS = 256,
   SPINS_BETWEEN_YIELDS = 2048,
-  LINES_A_TURN = 4,       /* Of an announced stream, between looks for work. */
-  JOB_NANOSECONDS = 3000, /* What a rehearsal allows for handing a job out and waiting for it. */
+  COPIED_BYTES = 128 * 1024, /* By one task. */
+  LINES_A_TURN = 4,          /* Of an announced stream, between looks for work. */
+  JOB_NANOSECONDS = 3000,    /* What a rehearsal allows for handing a job out and waiting for it. */
 };
 
 typedef struct {
@@ -276,4 +277,22 @@ void trm_parallel(int threads, int64_t count, trm_task_fn *run, const void *cont
     run_job(fair, count, run, context, callers == 1);
     atomic_fetch_sub(&pool.callers, 1);
   }
+}
+
+typedef struct {
+  char *to;
+  const char *from;
+  size_t bytes;
+} copying;
+
+static void copy_part(const void *context, int64_t task, int thread) {
+  (void)thread;
+  const copying *c = context;
+  size_t start = (size_t)task * COPIED_BYTES;
+  memcpy(c->to + start, c->from + start, TRM_MIN(c->bytes - start, COPIED_BYTES));
+}
+
+void trm_parallel_copy(int threads, void *to, const void *from, size_t bytes) {
+  trm_parallel(threads, trm_ceil_div((int64_t)bytes, COPIED_BYTES), copy_part,
+               &(copying){to, from, bytes});
 }

@@ -19,6 +19,9 @@ typedef void trm_task_fn(const void *context, int64_t task, int thread);
  * the caller's floating-point mode. */
 void trm_parallel(int threads, int64_t count, trm_task_fn *run, const void *context);
 
+/* memcpy on some threads, if there is enough to copy. */
+void trm_parallel_copy(int threads, void *to, const void *from, size_t bytes);
+
 /* Until this is called with NULL, the calling thread runs all its tasks by itself, and times them.
  * It adds up the nanoseconds that the threads it asks for would save, given a core each. */
 void trm_rehearse(int64_t *saved_nanoseconds);

@@ -61,6 +61,8 @@ void trm_write_out_attention(trm_program *program);
 void trm_replace_overflows(trm_program *program);
 /* Drops what no effect and no variable needs. */
 void trm_prune(trm_program *program);
+/* The same, and also what innermost loops carry for nothing. */
+void trm_prune_loops(trm_program *program);
 /* By tensor id, in scratch memory: whether the value is the same in every run until the host writes
  * a variable. */
 bool *trm_find_static(const trm_module *module);

@@ -98,6 +98,46 @@ static trm_tensor *before_broadcast(trm_rewriter *r, const trm_op *op, trm_tenso
   return trm_broadcast(&r->b, merged(r, y), result);
 }
 
+/* A value of the body is known by its place in it. */
+static void describe_operands(simplifier *s, const trm_graph *body, trm_tensors operands) {
+  for (int i = 0; i < operands.count; i++) {
+    const trm_tensor *x = operands.at[i];
+    bool is_literal = x->kind == TRM_TENSOR_CONSTANT && trm_elements(x) <= TRM_FOLD_ELEMENTS;
+    bool is_own = x->graph == body && x->kind != TRM_TENSOR_CONSTANT;
+    int place = is_literal    ? 0
+                : !is_own     ? x->id
+                : x->producer ? x->producer->id - body->ops.at[0]->id
+                              : -1 - x->index;
+    add_to_key(s, (int[]){is_literal, is_own, place, operands.count}, sizeof(int[4]));
+    add_to_key(s, &x->type, offsetof(trm_type, dims) + (size_t)x->type.rank * sizeof(int64_t));
+    if (is_literal) add_to_key(s, x->data, trm_type_bytes(&x->type));
+  }
+}
+
+/* The results of the first loop in its graph that equals this one, if it is counted and only
+ * computes. */
+static trm_tensors merged_loop(simplifier *s, const trm_op *loop) {
+  const trm_graph *body = loop->bodies[0];
+  if (!trm_attr_find(loop, "count")) return loop->outputs;
+  s->key.count = 0;
+  add_to_key(s, (int64_t[]){-1, loop->graph->id, trm_attr_symbolic(loop, "count", 0)},
+             sizeof(int64_t[3]));
+  describe_operands(s, body, loop->inputs);
+  for (int i = 0; i < body->ops.count; i++) {
+    const trm_op *op = body->ops.at[i];
+    if (op->def->flags & (TRM_OP_EFFECT | TRM_OP_OPAQUE) || op->bodies[0] || op->outputs.count != 1)
+      return loop->outputs;
+    add_to_key(s, &(const void *){op->def}, sizeof(void *));
+    add_to_key(s, op->params, op->params_bytes);
+    describe_operands(s, body, op->inputs);
+    describe_operands(s, body, op->outputs);
+  }
+  describe_operands(s, body, body->outputs);
+  const trm_op **first = (const trm_op **)trm_table_slot(&s->seen, s->key.at, (size_t)s->key.count);
+  if (!*first) *first = loop;
+  return (*first)->outputs;
+}
+
 static trm_tensors simplify_region_op(trm_rewriter *r, const trm_op *op, trm_tensors inputs) {
   simplifier *s = r->state;
   trm_scalar condition;
@@ -108,7 +148,8 @@ static trm_tensors simplify_region_op(trm_rewriter *r, const trm_op *op, trm_ten
   TRM_PUSH(trm_scratch(), s->enclosing, r->b.graph);
   trm_tensors results = trm_rewrite_copy(r, op, inputs);
   s->enclosing.count--;
-  return results;
+  return op->def == TRM_REPEAT_DEF && results.count ? merged_loop(s, results.at[0]->producer)
+                                                    : results;
 }
 
 static trm_tensors rule(trm_rewriter *r, const trm_op *op, trm_tensors inputs) {
@@ -125,5 +166,5 @@ static trm_tensors rule(trm_rewriter *r, const trm_op *op, trm_tensors inputs) {
 void trm_simplify(trm_program *program) {
   simplifier s = {.seen = {.arena = trm_scratch()}};
   trm_rewrite(program, &(trm_rewriter){.rule = rule, .state = &s});
-  trm_prune(program);
+  trm_prune_loops(program);
 }

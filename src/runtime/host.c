@@ -1,6 +1,5 @@
 /* The host as a device. Launches work in the weights themselves, and in forms that sessions share.
  */
-#include <string.h>
 
 #include "base/mapped.h"
 #include "base/pool.h"
@@ -100,7 +99,8 @@ static void launch(trm_replica *replica, const trm_launch *launch, int end) {
   const trm_operation *op = launch->op;
   void **arguments = replica->arguments;
   if (launch->kind == TRM_LAUNCH_COPY) {
-    memcpy(arguments[1], arguments[0], (size_t)launch->amount);
+    trm_parallel_copy(replica->session->arranged_threads, arguments[1], arguments[0],
+                      (size_t)launch->amount);
     return;
   }
   const trm_launch *next = launch->next_stream;
@@ -131,7 +131,8 @@ static bool adopts(trm_replica *replica, int shadow) {
   trm_weight **own = &replica->weights[replica->session->executable.shadows.at[shadow].variable],
              *old = *own;
   if (!trm_weight_is_private(old)) {
-    if (old->bytes) memcpy(old->data, replica->shadows[shadow]->data, old->bytes);
+    trm_parallel_copy(replica->session->arranged_threads, old->data, replica->shadows[shadow]->data,
+                      old->bytes);
     return false;
   }
   *own = replica->shadows[shadow];

@@ -60,8 +60,10 @@ typedef struct trm_kernel_params {
 
   /* On the CPU. */
   trm_code_fn *code;
-  int64_t cost;                  /* Of one element, roughly in cycles. */
-  int64_t outer_count, grain;    /* Iterations of the outer loop: in all, and for one task. */
+  int64_t cost;               /* Of one element, roughly in cycles. */
+  int64_t outer_count, grain; /* Iterations of the outer loop: in all, and for one task. */
+  bool has_owners; /* The outer loop is over classes of a scatter's indices. Each task reads them
+                      all. */
   bool can_prefetch, prefetches; /* Whether the code can be called with no tile, and that pays. */
 } trm_kernel_params;
 

@@ -1,6 +1,7 @@
 /* Moving tensors between the host and a run. */
 #include <string.h>
 
+#include "base/pool.h"
 #include "runtime/session.h"
 
 void trm_bind_streams(trm_session *session, const trm_binding *bindings, int count) {
@@ -63,7 +64,8 @@ void trm_transfer(trm_host *host, int index, void *data) {
     TRM_REQUIRE(binding->data, "this pass needs the stream '%s'", stream->name);
     void *place = next_place(replica, index, bytes);
     if (place != data)
-      memcpy(stream->is_output ? place : data, stream->is_output ? data : place, bytes);
+      trm_parallel_copy(replica->session->arranged_threads, stream->is_output ? place : data,
+                        stream->is_output ? data : place, bytes);
   }
   replica->transfers[index]++;
 }

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 
 from harness import assert_close, random, step
+from networks import Network
 from training.driver import op
 from tremula._ir import Module
 from tremula._session import Session
@@ -200,3 +201,32 @@ def test_a_scatter_reads_through_any_view():
     updates = op("Reshape", op("Transpose", source), module.main.add_constant(np.array([2, 24])))
     module.main.set_outputs([op("ScatterND", data, indices, updates)])
     assert_close(step(Session(module), x.reshape(2, 24), rows, x)[0], x.T.reshape(2, 24)[::-1])
+
+
+def test_simplify_runs_a_recurrence_once_forwards():
+    network, programs = Network(0), {}
+
+    def recur(x, w, r):
+        states = [torch.zeros(2, 8, dtype=x.dtype)]
+        for item in x:
+            states.append((item @ w[0].T + states[-1] @ r[0].T).tanh())
+        return torch.stack(states[1:])[:, None]
+
+    operands = network.leaf(5, 2, 8), network.leaf(1, 8, 8), network.leaf(1, 8, 8, scale=0.3)
+    network.check(network.op("RNN", recur, *operands), on_program=programs.__setitem__)
+    assert programs["simplify"].count("Repeat") == 2
+
+
+def test_simplify_drops_what_a_loop_carries_for_nothing():
+    module, programs = Module(), {}
+    shapes = (5, 2, 8), (1, 32, 8), (1, 32, 8)
+    module.main.set_outputs([op("LSTM", *(module.main.add_input(s, np.float32) for s in shapes))])
+    Session(module, on_program=programs.__setitem__)
+    assert (programs["lower"].count("Scatter"), programs["simplify"].count("Scatter")) == (4, 1)
+
+
+def test_a_long_sum_is_divided_where_its_windows_are():
+    network, sources = Network(0), []
+    y = network.convolve(network.leaf(4, 16, 112, 112), 16, 3, pad=1, groups=16)
+    network.check(y, on_source=sources.append)
+    assert not re.search(r"p\d+\[[^]]*%", sources[0])

@@ -6,6 +6,7 @@ forward pass runs again from the saved arguments and seed. So a result that is n
 nothing to a gradient, and a parameter that only such results reach keeps None.
 """
 
+import ctypes
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from torch import Tensor
 
 from tremula.torch.errors import Error
 from tremula.torch.inputs import InputLayouts, write_back
+from tremula.torch.layouts import address_of
 
 # Takes the saved arguments, and a cotangent or None for each result.
 Backward = Callable[[list[Any], Sequence[Tensor | None]], list[Tensor | None]]
@@ -37,7 +39,11 @@ def preserved(args: Sequence[Any], layouts: InputLayouts, changed: Collection[in
                 storages[whole._cdata], x.storage_offset(), x.shape, x.stride()
             )
         twin = x.new_empty_strided(x.shape, x.stride())
-        write_back(twin, x)
+        if x.is_cpu and x.is_contiguous() and not (x.is_conj() or x.is_neg()):
+            # PyTorch's copy would wake its threads, which would then spin beside ours.
+            ctypes.memmove(twin.data_ptr(), address_of(x), x.nbytes)
+        else:
+            write_back(twin, x)
         return twin
 
     def is_shared(position: int, x: Tensor) -> bool:

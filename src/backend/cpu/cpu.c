@@ -4,7 +4,7 @@
 #include "backend/cpu/winograd.h"
 
 static const trm_rules rules = {trm_winograd_convolve, NULL, trm_winograd_weight_gradient,
-                                trm_product, 32};
+                                trm_product,           32,   trm_transposed};
 
 static void choose_layouts(trm_program *program) { trm_choose_layouts(program, &rules); }
 static void legalise(trm_program *program) { trm_legalise(program, &rules); }

@@ -31,6 +31,9 @@ bool trm_product_reads(const trm_head *head, int input, trm_view *out_view);
 /* The bytes of one matrix of its right operand, which every row reads. */
 int64_t trm_product_weight_bytes(const trm_head *head);
 
+/* The `transpose` of trm_rules. */
+trm_tensor *trm_transposed(trm_builder *b, trm_tensor *x);
+
 /* Gives the tensor that `out_stack` is a view of. */
 trm_tensor *trm_stack_of(trm_tensor *x, trm_stack *out_stack);
 /* If a size is symbolic, the rest is filled in by trm_arrange_panels, once it is a number. */

@@ -4,14 +4,16 @@
 #include "backend/fusion/printer.h"
 
 enum {
-  LANES = 16,           /* Of a reduction along rows. */
-  CHUNK = 1024,         /* The most elements in one vector loop, where it can be divided. */
-  COLUMN_CHUNK = 256,   /* The same, where each needs an accumulator. */
-  SAVED_BYTES = 131072, /* Of stack, for values that a later phase uses again. */
-  MOST_JAMMED = 7,
-  MOST_JAMMED_TAPS = 64,
-  ENOUGH_JAMMED = 4,
-  SHORTEST_CHUNK = 64, /* That is better than a loop whose length is symbolic. */
+  LANES = 16,            /* Of a reduction along rows. */
+  CHUNK = 1024,          /* The most elements in one vector loop, where it can be divided. */
+  COLUMN_CHUNK = 256,    /* The same, where each needs an accumulator. */
+  SAVED_BYTES = 131072,  /* Of stack, for values that a later phase uses again. */
+  ENOUGH_JAMMED = 4,     /* Windows side by side. Where that does not divide a row, up to... */
+  MOST_JAMMED = 7,       /* ...this... */
+  MOST_JAMMED_TAPS = 64, /* ...but no more than fit the registers. */
+  OWNERS = 64,           /* Classes of a scatter's indices, for threads to share. */
+  LOOKAHEAD = 64,        /* The most rows of a table that are fetched at once. */
+  SHORTEST_CHUNK = 64,   /* That is better than a loop whose length is symbolic. */
 };
 
 static void open_loop(trm_printer *p, int loop) {
@@ -132,10 +134,43 @@ static void choose_jammed(trm_printer *p) {
   trm_find_variation(p->kernel, nest, p->varies);
 }
 
+/* Whether the step gathers or scatters whole rows of the vector loop, of a cache line or more. */
+static bool moves_rows(const trm_printer *p, int index) {
+  const trm_step *step = &p->steps[index];
+  int64_t strides[TRM_MAX_LOOPS];
+  return p->nest.schedule == TRM_COLUMNS && step->indexed.size &&
+         !(p->varies[step->in[step->inputs - 1]] & vector_bit(p)) &&
+         trm_nest_strides(&p->nest, step->view, strides) && strides[p->nest.vector] == 1 &&
+         trm_hint(p->nest.size[p->nest.vector]) * (int64_t)trm_dtype_size(step->dtype) >=
+             TRM_CACHE_LINE;
+}
+
+/* A sum of scattered rows would wait for each in turn. */
+static void fetch_rows(trm_printer *p, int index) {
+  const trm_step *step = &p->steps[index];
+  int depth = p->depth, lane = p->nest.vector;
+  open_reduced_loops(p);
+  const char *row = trm_value(p, step->in[0]);
+  LINE("for (i64 n%d = %s; n%d < %s + %s; n%d += %zu)", lane, p->start, lane, p->start, p->length,
+       lane, TRM_CACHE_LINE / trm_dtype_size(step->dtype));
+  LINE("  __builtin_prefetch(p%d + %s + %s * %s, 0, 2);", index, trm_position(p, step->view), row,
+       trm_c_size(p, step->indexed.stride));
+  trm_close_to(p, depth);
+}
+
 static void print_columns(trm_printer *p) {
   int depth = p->depth;
+  for (int i = 0; i < p->step_count; i++)
+    if (p->steps[i].kind == TRM_STEP_LOAD && moves_rows(p, i) && p->nest.reduced_count <= LOOKAHEAD)
+      fetch_rows(p, i);
   declare_accumulators(p, p->chunk);
   open_reduced_loops(p);
+  if (p->kernel->has_owners) {
+    const trm_step *store = &p->steps[p->step_count - 1];
+    const char *index = trm_value(p, store->in[1]);
+    LINE("if ((u64)(%s + (%s < 0 ? %s : 0)) %% %d - first_owner >= owners) continue;", index, index,
+         trm_c_size(p, store->indexed.size), OWNERS);
+  }
   trm_print_invariants(p, vector_bit(p));
   open_lanes(p, p->start, p->length);
   trm_print_element(p, depth);
@@ -325,6 +360,10 @@ void trm_print_kernel_code(trm_text *text, trm_kernel *kernel, trm_arena *arena)
   }
   choose_jammed(p);
   open_outer_loops(p);
+  /* Rows that a scatter adds up keep their order if each index has one owner. */
+  kernel->has_owners = kernel->is_serial && moves_rows(p, p->step_count - 1) &&
+                       trm_hint(kernel->outer_count) < OWNERS / 4;
+  const char *outer_count = kernel->has_owners ? trm_c_size(p, kernel->outer_count) : NULL;
   if (kernel->head) print_prefetches(p);
   if (p->nest.schedule == TRM_ROWS)
     print_rows(p);
@@ -335,6 +374,11 @@ void trm_print_kernel_code(trm_text *text, trm_kernel *kernel, trm_arena *arena)
   trm_close_to(p, 1);
   p->text = text;
   declare_sizes(p);
+  if (kernel->has_owners) {
+    LINE("const u64 first_owner = first, owners = count;");
+    LINE("first = 0, count = %s;", outer_count);
+    kernel->outer_count = OWNERS;
+  }
   trm_append(text, "%s", loops.chars);
   trm_close_to(p, 0);
   kernel->cost = cost_of_element(kernel);

@@ -150,6 +150,7 @@ static trm_tensor *weight_gradient(const lowering *c, trm_tensor *image, trm_ten
   if (dw) return dw;
   trm_tensor *windows = windows_of(c, image, &w->dims[2], p);
   if (in == 1 && groups > 1) {
+    if (!is_channels_last(dy)) dy = trm_dense(b, dy);
     /* A pixel's taps come before it, so that each tap sums over the pixels with vectors of
      * channels. */
     for (int i = 0; i < c->rank; i++) windows = trm_move_axis(b, windows, 2 * c->rank, 0);

@@ -23,6 +23,9 @@ typedef struct trm_rules {
                           bool y_is_static);
   /* For threads to share a reduction, whatever their number: sums do not depend on it. */
   int64_t enough_rows;
+  /* Optional. Gives `x`, or a copy in order if it is a transposing view that kernels read slowly.
+   */
+  trm_tensor *(*transpose)(trm_builder *b, trm_tensor *x);
 } trm_rules;
 
 /* Puts the channels of convolutions last, and computes each op in the order in which its operands

@@ -86,6 +86,7 @@ static void export(trm_exporter *e, const trm_op *op, trm_operation *out) {
 
       .cost = kernel->cost,
       .outer_count = kernel->outer_count,
+      .has_owners = kernel->has_owners,
       .can_prefetch = kernel->can_prefetch};
   trm_export_size(e, &params->count);
   trm_export_size(e, &params->outer_count);

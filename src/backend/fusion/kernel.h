@@ -54,6 +54,7 @@ typedef struct trm_kernel {
   trm_size outer_count; /* Iterations of the outer loop. */
   trm_size equal_parts; /* In which the outer loop divides the domain into ranges, at most. */
   trm_code_fn *code;
+  bool has_owners;
   bool can_prefetch; /* Whether the code can be called with no tile. */
 } trm_kernel;
 

@@ -215,6 +215,16 @@ static trm_tensor *transposed_product(trm_builder *b, trm_tensor *x, trm_tensor 
                        2);
 }
 
+/* One column would fill one lane of each vector. One row is the back ends' thin product. */
+static bool is_matrix_by_vector(trm_tensors operands) {
+  enum { SHORTEST_SIDE = 128 };
+  const trm_type *x = &operands.at[0]->type;
+  trm_view view;
+  return x->dtype == TRM_FLOAT32 && x->dims[0] == 1 && operands.at[1]->type.dims[2] == 1 &&
+         !trm_is_symbolic_type(x) && TRM_MIN(x->dims[1], x->dims[2]) >= SHORTEST_SIDE &&
+         trm_view_base(operands.at[0], &view) && view.rank <= 2;
+}
+
 static trm_tensor *reorder(const chooser *c, trm_builder *b, const trm_op *op, trm_tensors inputs) {
   const trm_op_def *def = op->def;
   if (def == &trm_map_def) return reorder_map(b, op, inputs);
@@ -224,8 +234,9 @@ static trm_tensor *reorder(const chooser *c, trm_builder *b, const trm_op *op, t
   if (def == &trm_place_def) return reorder_place(b, op, inputs.at[0], inputs.at[1]);
   if (def == &trm_scatter_def || (def == &trm_gather_def && !c->is_static[op->inputs.at[0]->id]))
     return reorder_gather(b, op, inputs);
-  if (def == &trm_matmul_def && c->is_read_across[op->outputs.at[0]->id] &&
-      !c->is_static[op->inputs.at[1]->id])
+  if (def == &trm_matmul_def &&
+      (is_matrix_by_vector(inputs) ||
+       (c->is_read_across[op->outputs.at[0]->id] && !c->is_static[op->inputs.at[1]->id])))
     return transposed_product(b, inputs.at[0], inputs.at[1]);
   return NULL;
 }

@@ -1,6 +1,8 @@
 #include "backend/fusion/fusion.h"
+#include "backend/fusion/kernel.h"
 
 enum { LONG_REDUCTION = 32768 }; /* Elements in all. */
+enum { SEARCHED_MAPS = 4 };
 
 typedef struct {
   const bool *is_static;
@@ -30,6 +32,18 @@ static trm_tensor *reduce_in_parts(trm_builder *b, const trm_op *op, trm_tensor 
   return trm_squeeze(b, trm_reduce(b, (trm_fn)params->fn, partial, 1U << 1), 1U << 1);
 }
 
+/* Whether a run ends every `unit` elements, in `x` and in the operands that its kernel is likely to
+ * compute it from. If not, the kernel would have to divide to find each element. */
+static bool splits_at(trm_tensor *x, trm_size unit, int depth) {
+  trm_view view;
+  const trm_tensor *base = trm_view_base(x, &view);
+  bool is_computed =
+      trm_made_by(base, &trm_map_def) && trm_view_is_identity(&view, trm_elements(base));
+  for (int i = 0; depth && is_computed && i < base->producer->inputs.count; i++)
+    if (!splits_at(base->producer->inputs.at[i], unit, depth - 1)) return false;
+  return trm_view_split(&view, unit);
+}
+
 /* Reduces the outermost reduced axes in two stages, if too few results could be made at once. That
  * also keeps the rounding errors of a long sum small. */
 static trm_tensor *legalise_reduce(trm_rewriter *r, const trm_op *op, trm_tensor *x) {
@@ -49,12 +63,9 @@ static trm_tensor *legalise_reduce(trm_rewriter *r, const trm_op *op, trm_tensor
   else if (count < LONG_REDUCTION || trm_hint(rows) >= enough || most < 2)
     return NULL;
 
-  trm_view view;
-  trm_view_base(x, &view);
   trm_size each = trm_size_product(type->dims + axis, type->rank - axis);
   int64_t factor = trm_size_factor(length), parts = trm_divisor(factor, most);
-  /* A part must end where a run of the operand does. */
-  while (parts > 1 && !trm_view_split(&view, trm_size_div(each, parts)))
+  while (parts > 1 && !splits_at(x, trm_size_div(each, parts), SEARCHED_MAPS))
     parts = trm_divisor(factor, parts - 1);
   bool leaves_rest =
       trm_is_symbolic(length) && parts < most / 4 && trm_hint(length) >= LONG_REDUCTION;
@@ -79,9 +90,11 @@ static trm_tensor *legalise_matmul(trm_rewriter *r, const trm_op *op, trm_tensor
                                    trm_tensor *y) {
   trm_builder *b = &r->b;
   const trm_type *result = &op->outputs.at[0]->type;
-  if (x->type.dtype != TRM_FLOAT32) {
-    trm_tensor *terms = trm_mul(b, trm_unsqueeze(b, x, 8), trm_unsqueeze(b, y, 2));
-    return trm_reshape_as(b, trm_reduce(b, TRM_ADD, terms, 4), result);
+  if (x->type.dtype != TRM_FLOAT32 || x->type.dims[2] == 1) {
+    trm_tensor *terms =
+        trm_mul(b, trm_unsqueeze(b, x, 1U << 3), trm_unsqueeze(b, trm_dense(b, y), 1U << 1));
+    if (x->type.dims[2] == 1) terms = trm_with(b, TRM_ADD, terms, 0); /* A sum is never -0. */
+    return trm_reshape_as(b, trm_reduce(b, TRM_ADD, terms, 1U << 2), result);
   }
   const legaliser *state = r->state;
   return state->rules->multiply(b, state->program, x, y, is_static(r, op->inputs.at[1]));
@@ -132,9 +145,23 @@ static trm_tensor *refilled(trm_rewriter *r, trm_tensor *x) {
   return trm_reshape_as(&r->b, flat, &x->type);
 }
 
+/* Whether the op reads this operand element by element, in its order. */
+static bool walks(const trm_op *op, int operand) {
+  const trm_op_def *def = op->def;
+  return def == &trm_map_def || def == &trm_dense_def || def == &trm_host_store_def ||
+         def == &trm_concat_def || (def == &trm_pad_def && !operand) ||
+         (def == &trm_place_def && operand);
+}
+
 static trm_tensors rule(trm_rewriter *r, const trm_op *op, trm_tensors inputs) {
+  const trm_rules *rules = ((const legaliser *)r->state)->rules;
+  for (int i = 0; rules->transpose && i < inputs.count; i++)
+    if (walks(op, i) && !is_static(r, op->inputs.at[i]))
+      inputs.at[i] = rules->transpose(&r->b, inputs.at[i]);
   trm_tensor *y = NULL;
-  if (op->def == &trm_reduce_def)
+  if (op->def == &trm_dense_def && trm_made_by(inputs.at[0], &trm_head_def))
+    y = inputs.at[0];
+  else if (op->def == &trm_reduce_def)
     y = legalise_reduce(r, op, inputs.at[0]);
   else if (op->def == &trm_matmul_def)
     y = legalise_matmul(r, op, inputs.at[0], inputs.at[1]);

@@ -2,7 +2,7 @@
 
 #include "backend/fusion/kernel.h"
 
-enum { MOST_UNROLLED = 32, MOST_UNROLLED_STEPS = 600, SHORT_LOOP = 8 };
+enum { MOST_UNROLLED = 49, MOST_UNROLLED_GATHERS = 4, MOST_UNROLLED_STEPS = 600, SHORT_LOOP = 8 };
 
 void trm_split_loop(trm_nest *nest, int loop, trm_size inner) {
   uint64_t earlier = ((uint64_t)1 << loop) - 1;
@@ -73,7 +73,10 @@ static void choose_schedule(const trm_kernel *kernel, trm_nest *nest) {
     nest->reduced_count = trm_size_mul(nest->reduced_count, nest->size[i]);
   }
   bool ends_reduced = nest->reduced >> last & 1;
-  bool unrolls = !kernel->is_serial && nest->reduced_count <= MOST_UNROLLED &&
+  int64_t most = MOST_UNROLLED;
+  for (int i = 0; !ends_reduced && i < kernel->steps.count; i++)
+    if (kernel->steps.at[i].indexed.size) most = MOST_UNROLLED_GATHERS;
+  bool unrolls = !kernel->is_serial && nest->reduced_count <= most &&
                  nest->reduced_count * kernel->steps.count <= MOST_UNROLLED_STEPS &&
                  (!ends_reduced || nest->size[last] < SHORT_LOOP);
   nest->schedule = unrolls ? TRM_UNROLLED : ends_reduced ? TRM_ROWS : TRM_COLUMNS;

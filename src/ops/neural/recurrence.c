@@ -104,7 +104,9 @@ static trm_tensor *first_product(const loop *l, int first) {
 }
 
 /* Any further outputs are for the gradient: the states that each step started from, and then its
- * first product, which is most of its work. */
+ * first product, which is most of its work. They are collected even if they are not asked for, so
+ * that `simplify` finds the forward pass's loop equal to the gradient's. It drops what nothing
+ * reads. */
 void trm_expand_cell(trm_builder *b, const trm_op *op, trm_tensor **out) {
   const trm_cell *cell = cell_of(op);
   int64_t count = op->inputs.at[cell->states]->type.dims[0];
@@ -116,8 +118,9 @@ void trm_expand_cell(trm_builder *b, const trm_op *op, trm_tensor **out) {
   }
   cell->step(&l.body, op, x, out);
   trm_tensor *product = first_product(&l, 0);
-  int *places = TRM_NEW(trm_scratch(), int, op->outputs.count);
-  for (int i = 0, own = cell->states + cell->results; i < op->outputs.count; i++) {
+  int own = cell->states + cell->results, all = own + cell->states + 1,
+      *places = TRM_NEW(trm_scratch(), int, all);
+  for (int i = 0; i < all; i++) {
     if (i < cell->states)
       l.nexts.at[1 + i] = out[i];
     else

@@ -5,6 +5,7 @@
 #include "base/pool.h"
 
 enum { TASK_WORK = 48 * 1024 }; /* Steps times elements that are worth a task. */
+enum { TASKS_A_THREAD = 8 };
 
 /* Shares its work out among threads. */
 static void resize(const trm_operation *op) {
@@ -17,7 +18,8 @@ static void resize(const trm_operation *op) {
     kernel->prefetches = kernel->can_prefetch && trm_overflows_cache(kernel->count);
     return;
   }
-  int64_t tasks = TRM_MIN(kernel->count * kernel->cost / TASK_WORK, 8 * (int64_t)op->threads);
+  int64_t tasks = TRM_MIN(kernel->count * kernel->cost / TASK_WORK,
+                          (kernel->has_owners ? 1 : TASKS_A_THREAD) * (int64_t)op->threads);
   tasks = TRM_MAX(tasks < op->threads ? tasks : tasks - tasks % op->threads, 1);
   kernel->grain = trm_ceil_div(kernel->outer_count, tasks);
 }
@@ -48,8 +50,7 @@ static void run_range(const void *context, int64_t task, int thread) {
 }
 
 static void copy(void *context, void *to, const void *from, size_t bytes) {
-  (void)context;
-  memcpy(to, from, bytes);
+  trm_parallel_copy(((const trm_operation *)context)->threads, to, from, bytes);
 }
 
 void trm_run_kernel_range(const trm_operation *op, const trm_buffers *io, int64_t first,
@@ -58,7 +59,7 @@ void trm_run_kernel_range(const trm_operation *op, const trm_buffers *io, int64_
   const trm_head *head = kernel->head;
   void *arguments[TRM_MAX_ARGUMENTS];
 
-  trm_kernel_arguments(op, io, copy, NULL, arguments);
+  trm_kernel_arguments(op, io, copy, (void *)op, arguments);
   if (head)
     head->run_rows(&(trm_head_call){head, io->in, io->out[op->output_count - 1], kernel->code,
                                     arguments, kernel->prefetches},
@@ -71,7 +72,7 @@ static void run(const trm_operation *op, const trm_buffers *io) {
   const trm_kernel_params *kernel = op->params;
   const trm_head *head = kernel->head;
   void *arguments[TRM_MAX_ARGUMENTS];
-  trm_kernel_arguments(op, io, copy, NULL, arguments);
+  trm_kernel_arguments(op, io, copy, (void *)op, arguments);
   if (head)
     trm_parallel((int)head->threads, head->tasks, head->run,
                  &(trm_head_call){head, io->in, io->out[op->output_count - 1], kernel->code,

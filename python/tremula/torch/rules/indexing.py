@@ -23,7 +23,7 @@ from tremula.torch.rules.table import (
     op,
     rule,
 )
-from tremula.torch.tracer import ShapeDependsOnData, current
+from tremula.torch.tracer import ShapeDependsOnData, current, error
 
 Indices = Sequence[Tensor | None]
 _MAX = 2  # A mode of embedding_bag, after the sum and the mean.
@@ -41,6 +41,19 @@ def _cat(parts: list[Tensor], dim: int = 0) -> Tensor:
 @rule("flip")
 def _flip(x: Tensor, dims: list[int]) -> Tensor:
     return op("Reverse", x, dimensions=dims) if dims and x.dim() else x.clone()
+
+
+@rule("roll")
+def _roll(x: Tensor, shifts: list[int], dims: Sequence[int] = ()) -> Tensor:
+    if not dims or not x.dim():
+        return _roll(x.flatten(), shifts, [0]).view(x.shape)
+    if len(shifts) != len(dims):
+        raise error(f"roll has {len(shifts)} shifts for {len(dims)} axes")
+    for shift, dim in zip(shifts, dims, strict=True):
+        size = x.shape[dim]
+        start = -shift % size if size else 0
+        x = _cat([x.narrow(dim, start, size - start), x.narrow(dim, 0, start)], dim)
+    return x
 
 
 @rule("repeat")
