@@ -109,10 +109,15 @@ trm_tensor *trm_typed_product(trm_builder *b, const trm_program *program,
   product hint = p;
   trm_take_hints(&hint, sizeof hint);
   hint.head.arrange(&hint.head, program->threads);
-  p.packs_b = !y_is_static && hint.row_blocks <= 2;
+  trm_stack stack;
+  const trm_tensor *base = trm_stack_of(y, &stack);
+  /* One that a loop does not change is packed before the loop. */
+  trm_builder packer = *b;
+  if (!y_is_static && base->kind != TRM_TENSOR_CONSTANT) packer.graph = base->graph;
+  p.packs_b = !y_is_static && packer.graph == b->graph && hint.row_blocks <= 2;
   if (trm_is_float(y->type.dtype) && !p.packs_b)
     p.types.tiles = &p.panels.isa->tiles[p.panels.format];
-  inputs.at[TRM_PRODUCT_B] = p.packs_b ? trm_stack_of(y, &p.b) : trm_pack(b, y);
+  inputs.at[TRM_PRODUCT_B] = p.packs_b ? trm_stack_of(y, &p.b) : trm_pack(&packer, y);
   for (int i = 0; i < others.count; i++) inputs.at[2 + i] = others.at[i];
   divide_depth(&p);
   trm_type result = {

@@ -173,6 +173,8 @@ static trm_tensors rule(trm_rewriter *r, const trm_op *op, trm_tensors inputs) {
     widen_mask(&r->b, &inputs.at[0]);
   else if (op->def->flags & TRM_OP_UPDATES && !is_static(r, op->outputs.at[0]))
     inputs.at[0] = refilled(r, inputs.at[0]);
+  for (int i = 0; op->def == TRM_REPEAT_DEF && i < inputs.count; i++)
+    if (trm_elements(inputs.at[i]) > TRM_FOLD_ELEMENTS) inputs.at[i] = refilled(r, inputs.at[i]);
   return y ? trm_only(y) : trm_rewrite_copy(r, op, inputs);
 }
 

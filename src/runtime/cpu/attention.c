@@ -1,8 +1,6 @@
 /* A task copies a chunk of queries into its scratch, and then each block of keys and values in
  * turn. It takes the chunk panel by panel. Scores are made as k q', which puts the queries in the
- * lanes.
- *
- * No sum depends on the number of threads. */
+ * lanes. */
 #include "runtime/cpu/attention.h"
 
 #include <math.h>
@@ -17,7 +15,7 @@ enum {
   BLOCK = 128,        /* Keys. */
   MOST_OFFSETS = 512, /* No operand is wider, and no chunk longer. */
   TASKS_A_THREAD = 4,
-  GRADIENT_TASKS = 64, /* In one round, if the sizes allow it. */
+
 };
 
 /* A bias below the first hides its key from a query that has a score above the second. */
@@ -376,7 +374,7 @@ static void run_backward(const trm_operation *op, const trm_buffers *io) {
   call c = call_of(op, io);
   int64_t heads = c.a->batch * c.a->key_heads;
   c.parts = TRM_MIN(trm_ceil_div(c.a->queries, CHUNK), trm_ceil_div(c.a->keys, BLOCK));
-  c.parts = TRM_MIN(c.parts, trm_ceil_div(GRADIENT_TASKS, heads));
+  c.parts = TRM_MIN(c.parts, trm_ceil_div((int64_t)TASKS_A_THREAD * op->threads, heads));
   for (; c.round < c.parts; c.round++)
     trm_parallel(op->threads, heads * c.parts, differentiate, &c);
 }

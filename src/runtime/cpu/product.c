@@ -28,6 +28,7 @@ typedef struct {
   int64_t row_offsets[MOST_ROWS + TRM_MOST_TILE_ROWS];
   trm_segment segments[MOST_SEGMENTS + 2];
   trm_tile_job job;
+  int64_t end_panel;
 } task;
 
 static int64_t depth_of(const product *p) { return p->panels.rows * p->types.steps_a_row; }
@@ -117,7 +118,39 @@ static void point_at_b(task *t, int64_t panel, int64_t first, int64_t depth) {
   if (p->types.block) point_at_scales(t, panel, first);
   if (decodes(p)) p->types.decoder->decode(copy, &t->job, depth);
   if (copies_b(p)) t->job.b = copy;
-  if (p->packs_b) t->job.prefetch = (uintptr_t)copy;
+}
+
+/* Memory that is about to be packed: a few cache lines for each step along the depth. Each tile
+ * fetches one of them for all steps, since the processor foresees no such strides. */
+typedef struct {
+  uintptr_t start, step;
+  int64_t lines;
+} strip;
+
+static strip strip_of(const void *data, int64_t bytes, int64_t start, const trm_view *along,
+                      const trm_view *across, int64_t step, int64_t first, int64_t count) {
+  if (along->rank != 1 || across->rank != 1 || across->run[0].stride != 1 ||
+      step >= along->run[0].size)
+    return (strip){0};
+  uintptr_t stride = (uintptr_t)(along->run[0].stride * bytes);
+  return (strip){(uintptr_t)data + (uintptr_t)((start + first) * bytes) + (uintptr_t)step * stride,
+                 stride, trm_ceil_div(count * bytes, TRM_CACHE_LINE)};
+}
+
+/* What the task packs after this panel: of `b`, and after its last panel, of `a`. */
+static void find_strips(const task *t, int64_t panel, int64_t first, strip out[2]) {
+  const product *p = t->p;
+  bool is_last = panel + 1 == t->end_panel;
+  int64_t step = is_last ? first + p->depth : first;
+  out[0] = out[1] = (strip){0};
+  if (p->packs_b && p->types.steps_a_row == 1)
+    out[0] = strip_of(t->call->in[TRM_PRODUCT_B], trm_float_bytes(p->panels.format),
+                      trm_view_position(&p->b.batch, t->matrix), &p->b.rows, &p->b.columns, step,
+                      (is_last ? t->first_panel : panel + 1) * p->panels.width, p->panels.width);
+  if (p->packs_a && is_last)
+    out[1] = strip_of(t->call->in[TRM_PRODUCT_A], sizeof(float),
+                      trm_view_position(&p->a.batch, t->matrix), &p->a.columns, &p->a.rows, step,
+                      t->first_row, t->rows);
 }
 
 static uintptr_t prefetch_step(const task *t, int64_t tiles) {
@@ -146,9 +179,19 @@ static void run_panel(task *t, int64_t panel, int64_t first, int64_t depth) {
                      : t->scratch;
   job->prefetch_step = prefetch_step(t, tiles);
   job->rows = t->row_offsets;
+  strip strips[2];
+  find_strips(t, panel, first, strips);
   for (int64_t tile = 0; tile < tiles; tile++) {
     int64_t rows = least + (tile < longer);
     if (finishes) trm_prefetch_tile(t->call, row, rows, column, columns);
+    strip *next = &strips[!strips[0].lines];
+    if (next->lines && (p->packs_b || tile >= tiles - next->lines)) {
+      job->prefetch = next->start + (uintptr_t)--next->lines * TRM_CACHE_LINE;
+      job->prefetch_step = next->step;
+    } else if (p->packs_b) {
+      job->prefetch = (uintptr_t)job->b;
+      job->prefetch_step = 0;
+    }
     t->tiles->by_rows[rows - 1](job);
     if (finishes) trm_finish_tile(t->call, job->c, width, row, rows, column, columns);
     if (is_direct || is_deep) job->c += rows * job->c_stride;
@@ -180,11 +223,12 @@ static void run_block(const trm_head_call *call, int thread, int64_t row, int64_
   t.job.segments = t.segments;
   t.job.a_scales = NULL;
   if (!p->packs_a) trm_view_positions(&p->a.rows, t.first_row, t.rows, t.row_offsets);
-  int64_t end = TRM_MIN(t.first_panel + p->panel_group, p->panels.count);
+  t.end_panel = TRM_MIN(t.first_panel + p->panel_group, p->panels.count);
   for (int64_t first = t.start; first < t.end; first += p->depth) {
     int64_t depth = TRM_MIN(p->depth, t.end - first);
     (p->packs_a ? pack_a : point_at_a)(&t, first, depth);
-    for (int64_t panel = t.first_panel; panel < end; panel++) run_panel(&t, panel, first, depth);
+    for (int64_t panel = t.first_panel; panel < t.end_panel; panel++)
+      run_panel(&t, panel, first, depth);
   }
 }
 
