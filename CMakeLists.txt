@@ -39,21 +39,7 @@ tremula_embed(report.inc src/runtime/report.html)
 tremula_embed(prelude.inc src/base/bits.h src/backend/cpu/prelude.h src/base/elementary.h)
 tremula_embed(cuda_prelude.inc src/base/bits.h src/backend/cuda/prelude.cuh)
 
-# Each set of tiles is compiled for its own instruction set.
-function(tremula_tiles pattern)
-  file(GLOB tiles src/runtime/cpu/tiles/${pattern}.c)
-  set_source_files_properties(${tiles} PROPERTIES COMPILE_OPTIONS "-ffp-contract=fast;${ARGN}")
-endfunction()
-tremula_tiles(portable*)
-tremula_tiles(avx* -mavx2 -mfma -mf16c)
-tremula_tiles(avx512* -mavx512f -mavx512vl -mavx512bw -mfma -mf16c)
-tremula_tiles(neon_dot* -march=armv8.2-a+dotprod)
-if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  list(FILTER runtime_sources EXCLUDE REGEX "/tiles/avx")
-endif()
-if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
-  list(FILTER runtime_sources EXCLUDE REGEX "/tiles/neon")
-endif()
+include(cmake/instruction_sets.cmake)
 
 # The runtime, with src/base, links without the compiler.
 add_library(tremula_runtime OBJECT ${runtime_sources})

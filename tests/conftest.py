@@ -16,3 +16,11 @@ def device(request, monkeypatch):
 def reference(monkeypatch):
     """Runs a test on the reference back end alone."""
     monkeypatch.setenv("TREMULA_DEVICE", "reference")
+
+
+@pytest.fixture
+def no_compiler(monkeypatch, tmp_path):
+    """Runs a test on the CPU, with neither a C compiler nor a kernel in the cache."""
+    monkeypatch.setenv("TREMULA_DEVICE", "cpu")
+    monkeypatch.setenv("CC", "/no/such/compiler")
+    monkeypatch.setenv("TREMULA_CACHE_DIR", str(tmp_path))

@@ -1,7 +1,7 @@
 #include "api/session.h"
 
 #include <malloc.h>
-#include <stdio.h>
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -45,10 +45,7 @@ static const trm_backend *choose_backend(trm_program *program) {
     trm_raise(TRM_UNSUPPORTED,
               "there is no device '%s'%s: the devices are cpu, cuda, cuda:N and reference", name,
               name != program->options->device ? ", which TREMULA_DEVICE names" : "");
-  const char *obstacle = trm_cpu_backend.obstacle();
-  if (!obstacle) return &trm_cpu_backend;
-  fprintf(stderr, "tremula: warning: %s, so the slow reference back end runs instead\n", obstacle);
-  return &trm_reference_backend;
+  return &trm_cpu_backend;
 }
 
 /* Gives which are volatile. */

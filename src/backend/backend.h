@@ -7,8 +7,7 @@
 typedef struct trm_backend {
   const char *name;
   const trm_pass *passes; /* They follow the shared ones. */
-  /* Optional. Says why the back end cannot work here, or gives NULL. */
-  const char *(*obstacle)(void);
+
   bool uses_threads, takes_symbols;
 } trm_backend;
 

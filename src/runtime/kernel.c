@@ -12,6 +12,7 @@ void trm_kernel_arguments(const trm_operation *op, const trm_buffers *io, trm_co
     out_arguments[i] = memory + access.offset * access.element_bytes;
   }
   out_arguments[kernel->access_count] = kernel->sizes;
+  if (kernel->interpretation) out_arguments[TRM_MAX_ARGUMENTS - 1] = (void *)kernel->interpretation;
 }
 
 void trm_measure_kernel(const trm_operation *op, trm_work *work) {

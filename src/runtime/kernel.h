@@ -5,7 +5,17 @@
 
 #include "runtime/operation.h"
 
-enum { TRM_MAX_ARGUMENTS = 96 };
+enum { TRM_MAX_ARGUMENTS = 96, TRM_MAX_LOOPS = 48 };
+
+typedef enum trm_step_kind {
+  TRM_STEP_LITERAL,
+  TRM_STEP_POSITION, /* Where the view points. */
+  TRM_STEP_TILE,     /* The result of the kernel's head. */
+  TRM_STEP_LOAD,     /* in: an index, if it gathers. */
+  TRM_STEP_APPLY,    /* in: the operands of `fn`. */
+  TRM_STEP_REDUCE,   /* in: what `fn` combines. */
+  TRM_STEP_STORE,    /* in: the value that `fn` combines into memory; an index, if it scatters. */
+} trm_step_kind;
 
 /* Generated code. It runs `count` iterations of the outer loop. After a head these are rows of the
  * head's result, of which `tile` holds some columns. With no tile, it fetches what it will
@@ -60,7 +70,8 @@ typedef struct trm_kernel_params {
 
   /* On the CPU. */
   trm_code_fn *code;
-  int64_t cost;               /* Of one element, roughly in cycles. */
+  const struct trm_interpretation *interpretation; /* If the code is trm_interpret_kernel. */
+  int64_t cost;                                    /* Of one element, roughly in cycles. */
   int64_t outer_count, grain; /* Iterations of the outer loop: in all, and for one task. */
   bool has_owners; /* The outer loop is over classes of a scatter's indices. Each task reads them
                       all. */

@@ -100,10 +100,14 @@ def test_processes_fill_it_at_once(cache):
     assert sorted(path.suffix for path in cache.iterdir()) == [".kernel", ".so"]
 
 
-def test_with_no_compiler_the_reference_back_end_runs(cache):
-    out, errors = run(CC="no-such-compiler")
-    assert out == RIGHT
-    assert "no C compiler 'no-such-compiler'" in errors
+def test_with_no_compiler_the_cache_is_used_first(cache):
+    assert run(CC="no-such-compiler") == (RIGHT, "")
+    assert not list(cache.iterdir())
+    run(CC="")
+    (library,) = cache.glob("*.so")
+    os.utime(library, (0, 0))
+    assert run(CC="no-such-compiler") == (RIGHT, "")
+    assert library.stat().st_mtime > 0
 
 
 @pytest.mark.parametrize("script", ["echo No space left >&2; exit 1", "kill -9 $$", "true"])

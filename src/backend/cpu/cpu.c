@@ -1,6 +1,5 @@
 #include "backend/cpu/cpu.h"
 
-#include "backend/cpu/toolchain.h"
 #include "backend/cpu/winograd.h"
 
 static const trm_rules rules = {trm_winograd_convolve, NULL, trm_winograd_weight_gradient,
@@ -31,6 +30,6 @@ static const trm_pass passes[] = {
 
 const trm_backend trm_cpu_backend = {.name = "cpu",
                                      .passes = passes,
-                                     .obstacle = trm_compiler_obstacle,
+
                                      .uses_threads = true,
                                      .takes_symbols = true};

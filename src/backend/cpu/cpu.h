@@ -22,6 +22,8 @@ void trm_generate_code(trm_program *program);
 /* Joins neighbouring kernels that can run part by part. */
 void trm_form_chains(trm_program *program);
 
+/* Gives a kernel the interpreter as its code, and sets its outer loop to suit. */
+void trm_interpret_instead(trm_kernel *kernel, trm_arena *arena);
 /* Appends the body of a trm_code_fn, and sets the kernel's outer loop. */
 void trm_print_kernel_code(trm_text *text, trm_kernel *kernel, trm_arena *arena);
 

@@ -60,10 +60,13 @@ void trm_generate_code(trm_program *program) {
   if (options->on_source) options->on_source(options->context, trm_whole_source(&build));
   void **handles = trm_load_libraries(program->arena, &build);
   for (int i = 0; i < all.count; i++) {
-    void *code = dlsym(handles[build.kernels.at[i].library], build.kernels.at[i].name);
-    TRM_ASSERT(code);
-    for (int j = 0; j < all.at[i]->users.count; j++)
+    void *library = handles[build.kernels.at[i].library];
+    void *code = library ? dlsym(library, build.kernels.at[i].name) : NULL;
+    TRM_ASSERT(code || !library);
+    for (int j = 0; j < all.at[i]->users.count; j++) {
       all.at[i]->users.at[j]->code = (trm_code_fn *)code;
+      if (!code) trm_interpret_instead(all.at[i]->users.at[j], &program->module->arena);
+    }
   }
   trm_report_progress(program, 90);
 }

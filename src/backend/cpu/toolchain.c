@@ -29,14 +29,28 @@ typedef struct {
   pid_t compiler;
 } unit;
 
-const char *trm_compiler_obstacle(void) {
-  const char *command = trm_environment("CC", "cc");
+/* Generic tuning uses no gather instructions, whose masks gcc 12 can get wrong. */
+#define AVX2_FLAGS "-mavx2 -mfma -mf16c -mtune=generic"
+#define AVX512_FLAGS                                                               \
+  "-mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma -mf16c -mtune=skylake-avx512 " \
+  "-mprefer-vector-width=512"
+
+const char *trm_compiler_flags(trm_vector_set vectors) {
+  static const char *const sets[] = {
+      [TRM_PORTABLE] = "", [TRM_AVX2] = AVX2_FLAGS, [TRM_AVX512] = AVX512_FLAGS};
+  return FORMAT(
+      "-O2 %s -fopenmp-simd -ffp-contract=off -fno-trapping-math -fno-math-errno -fwrapv "
+      "-fno-strict-aliasing -fno-stack-protector -fno-asynchronous-unwind-tables -w",
+      sets[vectors]);
+}
+
+static bool is_installed(const char *command) {
   const char *program = FORMAT("%.*s", (int)strcspn(command, " "), command);
-  if (strchr(program, '/') && !access(program, X_OK)) return NULL;
+  if (strchr(program, '/')) return !access(program, X_OK);
   char *path = FORMAT("%s", trm_environment("PATH", "/bin:/usr/bin"));
   for (const char *folder; (folder = strsep(&path, ":"));)
-    if (!access(FORMAT("%s/%s", *folder ? folder : ".", program), X_OK)) return NULL;
-  return FORMAT("there is no C compiler '%s' (install one, or set CC)", program);
+    if (!access(FORMAT("%s/%s", *folder ? folder : ".", program), X_OK)) return true;
+  return false;
 }
 
 static int remove_path(const char *path, const struct stat *status, int kind, struct FTW *walk) {
@@ -145,17 +159,22 @@ static bool load_cached(trm_arena *owner, const trm_build *build, void **handles
 }
 
 void **trm_load_libraries(trm_arena *owner, trm_build *build) {
-  const char *command = FORMAT(
-      "%s -O2 %s -fopenmp-simd -ffp-contract=off -fno-trapping-math -fno-math-errno -fwrapv "
-      "-fno-strict-aliasing -fno-stack-protector -fno-asynchronous-unwind-tables -w -pipe "
-      "-fPIC -shared -nostdlib",
-      trm_environment("CC", "cc"), trm_host_target()->flags);
+  const char *compiler = trm_environment("CC", "cc");
+  bool has_compiler = is_installed(compiler);
+  const char *flags =
+      FORMAT("%s -pipe -fPIC -shared -nostdlib", trm_compiler_flags(trm_host_target()->vectors));
+  const char *command = FORMAT("%s %s", compiler, flags);
   struct utsname host;
   uname(&host);
-  build->compiler = FORMAT("%s %s", host.machine, command);
+  /* A cache is mostly filled where the default compiler is, and then used where none is. */
+  build->compiler = FORMAT("%s %s %s", host.machine, has_compiler ? compiler : "cc", flags);
   void **handles = TRM_NEW(trm_scratch(), void *, build->kernels.count);
   trm_find_libraries(build, true);
-  if (!load_cached(owner, build, handles)) trm_find_libraries(build, false);
+  if (!load_cached(owner, build, handles)) {
+    trm_find_libraries(build, false);
+    memset(handles, 0, (size_t)build->kernels.count * sizeof *handles);
+  }
+  if (!has_compiler) return handles;
 
   trm_library *libraries = build->libraries.at;
   unit *units = TRM_NEW(trm_scratch(), unit, build->libraries.count);

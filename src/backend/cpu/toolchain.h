@@ -1,14 +1,14 @@
-/* From C source to loaded code, through the system's compiler and a cache on disk. */
+/* Compiling generated C with the system's compiler, and loading the result. */
 #ifndef TRM_BACKEND_CPU_TOOLCHAIN_H
 #define TRM_BACKEND_CPU_TOOLCHAIN_H
 
 #include "backend/cache.h"
+#include "runtime/cpu/isa.h"
 
-/* Says why nothing can be compiled here, or gives NULL. */
-const char *trm_compiler_obstacle(void);
-
-/* Finds or compiles the build's libraries, and gives for each a handle for dlsym that lasts as long
- * as `owner`. It sets the build's `compiler`. */
+/* Those that kernels need. In scratch memory. */
+const char *trm_compiler_flags(trm_vector_set vectors);
+/* Gives a handle for dlsym for each of the build's libraries, which stay loaded as long as `owner`.
+ * With no compiler, that of a library which is not in the cache is NULL. */
 void **trm_load_libraries(trm_arena *owner, trm_build *build);
 
 #endif

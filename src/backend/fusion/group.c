@@ -221,7 +221,7 @@ void trm_start_group(trm_grouping *s, trm_group *group, const trm_op *op) {
 /* Whether the printer can handle the kernel, with `home` as its newest value. */
 static bool is_printable(const builder *b, trm_home home) {
   const trm_kernel *kernel = b->kernel;
-  int arguments = b->group->members.count + 1;
+  int arguments = b->group->members.count + 2; /* Each may be stored, and the sizes come last. */
   for (int i = 0; i < kernel->steps.count; i++) arguments += trm_is_access(&kernel->steps.at[i]);
   if (kernel->steps.count > MOST_STEPS || arguments > TRM_MAX_ARGUMENTS) return false;
   trm_nest nest = trm_nest_of(kernel);

@@ -72,6 +72,22 @@ static bool identify(trm_text *bytes, const trm_op *op) {
   return !kernel->head;
 }
 
+static const trm_interpretation *export_interpretation(trm_exporter *e,
+                                                       const trm_interpretation *given) {
+  trm_interpretation *k = trm_copy(e->arena, given, sizeof *k);
+  size_t loop_bytes = (size_t)k->loop_count * sizeof(trm_size);
+  k->sizes = trm_export_words(e, k->sizes, loop_bytes);
+  k->units = trm_export_words(e, k->units, loop_bytes);
+  k->steps = trm_copy(e->arena, k->steps, (size_t)k->step_count * sizeof *k->steps);
+  for (trm_instruction *step = k->steps; step < k->steps + k->step_count; step++) {
+    if (step->strides) step->strides = trm_export_words(e, step->strides, loop_bytes);
+    if (step->view) step->view = trm_export_words(e, step->view, sizeof *step->view);
+    trm_export_size(e, &step->indexed.size);
+    trm_export_size(e, &step->indexed.stride);
+  }
+  return k;
+}
+
 static void export(trm_exporter *e, const trm_op *op, trm_operation *out) {
   const trm_kernel *kernel = (const trm_kernel *)op->def;
   trm_kernel_params *params = out->params = TRM_NEW(e->arena, trm_kernel_params, 1);
@@ -83,6 +99,8 @@ static void export(trm_exporter *e, const trm_op *op, trm_operation *out) {
       .head = kernel->head ? trm_export_words(e, kernel->head, kernel->head_bytes) : NULL,
       .head_inputs = kernel->head_inputs,
       .code = kernel->code,
+      .interpretation =
+          kernel->interpretation ? export_interpretation(e, kernel->interpretation) : NULL,
 
       .cost = kernel->cost,
       .outer_count = kernel->outer_count,

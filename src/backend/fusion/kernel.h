@@ -4,19 +4,7 @@
 #define TRM_BACKEND_FUSION_KERNEL_H
 
 #include "backend/backend.h"
-#include "runtime/kernel.h"
-
-enum { TRM_MAX_LOOPS = 48 };
-
-typedef enum trm_step_kind {
-  TRM_STEP_LITERAL,
-  TRM_STEP_POSITION, /* Where the view points. */
-  TRM_STEP_TILE,     /* The result of the kernel's head. */
-  TRM_STEP_LOAD,     /* in: an index, if it gathers. */
-  TRM_STEP_APPLY,    /* in: the operands of `fn`. */
-  TRM_STEP_REDUCE,   /* in: what `fn` combines. */
-  TRM_STEP_STORE,    /* in: the value that `fn` combines into memory; an index, if it scatters. */
-} trm_step_kind;
+#include "runtime/cpu/interpreter.h"
 
 typedef struct trm_step {
   trm_step_kind kind;
@@ -54,6 +42,7 @@ typedef struct trm_kernel {
   trm_size outer_count; /* Iterations of the outer loop. */
   trm_size equal_parts; /* In which the outer loop divides the domain into ranges, at most. */
   trm_code_fn *code;
+  trm_interpretation *interpretation; /* If it has no generated code. */
   bool has_owners;
   bool can_prefetch; /* Whether the code can be called with no tile. */
 } trm_kernel;

@@ -37,11 +37,6 @@ static bool has_avx512(void) {
 
 static bool has_avx512_vnni(void) { return has_avx512() && __builtin_cpu_supports("avx512vnni"); }
 
-/* Generic tuning uses no gather instructions, whose masks gcc 12 can get wrong. */
-#define AVX2_FLAGS "-mavx2 -mfma -mf16c -mtune=generic"
-#define AVX512_FLAGS                                                               \
-  "-mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma -mf16c -mtune=skylake-avx512 " \
-  "-mprefer-vector-width=512"
 #elif defined(__aarch64__)
 static bool has_dot_product(void) { return getauxval(AT_HWCAP) & HWCAP_ASIMDDP; }
 #endif
@@ -51,14 +46,14 @@ static const struct {
   bool (*is_supported)(void);
   trm_target target;
 } choices[] = {
-    {always, {"portable", &trm_portable_isa, &trm_portable_integers, ""}},
+    {always, {"portable", &trm_portable_isa, &trm_portable_integers, TRM_PORTABLE}},
 #ifdef __x86_64__
-    {has_avx2, {"avx2", &trm_avx2_isa, &trm_avx2_integers, AVX2_FLAGS}},
-    {has_avx_vnni, {"avx-vnni", &trm_avx2_isa, &trm_avx_vnni_integers, AVX2_FLAGS}},
-    {has_avx512, {"avx512", &trm_avx512_isa, &trm_avx512_integers, AVX512_FLAGS}},
-    {has_avx512_vnni, {"avx512-vnni", &trm_avx512_isa, &trm_avx512_vnni_integers, AVX512_FLAGS}},
+    {has_avx2, {"avx2", &trm_avx2_isa, &trm_avx2_integers, TRM_AVX2}},
+    {has_avx_vnni, {"avx-vnni", &trm_avx2_isa, &trm_avx_vnni_integers, TRM_AVX2}},
+    {has_avx512, {"avx512", &trm_avx512_isa, &trm_avx512_integers, TRM_AVX512}},
+    {has_avx512_vnni, {"avx512-vnni", &trm_avx512_isa, &trm_avx512_vnni_integers, TRM_AVX512}},
 #elif defined(__aarch64__)
-    {has_dot_product, {"neon-dot", &trm_portable_isa, &trm_neon_dot_integers, ""}},
+    {has_dot_product, {"neon-dot", &trm_portable_isa, &trm_neon_dot_integers, TRM_PORTABLE}},
 #endif
 };
 

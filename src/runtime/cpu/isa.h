@@ -162,11 +162,14 @@ typedef struct trm_isa {
                  int64_t columns, const float *factors, bool accumulates);
 } trm_isa;
 
+/* The instruction sets for which generated code differs. */
+typedef enum trm_vector_set { TRM_PORTABLE, TRM_AVX2, TRM_AVX512, TRM_VECTOR_SETS } trm_vector_set;
+
 typedef struct trm_target {
   const char *name;
   const trm_isa *isa;
   const trm_integer_isa *integers;
-  const char *flags; /* For the C compiler. */
+  trm_vector_set vectors;
 } trm_target;
 
 /* The best that the CPU has, or the one that TREMULA_CPU_ISA names. */

@@ -1,0 +1,18 @@
+# Each set of tiles and of loops is compiled for its own instruction set. This sets the options of
+# those among `runtime_sources`, and drops those of other architectures.
+function(tremula_options pattern)
+  list(FILTER runtime_sources INCLUDE REGEX "${pattern}")
+  set_property(SOURCE ${runtime_sources} APPEND PROPERTY COMPILE_OPTIONS ${ARGN})
+endfunction()
+tremula_options("/cpu/tiles/[^/]*$" -ffp-contract=fast)
+tremula_options("/cpu/loops/[^/]*$" -ffp-contract=off -fno-trapping-math -fno-math-errno -fwrapv)
+tremula_options("/avx[^/]*$" -mavx2 -mfma -mf16c)
+tremula_options("/avx512[^/]*$" -mavx512f -mavx512vl -mavx512bw)
+tremula_options("/loops/avx512[^/]*$" -mavx512dq -mprefer-vector-width=512)
+tremula_options("/neon_dot[^/]*$" -march=armv8.2-a+dotprod)
+if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(FILTER runtime_sources EXCLUDE REGEX "/avx[^/]*$")
+endif()
+if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  list(FILTER runtime_sources EXCLUDE REGEX "/neon[^/]*$")
+endif()

@@ -1,0 +1,2 @@
+#define LOOPS trm_avx512_loops
+#include "runtime/cpu/loops/table.h"
