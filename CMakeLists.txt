@@ -39,6 +39,13 @@ tremula_embed(report.inc src/runtime/report.html)
 tremula_embed(prelude.inc src/base/bits.h src/backend/cpu/prelude.h src/base/elementary.h)
 tremula_embed(cuda_prelude.inc src/base/bits.h src/backend/cuda/prelude.cuh)
 
+# An exported library has the runtime for the CPU, without the interpreter and without profiles.
+file(GLOB_RECURSE exported_files CONFIGURE_DEPENDS include/*.h src/base/*.[ch] src/runtime/*.[ch])
+list(FILTER exported_files EXCLUDE REGEX "/src/runtime/(cuda/.*|cpu/loops.*|cpu/interpreter\\..|(profile|report|tape)\\.c)$")
+tremula_embed_sources(runtime_sources.c trm_runtime_sources ${exported_files} ${PROJECT_SOURCE_DIR}/LICENSE
+                      ${PROJECT_SOURCE_DIR}/cmake/instruction_sets.cmake ${PROJECT_SOURCE_DIR}/cmake/standalone.cmake)
+list(APPEND core_sources ${generated}/runtime_sources.c)
+list(FILTER runtime_sources EXCLUDE REGEX "/unprofiled\\.c$")
 include(cmake/instruction_sets.cmake)
 
 # The runtime, with src/base, links without the compiler.

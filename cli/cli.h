@@ -16,7 +16,7 @@ typedef struct cli_list {
 typedef struct cli_arguments {
   const char *model;
   cli_list inputs, outputs, shapes, dims, disabled_passes;
-  const char *output_dir, *device, *threads, *runs, *seconds;
+  const char *output_dir, *device, *threads, *runs, *seconds, *name;
   bool check_floating_point, graph, passes, source;
 } cli_arguments;
 
@@ -25,6 +25,7 @@ int cli_run(const cli_arguments *arguments);
 int cli_bench(const cli_arguments *arguments);
 int cli_inspect(const cli_arguments *arguments);
 int cli_profile(const cli_arguments *arguments);
+int cli_export(const cli_arguments *arguments);
 
 /* A model on its way to running. All of it lives until the command ends. */
 typedef struct cli_job {

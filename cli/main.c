@@ -5,7 +5,14 @@
 
 #include "cli.h"
 
-enum { RUN = 1 << 0, BENCH = 1 << 1, INSPECT = 1 << 2, PROFILE = 1 << 3, ALL = ~0 };
+enum {
+  RUN = 1 << 0,
+  BENCH = 1 << 1,
+  INSPECT = 1 << 2,
+  PROFILE = 1 << 3,
+  EXPORT = 1 << 4,
+  ALL = ~0
+};
 
 typedef struct {
   const char *name;
@@ -19,6 +26,7 @@ static const command commands[] = {
     {"bench", BENCH, cli_bench, "Time a model. An input that has no file is made up."},
     {"inspect", INSPECT, cli_inspect, "List a model's inputs, outputs, ops and unsupported ops."},
     {"profile", PROFILE, cli_profile, "Write an HTML report of where time and memory go."},
+    {"export", EXPORT, cli_export, "Write a model as the sources of a standalone C library."},
 };
 
 typedef struct {
@@ -37,6 +45,8 @@ static const option options[] = {
     {"output", 'o', RUN, LIST, FIELD(outputs), "[NAME=]FILE", "save an output as a .npy file"},
     {"output-dir", 0, RUN, VALUE, FIELD(output_dir), "DIR", "save every output as DIR/NAME.npy"},
     {"output-dir", 0, PROFILE, VALUE, FIELD(output_dir), "DIR", "save the report here (default .)"},
+    {"output-dir", 'o', EXPORT, VALUE, FIELD(output_dir), "DIR", "write the library here"},
+    {"name", 0, EXPORT, VALUE, FIELD(name), "NAME", "for its files and functions (default model)"},
     {"shape", 0, ALL & ~RUN, LIST, FIELD(shapes), "NAME=2,3", "the shape of an input"},
     {"dim", 0, ALL & ~RUN, LIST, FIELD(dims), "NAME=SIZE", "the size of a symbolic dimension"},
     {"runs", 0, BENCH | PROFILE, VALUE, FIELD(runs), "N", "time this many runs"},
@@ -44,7 +54,8 @@ static const option options[] = {
     {"graph", 0, INSPECT, FLAG, FIELD(graph), "", "print the imported graph instead"},
     {"passes", 0, INSPECT, FLAG, FIELD(passes), "", "print the program after each pass instead"},
     {"source", 0, INSPECT, FLAG, FIELD(source), "", "print the generated C instead"},
-    {"device", 0, ALL, VALUE, FIELD(device), "NAME", "cpu (the default), cuda or reference"},
+    {"device", 0, ALL & ~EXPORT, VALUE, FIELD(device), "NAME",
+     "cpu (the default), cuda or reference"},
     {"threads", 0, ALL, VALUE, FIELD(threads), "N", "use this many threads (default: all cores)"},
     {"check-floating-point", 0, ALL, FLAG, FIELD(check_floating_point), "",
      "stop at the first op that makes a NaN or an infinity"},
@@ -115,7 +126,8 @@ static int perform(const command *chosen, int count, char **words) {
       cli_fail(EXIT_USAGE, "'%s' has no option %s", chosen->name,
                optopt && optopt < FIRST_LONG_CODE ? cli_format("-%c", optopt) : words[optind - 1]);
     for (int i = 0; i < OPTION_COUNT; i++)
-      if (code_of(&options[i]) == code) set(&arguments, &options[i], count);
+      if (options[i].commands & chosen->bit && code_of(&options[i]) == code)
+        set(&arguments, &options[i], count);
   }
   if (optind == count) cli_fail(EXIT_USAGE, "'%s' needs a model", chosen->name);
   arguments.model = words[optind++];

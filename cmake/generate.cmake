@@ -23,3 +23,25 @@ function(tremula_embed header)
   string(REGEX REPLACE "(..)" "0x\\1," bytes ${digits})
   file(CONFIGURE OUTPUT ${generated}/${header} CONTENT "${bytes}0\n" @ONLY)
 endfunction()
+
+# Writes a C file that holds these text files, by their paths in the project, as trm_embedded.
+function(tremula_embed_sources source list_name)
+  set(data "")
+  set(entries "")
+  foreach(file IN LISTS ARGN)
+    file(RELATIVE_PATH path ${PROJECT_SOURCE_DIR} ${file})
+    string(MAKE_C_IDENTIFIER "trm_file_${path}" name)
+    string(APPEND data "EMBED(${name}, \"${file}\");\n")
+    string(APPEND entries "    {\"${path}\", ${name}},\n")
+  endforeach()
+  file(CONFIGURE OUTPUT ${generated}/${source} @ONLY CONTENT [[
+#include "export/export.h"
+#define EMBED(name, file) \
+  __asm__(".pushsection .rodata\n" #name ":\n.incbin " #file "\n.byte 0\n.popsection"); \
+  extern const char name[] __attribute__((visibility("hidden")))
+@data@
+const trm_embedded @list_name@[] = {
+@entries@    {0}};
+]])
+  set_source_files_properties(${generated}/${source} PROPERTIES OBJECT_DEPENDS "${ARGN}")
+endfunction()

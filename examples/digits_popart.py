@@ -41,16 +41,32 @@ def adam(epoch):
     return popart.Adam({"defaultLearningRate": (LEARNING_RATE * (1 - epoch / EPOCHS), False)})
 
 
-def train(weights, images, labels, device, random):
-    """Updates `weights`. Each call of `run` is a whole epoch."""
+def training_session(weights, steps, device):
+    """The session, and the name of its loss."""
     builder, scores = network(weights, BATCH)
     label = builder.addInputTensor("INT32", [BATCH], "label")
     loss = builder.aiGraphcore.nllloss([scores, label], inputIsLogProbability=True)
-    flow = popart.DataFlow(len(images) // BATCH, [loss])
+    flow = popart.DataFlow(steps, [loss])
     session = popart.TrainingSession(builder.getModelProto(), flow, loss, adam(0), device)
     session.prepareDevice()
     session.setRandomSeed(0)
     session.weightsFromHost()
+    return session, loss
+
+
+def inference_session(weights, batch, device):
+    """The session, and the name of its log-probabilities."""
+    builder, scores = network(weights, batch)
+    flow, options = popart.DataFlow(1, [scores]), popart.SessionOptions()
+    options.constantWeights = False  # So that an exported one can take trained weights.
+    session = popart.InferenceSession(builder.getModelProto(), flow, device, userOptions=options)
+    session.prepareDevice()
+    return session, scores
+
+
+def train(weights, images, labels, device, random):
+    """Updates `weights`. Each call of `run` is a whole epoch."""
+    session, loss = training_session(weights, len(images) // BATCH, device)
     anchors = session.initAnchorArrays()
     for epoch in (progress := trange(EPOCHS, desc="Training", unit="epoch")):
         order = random.permutation(len(images))
@@ -62,12 +78,18 @@ def train(weights, images, labels, device, random):
 
 
 def classify(weights, images, device):
-    builder, scores = network(weights, len(images))
-    session = popart.InferenceSession(builder.getModelProto(), popart.DataFlow(1, [scores]), device)
-    session.prepareDevice()
+    session, scores = inference_session(weights, len(images), device)
     anchors = session.initAnchorArrays()
     session.run(popart.PyStepIO({"image": images}, anchors))
     return anchors[scores].argmax(axis=1)
+
+
+def shuffled_digits(random):
+    digits = load_digits()
+    order = random.permutation(len(digits.images))
+    return (digits.images[order, None] / 16).astype(np.float32), digits.target[order].astype(
+        np.int32
+    )
 
 
 def main():
@@ -75,11 +97,8 @@ def main():
     parser.add_argument("--save", type=Path, metavar="FOLDER", help="for digits.onnx and digit.npy")
     folder = parser.parse_args().save
 
-    digits, random = load_digits(), np.random.default_rng(0)
-    order = random.permutation(len(digits.images))
-    images = (digits.images[order, None] / 16).astype(np.float32)
-    labels = digits.target[order].astype(np.int32)
-
+    random = np.random.default_rng(0)
+    images, labels = shuffled_digits(random)
     device = popart.DeviceManager().acquireAvailableDevice(1)
     weights = first_weights(random)
     train(weights, images[HELD_OUT:], labels[HELD_OUT:], device, random)

@@ -4,7 +4,18 @@ import re
 from pathlib import Path
 
 SOURCES = Path(__file__).parents[1] / "src"
-LAYERS = ["base", "runtime", "ir", "ops", "transform", "onnx", "compile", "backend", "api"]
+LAYERS = [
+    "base",
+    "runtime",
+    "ir",
+    "ops",
+    "transform",
+    "onnx",
+    "compile",
+    "backend",
+    "api",
+    "export",
+]
 
 
 def test_no_folder_includes_one_above_it():

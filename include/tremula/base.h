@@ -6,7 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#ifdef __cplusplus
+#if defined(TRM_API) /* An exported library hides the runtime. */
+#elif defined(__cplusplus)
 #define TRM_API extern "C" __attribute__((visibility("default")))
 #else
 #define TRM_API __attribute__((visibility("default")))

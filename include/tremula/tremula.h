@@ -4,6 +4,7 @@
 
 #include <tremula/autodiff.h>
 #include <tremula/base.h>
+#include <tremula/export.h>
 #include <tremula/graph.h>
 #include <tremula/onnx.h>
 #include <tremula/runner.h>

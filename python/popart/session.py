@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import json
+import math
 import os
 import re
 import secrets
@@ -32,6 +33,7 @@ from popart._stepio import IStepIO, Names, Port, PyWeightsIO, synthetic
 from popart._weights import Weight, Weights
 from popart.tensorinfo import InputShapeInfo, TensorInfo
 from tremula import Error, _core, _step
+from tremula._export import Exportable
 from tremula._ir import Tensor
 from tremula._session import Binding
 from tremula._session import Session as Compiled
@@ -254,6 +256,14 @@ class Session:
             )
         self._device.attach()
         return self._compiled
+
+    def _for_export(self) -> Exportable:
+        compiled = self._ready("an export")
+        if self._needs_weights:
+            raise popart_runtime_error("call weightsFromHost before an export")
+        self._weights.send(compiled)
+        transfers = [math.prod(port.leading) for port in self._ports]
+        return Exportable(self._step.module, compiled, transfers, self._step)
 
     def loadEngineAndConnectStreams(self) -> None:
         self._ready("loadEngineAndConnectStreams")

@@ -27,6 +27,7 @@ from poptorch._variants import Variants
 from poptorch.enums import CommGroupType, ConnectionType, MeanReductionStrategy, OutputMode
 from poptorch.options import Options
 from poptorch.poptorch_core import Error
+from tremula._export import Exportable
 from tremula.torch import modes
 from tremula.torch.seeds import Stream
 from tremula.torch.tracer import active
@@ -250,6 +251,10 @@ class PoplarExecutor(Counters):
                 self._modes.forget()
             raise
         self._runner, self._is_attached = runner, is_online
+
+    def _for_export(self) -> Exportable:
+        with self._lock, _translated():
+            return self._compiled().for_export()
 
     def compilationTime(self) -> datetime.timedelta:
         return datetime.timedelta(seconds=self._compiled().variants.compile_seconds)

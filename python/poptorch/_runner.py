@@ -14,6 +14,7 @@ from poptorch._optimizer_state import OptimizerLink
 from poptorch._variants import Variants
 from poptorch._wrapping import Watcher
 from poptorch.poptorch_core import Error
+from tremula._export import Exportable
 from tremula.torch.seeds import Stream, draw_seed
 
 _MISFIT: Any = object()  # An executable is not for this call, and has done nothing.
@@ -91,6 +92,19 @@ class Runner:
             cause = self.executable.guards.cause or "its tensors changed"
             raise Error(f"the model could not run, as it changed while it was compiled: {cause}")
         return result
+
+    def for_export(self) -> Exportable:
+        """The last executable, with the model's and the optimizer's present values."""
+        executable = self.executable
+        if executable.modes != self._modes.flags or not executable.follow_model():
+            raise Error("the model has changed since it was compiled: call it again first")
+        if executable.capture.effects:
+            raise Error("a model that changes Python's state as it runs cannot be exported")
+        if executable.context[0]:
+            self._sync_optimizer(executable).start_fresh_state(is_final=True)
+        program = executable.program
+        transfers = executable.transfers.by_stream(program.session.streams, program.anchors)
+        return Exportable(program.step.module, program.session, transfers, program.step)
 
     def forget_mode(self) -> None:
         """Call it when the wrapper is given another."""

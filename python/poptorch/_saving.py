@@ -99,6 +99,8 @@ def read(filename: FileName, with_model: bool) -> tuple[Program, Model | None]:
                     shown = version[:20].decode(errors="replace")
                     raise Error(f"{filename} is in format {shown}, which needs a newer Tremula")
                 records = [io.BytesIO(archive.read(name)) for name in names]
+            if not all(record.getvalue() for record in records):  # Zeros pass the CRC.
+                raise EOFError("a record is empty")
         except _DAMAGE as error:
             raise Error(
                 f"{filename} is damaged, or is not an executable that Tremula saved ({error}). "

@@ -19,6 +19,7 @@ from poptorch.enums import OutputMode
 from poptorch.options import Options
 from poptorch.poptorch_core import Error
 from tremula import _core, _ir
+from tremula._session import Stream
 from tremula._step import Anchor, Returns, Role
 from tremula.torch.capture import Capture
 from tremula.torch.effects import Stored
@@ -129,6 +130,13 @@ class Transfers:
         """How many results of an anchor one call gives."""
         counts = {Returns.ALL: self._batches, Returns.EVERY_N: self._batches // period}
         return int(counts.get(returns, 1) * self._options.replication_factor)
+
+    def by_stream(self, streams: Sequence[Stream], anchors: list[Anchor]) -> list[int]:
+        """How many transfers one call makes on each."""
+        if len(streams) != len(self._capture.module.main.inputs) + len(anchors):
+            raise Error("a model that runs a part on the host cannot be exported")
+        outputs = {anchor.name: self._count(anchor.returns, anchor.period) for anchor in anchors}
+        return [outputs[x.name] if x.is_output else self._batches for x in streams]
 
     def counts(self) -> tuple[int, int]:
         """How many times one call reads each input, and writes each output."""

@@ -18,6 +18,7 @@ from popxl.streams import DeviceToHostStream, HostToDeviceStream, Stream
 from popxl.tensor import Constant, HostScalarTensor, Variable
 from popxl.utils import to_numpy
 from tremula import _session
+from tremula._export import Exportable
 from tremula._types import Array, Shape
 
 h2dStreamBufferMaps = Mapping[HostToDeviceStream, HostScalarTensor]
@@ -159,6 +160,10 @@ class Session:
             self.ir._fragments.after_upload(self._pb_session, written)
         self._was_written = True
         self._pb_session.in_sync |= storages is self._storages
+
+    def _for_export(self) -> Exportable:
+        self._require_attached()
+        return Exportable(self._ir.module, self._pb_session, [self._transfers] * len(self._streams))
 
     def weights_from_host(self) -> None:
         self._require_attached()

@@ -6,6 +6,7 @@ names of ONNX Runtime: `import tremula as onnxruntime`.
 
 from tremula import _core
 from tremula._errors import Code, Error
+from tremula._export import export, load_weights
 from tremula._inference import InferenceSession, NodeArg
 from tremula._inference_options import (
     ExecutionMode,
@@ -34,8 +35,10 @@ __all__ = [
     "SessionOptions",
     "__version__",
     "disable_telemetry_events",
+    "export",
     "get_available_providers",
     "get_device",
+    "load_weights",
     "set_default_logger_severity",
 ]
 __version__: str = _core.version()

@@ -113,6 +113,15 @@ class Session:
         self.local = range(first_replica, first_replica + replicas)
         self.total_replicas = total_replicas or replicas
         self.transport = link = _processes.join(first_replica, replicas, self.total_replicas)
+        disabled = ",".join(disabled_passes)
+        # What an export compiles it with again.
+        self.compiled_with = (
+            self.total_replicas,
+            check_floating_point,
+            stochastic_rounding,
+            float16_overflow,
+            disabled,
+        )
         self.handle, self.number, self.dropped = _core.session_create(
             module.handle,
             device,
@@ -122,7 +131,7 @@ class Session:
             stochastic_rounding,
             refuse_ambiguous_writes,
             float16_overflow,
-            ",".join(disabled_passes),
+            disabled,
             tuple(variable.id for variable in volatile),
             os.fsencode(cache_dir or ""),
             os.fsencode(profile_dir or ""),

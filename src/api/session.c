@@ -36,7 +36,7 @@ int trm_threads_for(const trm_session_options *options) {
 
 /* Also opens the device. */
 static const trm_backend *choose_backend(trm_program *program) {
-  const char *name = device_name(program->options);
+  const char *name = program->target ? "cpu" : device_name(program->options);
   int gpu = gpu_named(name);
   program->device = gpu >= 0 ? trm_open_gpu(program->arena, gpu) : trm_open_host(program->arena);
   if (gpu >= 0) return &trm_cuda_backend;
@@ -45,6 +45,7 @@ static const trm_backend *choose_backend(trm_program *program) {
     trm_raise(TRM_UNSUPPORTED,
               "there is no device '%s'%s: the devices are cpu, cuda, cuda:N and reference", name,
               name != program->options->device ? ", which TREMULA_DEVICE names" : "");
+  if (!program->target) program->target = trm_host_target();
   return &trm_cpu_backend;
 }
 
@@ -87,13 +88,15 @@ static void run_passes(trm_program *program, const trm_backend *backend, trm_mod
   trm_run_passes(program, backend->passes);
 }
 
-/* Gives the session its device and its executable. */
-static trm_status compile(trm_session *session, trm_module *module) {
+trm_status trm_compile_executable(trm_session *session, trm_module *module,
+                                  const trm_target *target, trm_kernel_texts *kernels) {
   TRM_ENTER();
   trm_program program = {.arena = &session->arena,
                          .options = &session->options,
                          .is_volatile = list_variables(session, module),
-                         .is_profiled = trm_profile_folder(&session->options) != NULL};
+                         .target = target,
+                         .exported_kernels = kernels,
+                         .is_profiled = !kernels && trm_profile_folder(&session->options)};
   trm_check_disabled(&session->options);
   const trm_backend *backend = choose_backend(&program);
   program.threads = backend->uses_threads ? trm_threads_for(&session->options) : 1;
@@ -105,7 +108,7 @@ static trm_status compile(trm_session *session, trm_module *module) {
   session->device = program.device;
   executable->backend = backend->name;
   executable->threads = program.threads;
-  executable->checks_memory = program.device->calls->shares_host_memory &&
+  executable->checks_memory = !kernels && program.device->calls->shares_host_memory &&
                               strcmp(trm_environment("TREMULA_CHECK_MEMORY", "0"), "0") != 0;
   trm_make_plan(&program, executable);
   trm_arena_free(program.owner);
@@ -115,7 +118,7 @@ static trm_status compile(trm_session *session, trm_module *module) {
 static trm_status start(trm_session *session, trm_module *module, trm_workspace *workspace) {
   TRM_ENTER();
   trm_use_symbols(NULL);
-  trm_propagate(compile(session, module));
+  trm_propagate(trm_compile_executable(session, module, NULL, NULL));
   malloc_trim(0); /* The passes' memory would otherwise stay with the process. */
   trm_start_session(session, workspace);
   if (session->options.on_progress) session->options.on_progress(session->options.context, 100);

@@ -2,9 +2,13 @@
 #ifndef TRM_API_SESSION_H
 #define TRM_API_SESSION_H
 
-#include "ir/graph.h"
+#include "compile/program.h"
+#include "runtime/cpu/isa.h"
 #include "runtime/session.h"
 
+/* Gives a new session its device and its executable. The last two are NULL but for an export. */
+trm_status trm_compile_executable(trm_session *session, trm_module *module,
+                                  const trm_target *target, trm_kernel_texts *kernels);
 /* trm_session_create, with working memory that others share, unless that is NULL. */
 trm_session *trm_compile_session(trm_module *module, const trm_session_options *options,
                                  trm_workspace *workspace);

@@ -3,6 +3,7 @@
 #define TRM_BASE_FORMULAS_H
 
 #include "base/size.h"
+#include "base/walk.h"
 
 typedef struct trm_formulas trm_formulas;
 
@@ -30,5 +31,7 @@ const char *trm_describe_misfit(const trm_formulas *formulas, const int64_t *giv
 
 /* A line for each symbol, and one for each guard with its cause. */
 const char *trm_describe_formulas(const trm_formulas *formulas);
+
+void trm_walk_formulas(trm_walker *walker, trm_formulas *const *field);
 
 #endif

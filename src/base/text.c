@@ -44,3 +44,29 @@ char *trm_format(trm_arena *arena, const char *format, ...) {
   va_end(arguments);
   return text.chars;
 }
+
+/* Bytes that are not UTF-8 would make the file unreadable, so each becomes U+FFFD. */
+static int sequence_length(const unsigned char *at) {
+  int length = *at < 0x80   ? 1
+               : *at < 0xc2 ? 0
+               : *at < 0xe0 ? 2
+               : *at < 0xf0 ? 3
+               : *at < 0xf5 ? 4
+                            : 0;
+  for (int i = 1; i < length; i++)
+    if (at[i] >> 6 != 2) return 0;
+  return length;
+}
+
+void trm_append_json(trm_text *text, const char *string) {
+  trm_append(text, "\"");
+  for (const unsigned char *at = (const unsigned char *)(string ? string : ""); *at;) {
+    int length = sequence_length(at);
+    if (!length || *at < ' ' || *at == '"' || *at == '\\' || *at == '<')
+      trm_append(text, "\\u%04x", length ? *at : 0xfffd);
+    else
+      trm_append(text, "%.*s", length, at);
+    at += TRM_MAX(length, 1);
+  }
+  trm_append(text, "\"");
+}

@@ -41,6 +41,7 @@ trm_operation *trm_export_op(trm_exporter *e, const trm_op *op) {
   trm_operation *out = e->operations[op->id] = TRM_NEW(e->arena, trm_operation, 1);
   *out = (trm_operation){
       .routine = op->def->routine,
+      .params_bytes = op->params_bytes,
       .input_count = op->inputs.count,
       .output_count = op->outputs.count,
       .inputs = export_types(e, op->inputs),

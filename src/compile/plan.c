@@ -460,6 +460,8 @@ static void detach_constants(planner *p) {
       each->home.offset = (uintptr_t)trm_alloc_pages(arena, bytes);
       trm_copy_releasing((void *)each->home.offset, data, bytes);
     }
+    TRM_PUSH(arena, p->plan->constants,
+             (trm_constant_bytes){(const void *)each->home.offset, bytes});
   }
 }
 
@@ -485,10 +487,9 @@ static void resolve(planner *p) {
       continue;
     }
     size_t start = has_slot ? 0 : in->home.offset + in->span.offset;
-    trm_size offset = trm_size_add(each.at.offset, (int64_t)start);
-    each.ref->offset = (uintptr_t)offset;
-    if (trm_is_symbolic(offset))
-      TRM_PUSH(arena, plan->placements, (trm_placement){each.ref, -1, offset});
+    each.ref->offset = start + (uintptr_t)trm_hint(each.at.offset);
+    if (trm_is_symbolic(each.at.offset))
+      TRM_PUSH(arena, plan->placements, (trm_placement){each.ref, -1, each.at.offset, start});
   }
 }
 

@@ -10,6 +10,11 @@
 #include "ops/primitive/primitives.h"
 #include "runtime/device.h"
 
+typedef struct trm_kernel_texts {
+  trm_arena *arena;
+  TRM_VEC(const char *) bodies;
+} trm_kernel_texts;
+
 typedef struct trm_program {
   trm_arena *arena; /* Lives as long as the session. */
   const trm_session_options *options;
@@ -18,8 +23,12 @@ typedef struct trm_program {
   TRM_VEC(trm_stream_info) streams;
   const bool *is_volatile; /* By variable. */
   int threads;
-  trm_device *device;  /* What will run it. */
-  void **device_calls; /* By op id, if the back end sets it: see trm_operation. */
+  trm_device *device;              /* What will run it. */
+  void **device_calls;             /* By op id, if the back end sets it: see trm_operation. */
+  const struct trm_target *target; /* On the CPU. */
+  /* If set, kernels are added to it, and not compiled. The code of each is then its place, from 1.
+   */
+  trm_kernel_texts *exported_kernels;
   bool is_profiled;
 } trm_program;
 
@@ -36,6 +45,7 @@ static inline trm_graph *trm_program_main(const trm_program *program) {
 static inline trm_module *trm_program_module(const trm_program *program, trm_arena *owner) {
   trm_module *module = trm_module_new(owner);
   module->lasting = program->arena;
+  module->target = program->target;
   module->is_volatile = program->is_volatile;
   return module;
 }

@@ -69,9 +69,10 @@ struct trm_graph {
 
 struct trm_module {
   trm_arena *lasting; /* If set, sources and large constants go there, and outlive the module. */
-  const bool *is_volatile;   /* Of a Program, by variable: whether it can change unannounced. */
-  trm_symbols *symbols;      /* Of its sizes, or NULL. */
-  const trm_tensor **needed; /* If set, trm_note_needed writes there. */
+  const bool *is_volatile; /* Of a Program, by variable: whether it can change unannounced. */
+  const struct trm_target *target; /* Of a Program for the CPU. */
+  trm_symbols *symbols;            /* Of its sizes, or NULL. */
+  const trm_tensor **needed;       /* If set, trm_note_needed writes there. */
   trm_arena arena;
   atomic_int owners;
   TRM_VEC(trm_graph *) graphs;

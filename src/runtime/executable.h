@@ -83,7 +83,13 @@ typedef struct trm_placement {
   trm_ref *ref;
   int buffer; /* Among the executable's `working`, or -1 if the ref has a base of its own. */
   trm_size offset;
+  uintptr_t start; /* In that base. */
 } trm_placement;
+
+typedef struct trm_constant_bytes {
+  const void *data;
+  size_t bytes;
+} trm_constant_bytes;
 
 typedef struct trm_variable {
   trm_tensor_id id; /* In the source module. They rise. */
@@ -113,6 +119,7 @@ typedef struct trm_executable {
   TRM_VEC(trm_shadow) shadows;
   TRM_VEC(trm_planned) working;
   TRM_VEC(trm_placement) placements;
+  TRM_VEC(trm_constant_bytes) constants; /* What the refs with TRM_BASE_ZERO point into. */
 
   size_t working_bytes, prepared_bytes;
 } trm_executable;

@@ -33,23 +33,27 @@ typedef struct trm_head_call {
   bool prefetches;
 } trm_head_call;
 
+typedef struct trm_head_kind {
+  const char *name;
+  size_t bytes; /* Of the struct that starts with the trm_head. */
+  /* Chooses its blocks, tasks and scratch for the sizes that it has now, which are numbers. */
+  void (*arrange)(struct trm_head *head, int threads);
+  void (*run)(const void *call, int64_t task, int thread);
+  /* Optional. Makes some of the rows, on the calling thread. */
+  void (*run_rows)(const trm_head_call *call, int64_t first, int64_t end);
+} trm_head_kind;
+
 /* A head is a precompiled routine that makes a float32 or int32 matrix tile by tile, so that
  * generated code can finish each tile while it is in the cache. The parameters of a trm_head_def
  * start with this.
  */
 typedef struct trm_head {
-  const char *name;
+  const trm_head_kind *kind;
   int64_t columns, tasks, threads;
   size_t scratch_bytes; /* For each thread. */
   double flops;
-  void (*run)(const void *call, int64_t task, int thread);
-  /* Optional. Makes some of the rows, on the calling thread. */
-  void (*run_rows)(const trm_head_call *call, int64_t first, int64_t end);
-
   int64_t tile_columns; /* Optional: how many columns every tile has. */
   int64_t streams_b;    /* Whether its second input is streamed, as trm_routine says. */
-  /* Chooses its blocks, tasks and scratch for the sizes that it has now, which are numbers. */
-  void (*arrange)(struct trm_head *head, int threads);
 } trm_head;
 
 /* A load or a store of the code. */
@@ -61,7 +65,7 @@ typedef struct trm_access {
 
 typedef struct trm_kernel_params {
   trm_access *accesses;
-  int access_count;
+  int access_count, size_count;
   int64_t *sizes; /* Those that the code reads, from the argument after the last address. */
   int64_t count;  /* Of its domain. */
   int arithmetic; /* Steps for each element. */

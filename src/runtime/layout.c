@@ -117,6 +117,7 @@ void trm_arrange(trm_executable *executable, int first_launch, int threads) {
   executable->working_bytes = trm_assign_offsets(spans, executable->working.count);
   for (const trm_placement *each = executable->placements.at;
        each < executable->placements.at + executable->placements.count; each++)
-    each->ref->offset = (uintptr_t)each->offset +
-                        (each->buffer < 0 ? 0 : executable->working.at[each->buffer].span.offset);
+    each->ref->offset =
+        (uintptr_t)each->offset +
+        (each->buffer < 0 ? each->start : executable->working.at[each->buffer].span.offset);
 }

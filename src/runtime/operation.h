@@ -49,6 +49,7 @@ typedef struct trm_routine {
 struct trm_operation {
   const trm_routine *routine; /* NULL for a branch or a loop. */
   void *params;
+  size_t params_bytes; /* Unless the routine has a struct of its own, with addresses in it. */
   int input_count, output_count;
   trm_type **inputs, **outputs; /* Operations that pass a value share its type. */
   const trm_source *source;

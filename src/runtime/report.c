@@ -4,39 +4,13 @@
 
 #include "runtime/profile.h"
 
-/* Bytes that are not UTF-8 would make the file unreadable, so each becomes U+FFFD. */
-static int sequence_length(const unsigned char *at) {
-  int length = *at < 0x80   ? 1
-               : *at < 0xc2 ? 0
-               : *at < 0xe0 ? 2
-               : *at < 0xf0 ? 3
-               : *at < 0xf5 ? 4
-                            : 0;
-  for (int i = 1; i < length; i++)
-    if (at[i] >> 6 != 2) return 0;
-  return length;
-}
-
-static void print_string(trm_text *text, const char *string) {
-  trm_append(text, "\"");
-  for (const unsigned char *at = (const unsigned char *)(string ? string : ""); *at;) {
-    int length = sequence_length(at);
-    if (!length || *at < ' ' || *at == '"' || *at == '\\' || *at == '<')
-      trm_append(text, "\\u%04x", length ? *at : 0xfffd);
-    else
-      trm_append(text, "%.*s", length, at);
-    at += TRM_MAX(length, 1);
-  }
-  trm_append(text, "\"");
-}
-
 static void print_source(trm_text *text, const trm_source *source) {
   trm_append(text, "{\"type\":");
-  print_string(text, source->type);
+  trm_append_json(text, source->type);
   trm_append(text, ",\"name\":");
-  print_string(text, source->origin.name);
+  trm_append_json(text, source->origin.name);
   trm_append(text, ",\"file\":");
-  print_string(text, source->origin.file);
+  trm_append_json(text, source->origin.file);
   trm_append(text, ",\"line\":%d,\"gradient\":%d}", source->origin.line, source->is_gradient);
 }
 
@@ -64,11 +38,11 @@ static void print_launch(trm_text *text, const trm_session *session, int index) 
              ",\"calls\":%" PRId64 ",\"flops\":%.0f,\"bytes\":%" PRId64 ",\"name\":",
              index, launch->position, index < session->executable.prepare_count, tally.nanoseconds,
              tally.calls, work.flops, work.bytes);
-  print_string(text, name_of(launch));
+  trm_append_json(text, name_of(launch));
   trm_append(text, ",\"steps\":");
-  print_string(text, op ? op->steps : NULL);
+  trm_append_json(text, op ? op->steps : NULL);
   trm_append(text, ",\"result\":");
-  print_string(text, op && op->output_count ? trm_show(op->outputs[0]).text : "");
+  trm_append_json(text, op && op->output_count ? trm_show(op->outputs[0]).text : "");
   const trm_profile *profile = session->profile;
   trm_append(text, ",\"serial\":[");
   for (int i = 0; i < profile->rehearsed; i++)
@@ -87,7 +61,7 @@ static void print_launch(trm_text *text, const trm_session *session, int index) 
 static void print_buffer(trm_text *text, const trm_planned *buffer) {
   trm_append(text, "{\"bytes\":%zu,\"start\":%d,\"end\":%d,\"type\":", buffer->span.bytes,
              buffer->span.start, buffer->span.end);
-  print_string(text, trm_show(buffer->type).text);
+  trm_append_json(text, trm_show(buffer->type).text);
   if (buffer->source) {
     trm_append(text, ",\"op\":");
     print_source(text, buffer->source);
@@ -138,7 +112,7 @@ void trm_print_trace(trm_text *text, const trm_session *session) {
                ".%03d,\"args\":{\"kernel\":%d},\"name\":",
                i ? "," : "", event.replica, start / 1000, (int)(start % 1000),
                event.nanoseconds / 1000, (int)(event.nanoseconds % 1000), event.launch);
-    print_string(text, *label ? label : name_of(launch));
+    trm_append_json(text, *label ? label : name_of(launch));
     trm_append(text, "}");
   }
   trm_append(text, "]}\n");

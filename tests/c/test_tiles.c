@@ -119,8 +119,8 @@ static void test_integers(const trm_integer_isa *isa, int width) {
   check_tiles(&isa->bytes,
               (trm_tile_job){.a = a_as_bytes(), .b = b_as_words(width, 8), .width = width}, true);
   fill_operands(low, low + UINT8_MAX, -TRM_SMALL_CODE, TRM_SMALL_CODE);
-  if (isa->small_bytes)
-    check_tiles(isa->small_bytes,
+  if (isa->small_bytes.rows)
+    check_tiles(&isa->small_bytes,
                 (trm_tile_job){.a = a_as_bytes(), .b = b_as_words(width, 8), .width = width}, true);
 
   float ones[ROWS * BLOCKS], sums[ROWS * BLOCKS] = {0};

@@ -1,7 +1,7 @@
 # libFuzzer targets for the parsers. tests/fuzz/run builds and runs them.
 # Each has only the layers that it reaches, since instrumented code is slow to compile.
 function(add_fuzzer target layers)
-  set(sources ${core_sources})
+  set(sources ${core_sources} ${runtime_sources})
   list(FILTER sources INCLUDE REGEX "/src/(${layers})/")
   add_executable(${target} ${target}.c ${sources} ${ARGN})
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/cli
@@ -15,3 +15,4 @@ endfunction()
 
 add_fuzzer(fuzz_npy base ${PROJECT_SOURCE_DIR}/cli/npy.c)
 add_fuzzer(fuzz_onnx "base|ir|ops|onnx|api")
+add_fuzzer(fuzz_weights base ${PROJECT_SOURCE_DIR}/src/runtime/standalone/weights_file.c)

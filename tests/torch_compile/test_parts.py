@@ -217,3 +217,18 @@ def test_an_interpolation_whose_size_is_not_what_its_scales_give(size):
 
     x = torch.randn(2, 3, 10, 20)
     torch.testing.assert_close(torch.compile(function, backend="tremula")(x), function(x))
+
+
+def test_bincount_grows_past_minlength():
+    count = torch.compile(lambda x: torch.bincount(x, minlength=2), backend="tremula")
+    assert count(torch.tensor([3, 0, 3])).tolist() == [1, 0, 0, 2]
+
+
+def test_integer_products_truncate_their_factors():
+    def products(x):
+        stack, factors = x[None], {"beta": 0.6, "alpha": 2.7}
+        matrices = x.addmm(x, x, **factors), x.addbmm(stack, stack, **factors)
+        return *matrices, x.baddbmm(stack, stack, **factors), x[0].addmv(x, x[1], **factors)
+
+    x = torch.arange(9).view(3, 3)
+    assert_close(torch.compile(products, backend="tremula")(x), products(x))

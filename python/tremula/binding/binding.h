@@ -29,6 +29,7 @@ bool bind_failed(trm_status status);
 /* Converters for "O&". */
 int bind_to_module(PyObject *capsule, void *out_module);
 int bind_to_session(PyObject *capsule, void *out_session);
+int bind_to_step(PyObject *capsule, void *out_step);
 int bind_to_model(PyObject *capsule, void *out_model);
 /* From (dtype, dims). */
 int bind_to_type(PyObject *pair, void *out_type);

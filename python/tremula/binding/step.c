@@ -79,7 +79,7 @@ static PyObject *from_step(trm_module *module, const trm_step *step) {
   return Py_BuildValue("NN", owner, capsule);
 }
 
-static int to_step(PyObject *capsule, void *out_step) {
+int bind_to_step(PyObject *capsule, void *out_step) {
   return (*(const trm_step **)out_step = PyCapsule_GetPointer(capsule, capsule_name)) != NULL;
 }
 
@@ -111,7 +111,7 @@ static PyObject *set_optimizer(PyObject *keeper, PyObject *args) {
   trm_session *session;
   trm_optimizer optimizer;
   PyObject *packed;
-  if (!PyArg_ParseTuple(args, "O&O&O", to_step, &step, bind_to_session, &session, &packed) ||
+  if (!PyArg_ParseTuple(args, "O&O&O", bind_to_step, &step, bind_to_session, &session, &packed) ||
       !to_optimizer(keeper, packed, &optimizer))
     return NULL;
   /* It waits for any run in progress, which may itself need the interpreter. */
@@ -128,7 +128,7 @@ static PyObject *start_state(PyObject *keeper, PyObject *args) {
   PyObject *packed, *listed;
   const int32_t *weights;
   int count;
-  if (!PyArg_ParseTuple(args, "O&O&OO", to_step, &step, bind_to_session, &session, &packed,
+  if (!PyArg_ParseTuple(args, "O&O&OO", bind_to_step, &step, bind_to_session, &session, &packed,
                         &listed) ||
       !to_optimizer(keeper, packed, &optimizer) || !to_ids(keeper, listed, &weights, &count))
     return NULL;
@@ -218,7 +218,7 @@ static PyObject *passes_create(PyObject *self, PyObject *args) {
 static PyObject *step_variable(PyObject *self, PyObject *args) {
   const trm_step *step;
   int tensor, role;
-  if (!PyArg_ParseTuple(args, "O&ii", to_step, &step, &tensor, &role)) return NULL;
+  if (!PyArg_ParseTuple(args, "O&ii", bind_to_step, &step, &tensor, &role)) return NULL;
   return PyLong_FromLong(trm_step_variable(step, tensor, (trm_role)role));
 }
 

@@ -10,6 +10,7 @@ class Dialect(NamedTuple):
     devices: Collection[str] = ()  # Further names for the device that the graph runs on.
     calls: Mapping[Any, Callable[..., Any]] = {}  # What to do in place of these PyTorch functions.
     slices_wrap: bool = False  # A moving slice that passes the end goes on at the start.
+    has_fixed_lengths: bool = False  # Data that would lengthen a result is an error.
     # What errors advise.
     for_unsupported_op: str = "call it outside the model"
     for_loop: str = "write a Python loop"

@@ -99,7 +99,7 @@ static bool add_store(chain *c, const trm_op *op, const trm_step *store, const i
 static bool add_link(chain *c, const trm_op *op, const int *uses) {
   const trm_kernel *kernel = trm_kernel_of(op);
   const trm_head *head = kernel->head;
-  if (kernel->is_serial || (head ? !head->run_rows : kernel->equal_parts < 2)) return false;
+  if (kernel->is_serial || (head ? !trm_runs_by_rows(head) : kernel->equal_parts < 2)) return false;
   c->kernels[c->plan.link_count] = op;
   c->links[c->plan.link_count] =
       (trm_link){.rows = head ? trm_size_div(kernel->count, head->columns) : kernel->equal_parts};

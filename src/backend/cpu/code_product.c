@@ -144,7 +144,7 @@ static trm_tensor *widen_segments(trm_builder *b, trm_tensor *x, trm_size *out_s
  *   sum (x - p)(y - q) = sum x y - p sum (y - q) - q sum x. */
 static trm_tensor *multiply_bytes(const lowering *l, const trm_affine *x, const trm_affine *y) {
   trm_builder *b = l->b;
-  const trm_integer_isa *isa = trm_host_target()->integers;
+  const trm_integer_isa *isa = trm_target_of(b)->integers;
   trm_size k = x->codes->type.dims[COLUMNS_AXIS], segments = 1;
   if (trm_block_along(b, x->zero, COLUMNS_AXIS, k) != k ||
       trm_block_along(b, y->zero, ROWS_AXIS, k) != k)
@@ -154,10 +154,11 @@ static trm_tensor *multiply_bytes(const lowering *l, const trm_affine *x, const 
   trm_tensor *left = as_bytes(b, x->codes, dtype, x_offset);
   walk right = walk_over(l, y->codes, y_offset);
 
-  trm_product_types types = {.tiles = &isa->bytes,
-                             .small_tiles = l->b_is_static ? isa->small_bytes : NULL,
-                             .a_bytes = 1,
-                             .steps_a_row = TRM_WORD_BYTES};
+  trm_product_types types = {
+      .tiles = &isa->bytes,
+      .small_tiles = l->b_is_static && isa->small_bytes.rows ? &isa->small_bytes : NULL,
+      .a_bytes = 1,
+      .steps_a_row = TRM_WORD_BYTES};
   trm_tensors others = {0};
   if (types.small_tiles) {
     trm_tensor *largest = reduce_columns(l, right, TRM_MAXIMUM, trm_unary(b, TRM_ABS, right.codes));
@@ -255,7 +256,7 @@ static trm_tensor *multiply_blocks(const lowering *l, trm_tensor *x, const trm_a
   }
   TRM_PUSH(trm_scratch(), others, panels);
 
-  const trm_target *target = trm_host_target();
+  const trm_target *target = trm_target_of(b);
   trm_tensor *codes = bits == 4 ? read_chunks(b, x, block, &others) : NULL;
   types.decoder = codes ? NULL : bits == 4 ? &target->isa->nibbles : &target->isa->bytes;
   types.tiles = codes ? &target->integers->nibbles : &types.decoder->one_row;

@@ -6,6 +6,10 @@
 #include "backend/fusion/kernel.h"
 #include "runtime/cpu/product.h"
 
+static inline const trm_target *trm_target_of(const trm_builder *b) {
+  return b->graph->module->target;
+}
+
 /* Whether any value but a bool has fewer than 32 bits. Otherwise the next two have nothing to do.
  */
 bool trm_has_small_types(const trm_module *module);
@@ -17,6 +21,7 @@ void trm_form_code_products(trm_program *program);
 void trm_bind_routines(trm_program *program);
 /* Adds a last output to each op whose routine needs scratch. No rewrite may follow. */
 void trm_give_scratch(trm_program *program);
+
 /* Gives each kernel its code. */
 void trm_generate_code(trm_program *program);
 /* Joins neighbouring kernels that can run part by part. */
@@ -27,6 +32,8 @@ void trm_interpret_instead(trm_kernel *kernel, trm_arena *arena);
 /* Appends the body of a trm_code_fn, and sets the kernel's outer loop. */
 void trm_print_kernel_code(trm_text *text, trm_kernel *kernel, trm_arena *arena);
 
+/* Whether the head is a product that can make any range of its rows. */
+bool trm_runs_by_rows(const trm_head *head);
 /* How a product reads an input, over a domain with equally many elements for each row of its
  * result. False if a row may read anything of it. */
 bool trm_product_reads(const trm_head *head, int input, trm_view *out_view);
@@ -39,7 +46,7 @@ trm_tensor *trm_transposed(trm_builder *b, trm_tensor *x);
 /* Gives the tensor that `out_stack` is a view of. */
 trm_tensor *trm_stack_of(trm_tensor *x, trm_stack *out_stack);
 /* If a size is symbolic, the rest is filled in by trm_arrange_panels, once it is a number. */
-trm_panels trm_panels_for(trm_size rows, trm_size columns);
+trm_panels trm_panels_for(const trm_builder *b, trm_size rows, trm_size columns);
 /* Adds an op that packs all of `x`, in its own type. */
 trm_tensor *trm_pack(trm_builder *b, trm_tensor *x);
 /* Adds a head for x [batch,m,k] times a `y` that has the rows of its panels, and the head's other

@@ -1,5 +1,6 @@
 /* Printing all kernels, each distinct one once, and loading them. */
 #include <dlfcn.h>
+#include <string.h>
 
 #include "backend/cpu/cpu.h"
 #include "backend/cpu/toolchain.h"
@@ -47,9 +48,22 @@ static functions print_kernels(trm_module *module) {
   return all;
 }
 
+const char *trm_cpu_prelude(void) { return prelude; }
+
+static void export_function(trm_kernel_texts *all, const function *f) {
+  int index = 0;
+  while (index < all->bodies.count && strcmp(all->bodies.at[index], f->body) != 0) index++;
+  if (index == all->bodies.count)
+    TRM_PUSH(all->arena, all->bodies, trm_copy_string(all->arena, f->body));
+  for (int i = 0; i < f->users.count; i++)
+    f->users.at[i]->code = (trm_code_fn *)(uintptr_t)(index + 1);
+}
+
 void trm_generate_code(trm_program *program) {
   functions all = print_kernels(program->module);
-  if (!all.count) return;
+  for (int i = 0; program->exported_kernels && i < all.count; i++)
+    export_function(program->exported_kernels, all.at[i]);
+  if (!all.count || program->exported_kernels) return;
   const trm_session_options *options = program->options;
   trm_build build = {.cache_dir = options->cache_dir,
                      .prelude = prelude,

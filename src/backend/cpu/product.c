@@ -31,14 +31,15 @@ trm_tensor *trm_stack_of(trm_tensor *x, trm_stack *out_stack) {
       return base;
 }
 
-trm_panels trm_panels_for(trm_size rows, trm_size columns) {
-  trm_panels panels = {trm_host_target()->isa, rows, columns};
+trm_panels trm_panels_for(const trm_builder *b, trm_size rows, trm_size columns) {
+  const trm_isa *isa = trm_target_of(b)->isa;
+  trm_panels panels = {isa, rows, columns, .lanes = isa->lanes, .unit = isa->panel_unit};
   if (!trm_is_symbolic(columns)) trm_arrange_panels(&panels);
   return panels;
 }
 
-static trm_panels panels_of(const trm_tensor *x) {
-  trm_panels panels = trm_panels_for(x->type.dims[1], x->type.dims[2]);
+static trm_panels panels_of(const trm_builder *b, const trm_tensor *x) {
+  trm_panels panels = trm_panels_for(b, x->type.dims[1], x->type.dims[2]);
   trm_dtype dtype = x->type.dtype;
   panels.format = dtype == TRM_FLOAT16    ? TRM_HALVES
                   : dtype == TRM_BFLOAT16 ? TRM_BFLOATS
@@ -48,8 +49,8 @@ static trm_panels panels_of(const trm_tensor *x) {
 
 trm_tensor *trm_pack(trm_builder *b, trm_tensor *x) {
   static const trm_op_def def = {"Pack", .routine = &trm_pack_routine};
-  trm_pack_params params = {.panels = panels_of(x)};
-  int64_t lanes = params.panels.isa->lanes;
+  trm_pack_params params = {.panels = panels_of(b, x)};
+  int64_t lanes = params.panels.lanes;
   trm_size padded = trm_size_mul(trm_size_ceil_div(x->type.dims[2], lanes), lanes);
   trm_type packed = {x->type.dtype, 2, {x->type.dims[0], trm_size_mul(x->type.dims[1], padded)}};
   return trm_emit_primitive(b, &def, TRM_LIST(trm_stack_of(x, &params.stack)), &params,
@@ -58,6 +59,10 @@ trm_tensor *trm_pack(trm_builder *b, trm_tensor *x) {
 
 static void add_runs(trm_view *view, const trm_view *more) {
   for (int i = 0; i < more->rank; i++) trm_view_add(view, more->run[i].size, more->run[i].stride);
+}
+
+bool trm_runs_by_rows(const trm_head *head) {
+  return head->kind == &trm_product_kind && !((const product *)head)->part_depth;
 }
 
 bool trm_product_reads(const trm_head *head, int input, trm_view *out_view) {
@@ -88,15 +93,14 @@ static void divide_depth(product *p) {
   int64_t unit = p->types.block ? p->types.block : p->types.steps_a_row;
   p->part_depth = trm_ceil_div(depth, parts * unit) * unit;
   p->batch = trm_ceil_div(depth, p->part_depth);
-  p->head.run_rows = NULL;
 }
 
 trm_tensor *trm_typed_product(trm_builder *b, const trm_program *program,
                               const trm_product_types *types, trm_tensor *x, trm_tensor *y,
                               bool y_is_static, trm_tensors others) {
   trm_size n = y->type.dims[2];
-  product p = {.head = trm_start_product(n),
-               .panels = panels_of(y),
+  product p = {.head = {&trm_product_kind, n},
+               .panels = panels_of(b, y),
                .types = *types,
                .batch = x->type.dims[0],
                .m = x->type.dims[1]};
@@ -108,7 +112,7 @@ trm_tensor *trm_typed_product(trm_builder *b, const trm_program *program,
   /* A panel that few tasks use is best packed by each, into its own cache. Floats widen there. */
   product hint = p;
   trm_take_hints(&hint, sizeof hint);
-  hint.head.arrange(&hint.head, program->threads);
+  trm_product_kind.arrange(&hint.head, program->threads);
   trm_stack stack;
   const trm_tensor *base = trm_stack_of(y, &stack);
   /* One that a loop does not change is packed before the loop. */
@@ -162,7 +166,7 @@ static trm_tensor *thin_product(trm_builder *b, trm_tensor *x, trm_tensor *y) {
   if (trm_holds_symbols(&p, sizeof p) || !p.a_stride || only_stride(&left.columns) != 1 ||
       TRM_MIN(p.b_depth_stride, p.b_column_stride) != 1 || length < TRM_MOST_PANEL_COLUMNS)
     return NULL;
-  trm_plan_thin_product(&p, n, (trm_float_format)panels_of(y).format);
+  trm_plan_thin_product(&p, trm_target_of(b)->isa, n, (trm_float_format)panels_of(b, y).format);
   trm_tensor *sums = trm_emit_primitive(b, &trm_head_def, TRM_LIST(a, matrix), &p, sizeof p,
                                         &(trm_type){TRM_FLOAT32, 3, {p.parts, p.rows, n}});
   return p.parts > 1 ? trm_reduce(b, TRM_ADD, sums, 1) : sums;
@@ -170,7 +174,7 @@ static trm_tensor *thin_product(trm_builder *b, trm_tensor *x, trm_tensor *y) {
 
 static trm_tensor *float_product(trm_builder *b, const trm_program *program, trm_tensor *x,
                                  trm_tensor *y, bool y_is_static) {
-  trm_product_types types = {.tiles = &trm_host_target()->isa->tiles[TRM_SINGLES],
+  trm_product_types types = {.tiles = &trm_target_of(b)->isa->tiles[TRM_SINGLES],
                              .a_bytes = sizeof(float),
                              .steps_a_row = 1};
   y = unwidened(b, y);

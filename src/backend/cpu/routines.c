@@ -22,7 +22,7 @@ static trm_tensor *locate(trm_tensor *x, trm_strides *out) {
 }
 
 static trm_tensor *attend(trm_builder *b, const trm_op *op, trm_tensors inputs) {
-  trm_cpu_attention params = {*(const trm_attention *)op->params, trm_host_target()->isa};
+  trm_cpu_attention params = {*(const trm_attention *)op->params, trm_target_of(b)->isa};
   for (int i = 0; i < inputs.count; i++)
     if (i != TRM_DROPOUT_SEED && i != TRM_RESULT)
       inputs.at[i] = locate(inputs.at[i], &params.strides[i]);

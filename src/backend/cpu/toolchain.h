@@ -5,6 +5,8 @@
 #include "backend/cache.h"
 #include "runtime/cpu/isa.h"
 
+/* What generated files start with. */
+const char *trm_cpu_prelude(void);
 /* Those that kernels need. In scratch memory. */
 const char *trm_compiler_flags(trm_vector_set vectors);
 /* Gives a handle for dlsym for each of the build's libraries, which stay loaded as long as `owner`.

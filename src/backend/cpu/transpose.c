@@ -15,8 +15,8 @@ trm_tensor *trm_transposed(trm_builder *b, trm_tensor *x) {
   if (down.stride != 1 || TRM_MIN(TRM_MIN(down.size, across.size), across.stride) < SHORTEST_SIDE)
     return x;
   across = view.run[--view.rank];
-  trm_transpose_head t = {trm_start_transpose(across.size), trm_host_target()->isa,
-                          .column_stride = across.stride};
+  trm_transpose_head t = {
+      {&trm_transpose_kind, across.size}, trm_target_of(b)->isa, .column_stride = across.stride};
   t.rows.offset = view.offset;
   for (int i = 0; i < view.rank; i++) trm_view_add(&t.rows, view.run[i].size, view.run[i].stride);
   return trm_emit_primitive(b, &trm_head_def, TRM_LIST(base), &t, sizeof t, &x->type);

@@ -35,7 +35,7 @@ static trm_tiling choose_tiling(const trm_program *program, const trm_type *imag
   best.width = trm_hint(sizes[2]);
   for (int64_t size = 2; size <= 4; size += 2) {
     trm_tiling t = best;
-    t.transforms = &trm_host_target()->isa->winograd[size / 4];
+    t.transforms = &program->target->isa->winograd[size / 4];
     t.size = size;
     t.points = (size + 2) * (size + 2);
     trm_count_tiles(&t);
@@ -70,9 +70,9 @@ trm_tensor *trm_winograd_convolve(trm_builder *b, const trm_program *program, tr
   trm_tiling t = choose_tiling(program, &image->type, &w->type.dims[1], out, p, has_static_weights);
   if (!t.size) return NULL;
   trm_winograd_head c = {
-      trm_start_winograd(out),
-      {t, .source = trm_panels_for(in * TRM_TAPS, out), .panels = trm_panels_for(in, out)},
-      {t.transforms->of_image, t.size + 2, p->before[0], p->before[1]}};
+      {&trm_winograd_kind, out},
+      {t, .source = trm_panels_for(b, in * TRM_TAPS, out), .panels = trm_panels_for(b, in, out)},
+      {&t.transforms->of_image, t.size + 2, p->before[0], p->before[1]}};
   /* Weights that change, and that few blocks use, are transformed by each. */
   c.is_prepared = has_static_weights || t.tiles > 128;
   image = cut_into_squares(b, image, &c.squares);
@@ -89,11 +89,11 @@ trm_tensor *trm_winograd_weight_gradient(trm_builder *b, const trm_program *prog
   int64_t out = w->dims[0], in = w->dims[1];
   trm_tiling t = choose_tiling(program, &image->type, &w->dims[2], out, p, false);
   if (!t.size) return NULL;
-  trm_winograd_gradient_head g = {{.columns = in * TRM_TAPS},
+  trm_winograd_gradient_head g = {{&trm_winograd_gradient_kind, in * TRM_TAPS},
                                   t,
-                                  {t.transforms->of_image, t.size + 2, p->before[0], p->before[1]},
-                                  {t.transforms->of_gradient, t.size},
-                                  trm_panels_for(TRM_WINOGRAD_GRADIENT_DEPTH, in),
+                                  {&t.transforms->of_image, t.size + 2, p->before[0], p->before[1]},
+                                  {&t.transforms->of_gradient, t.size},
+                                  trm_panels_for(b, TRM_WINOGRAD_GRADIENT_DEPTH, in),
                                   out};
   trm_start_winograd_gradient(&g, program->threads);
   image = cut_into_squares(b, image, &g.image);

@@ -207,7 +207,6 @@ void trm_start_group(trm_grouping *s, trm_group *group, const trm_op *op) {
   b.kernel->count = domain_of(op);
   if (op->def == &trm_head_def) {
     b.kernel->head = trm_copy(s->arena, op->params, op->params_bytes);
-    b.kernel->head_bytes = op->params_bytes;
   }
   if (may_collide(op)) {
     trm_view view = collisions(op);

@@ -4,7 +4,7 @@
 #include "compile/export.h"
 
 static void print_head(trm_text *text, const trm_op *op) {
-  trm_append(text, " %s", ((const trm_head *)op->params)->name);
+  trm_append(text, " %s", ((const trm_head *)op->params)->kind->name);
 }
 
 const trm_op_def trm_head_def = {"Head", .print = print_head};
@@ -38,7 +38,7 @@ static bool may_overwrite(const trm_op *op, int output, int input) {
 
 static void print(trm_text *text, const trm_op *op) {
   const trm_kernel *kernel = (const trm_kernel *)op->def;
-  if (kernel->head) trm_append(text, " %s", kernel->head->name);
+  if (kernel->head) trm_append(text, " %s", kernel->head->kind->name);
   for (int i = 0; i < kernel->steps.count; i++) {
     const trm_step *step = &kernel->steps.at[i];
     if (step->kind == TRM_STEP_APPLY || step->kind == TRM_STEP_REDUCE)
@@ -95,8 +95,9 @@ static void export(trm_exporter *e, const trm_op *op, trm_operation *out) {
       .accesses = TRM_NEW(e->arena, trm_access, kernel->steps.count),
       .sizes =
           trm_export_words(e, kernel->sizes.at, (size_t)kernel->sizes.count * sizeof(trm_size)),
+      .size_count = kernel->sizes.count,
       .count = kernel->count,
-      .head = kernel->head ? trm_export_words(e, kernel->head, kernel->head_bytes) : NULL,
+      .head = kernel->head ? trm_export_words(e, kernel->head, kernel->head->kind->bytes) : NULL,
       .head_inputs = kernel->head_inputs,
       .code = kernel->code,
       .interpretation =

@@ -31,7 +31,7 @@ typedef struct trm_kernel {
   /* Its store may reach a place twice, along the axes that `reduction` drops. */
   bool is_serial;
   trm_head *head;
-  size_t head_bytes;
+
   int head_inputs; /* They are the op's first; the head's scratch is the op's last output. */
   TRM_VEC(const trm_source *) sources;
 

@@ -199,3 +199,22 @@ void trm_finish_formulas(trm_formulas *formulas) {
 }
 
 const char *trm_describe_formulas(const trm_formulas *formulas) { return formulas->description; }
+
+void trm_walk_formulas(trm_walker *walker, trm_formulas *const *field) {
+  const trm_formulas *f = *field;
+  TRM_FOLLOW(walker, *field, 1);
+  if (!f) return;
+  TRM_FORGET(walker, f->arena);
+  TRM_FORGET(walker, f->known_steps);
+  TRM_FOLLOW_LIST(walker, f->steps);
+  TRM_FOLLOW_LIST(walker, f->tests);
+  TRM_FOLLOW_LIST(walker, f->bindings);
+  TRM_FOLLOW_LIST(walker, f->fixed_slots);
+  TRM_FOLLOW(walker, f->values, f->steps.count);
+  TRM_FOLLOW(walker, f->written, f->steps.count);
+  trm_follow_string(walker, &f->description);
+  for (int i = 0; i < f->tests.count; i++) trm_follow_string(walker, &f->tests.at[i].description);
+  for (int i = 0; i < f->bindings.count; i++) TRM_FOLLOW(walker, f->bindings.at[i].place, 1);
+  for (int i = 0; i < f->fixed_slots.count; i++)
+    trm_follow_string(walker, &f->fixed_slots.at[i].name);
+}

@@ -91,7 +91,7 @@ typedef struct trm_integer_isa {
   bool has_signed_a; /* Otherwise `a` is unsigned. `b` is signed. */
   trm_tiles bytes;
   /* Optional: faster ones, for a `b` whose magnitudes are at most TRM_SMALL_CODE. */
-  const trm_tiles *small_bytes;
+  trm_tiles small_bytes;
   trm_tiles nibbles; /* Signed `a` by unsigned 4-bit codes, both with scales, into float32. */
 } trm_integer_isa;
 

@@ -12,7 +12,7 @@ static void resize(const trm_operation *op) {
   trm_kernel_params *kernel = op->params;
   trm_head *head = kernel->head;
   if (head) {
-    head->arrange(head, op->threads);
+    head->kind->arrange(head, op->threads);
     *op->outputs[op->output_count - 1] =
         (trm_type){TRM_UINT8, 2, {head->threads, (int64_t)head->scratch_bytes}};
     kernel->prefetches = kernel->can_prefetch && trm_overflows_cache(kernel->count);
@@ -61,9 +61,9 @@ void trm_run_kernel_range(const trm_operation *op, const trm_buffers *io, int64_
 
   trm_kernel_arguments(op, io, copy, (void *)op, arguments);
   if (head)
-    head->run_rows(&(trm_head_call){head, io->in, io->out[op->output_count - 1], kernel->code,
-                                    arguments, kernel->prefetches},
-                   first, end);
+    head->kind->run_rows(&(trm_head_call){head, io->in, io->out[op->output_count - 1], kernel->code,
+                                          arguments, kernel->prefetches},
+                         first, end);
   else
     kernel->code(arguments, first, end - first, NULL, 0, 0, 0);
 }
@@ -74,7 +74,7 @@ static void run(const trm_operation *op, const trm_buffers *io) {
   void *arguments[TRM_MAX_ARGUMENTS];
   trm_kernel_arguments(op, io, copy, (void *)op, arguments);
   if (head)
-    trm_parallel((int)head->threads, head->tasks, head->run,
+    trm_parallel((int)head->threads, head->tasks, head->kind->run,
                  &(trm_head_call){head, io->in, io->out[op->output_count - 1], kernel->code,
                                   arguments, kernel->prefetches});
   else

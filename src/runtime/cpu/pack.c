@@ -5,12 +5,11 @@
 enum { BLOCK_ROWS = 512, SHARED_ELEMENTS = 16384 };
 
 void trm_arrange_panels(trm_panels *panels) {
-  const trm_isa *isa = panels->isa;
-  int64_t vectors = trm_ceil_div(panels->columns, isa->lanes);
+  int64_t vectors = trm_ceil_div(panels->columns, panels->lanes);
   panels->count = trm_ceil_div(panels->columns, TRM_MOST_PANEL_COLUMNS);
-  int64_t unit = panels->count > 1 ? isa->panel_unit : 1;
-  panels->width = trm_ceil_div(vectors, panels->count * unit) * unit * isa->lanes;
-  panels->padded_columns = vectors * isa->lanes;
+  int64_t unit = panels->count > 1 ? panels->unit : 1;
+  panels->width = trm_ceil_div(vectors, panels->count * unit) * unit * panels->lanes;
+  panels->padded_columns = vectors * panels->lanes;
 }
 
 static void pack_rows(trm_pack_fn *pack, char *out, int64_t out_bytes, const trm_panels *panels,

@@ -211,7 +211,8 @@ static void run_block(const trm_head_call *call, int thread, int64_t row, int64_
   t.p = p;
   t.call = call;
   t.scratch = (float *)(call->scratch + (size_t)thread * p->head.scratch_bytes);
-  bool is_small = p->types.small_tiles && *(const bool *)call->in[TRM_PRODUCT_IS_SMALL];
+  bool is_small = p->types.small_tiles && p->types.small_tiles->rows &&
+                  *(const bool *)call->in[TRM_PRODUCT_IS_SMALL];
   t.tiles = is_small ? p->types.small_tiles : tiles_of(p);
   t.result_row = row;
   t.matrix = p->part_depth ? 0 : row / p->m;
@@ -315,11 +316,4 @@ static void arrange(trm_head *head, int threads) {
       2 * (double)((p->part_depth ? 1 : p->batch) * p->m * panels->columns) * (double)depth_of(p);
 }
 
-trm_head trm_start_product(trm_size columns) {
-  return (trm_head){.name = "product",
-                    .columns = columns,
-                    .run = run_task,
-                    .run_rows = run_rows,
-
-                    .arrange = arrange};
-}
+const trm_head_kind trm_product_kind = {"product", sizeof(product), arrange, run_task, run_rows};

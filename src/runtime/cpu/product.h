@@ -19,7 +19,8 @@ typedef struct trm_stack {
 typedef struct trm_panels {
   const trm_isa *isa;
   int64_t rows, columns, width, count, padded_columns;
-  int64_t format; /* A trm_float_format: that of what is packed. Words move as float32 does. */
+  int64_t lanes, unit; /* As the instruction set that it was compiled for has them. */
+  int64_t format;      /* A trm_float_format: that of what is packed. Words move as float32 does. */
 } trm_panels;
 
 /* Fills in what follows from its rows and columns. */
@@ -90,6 +91,6 @@ typedef struct {
   int64_t packs_a, packs_b, rows_are_outer;
 } trm_product_head;
 
-trm_head trm_start_product(trm_size columns);
+extern const trm_head_kind trm_product_kind;
 
 #endif

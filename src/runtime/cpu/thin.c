@@ -22,16 +22,18 @@ static void run_task(const void *context, int64_t task, int thread) {
                       .c_stride = p->task_columns};
   for (int i = 0; i < p->rows; i++)
     job.a[i] = (const float *)call->in[0] + p->a_offset + i * p->a_stride + first;
-  p->multiply(&job);
+  (*p->multiply)(&job);
   trm_finish_tile(call, job.c, job.c_stride, part * p->rows, p->rows, column, job.columns);
 }
 
 static void arrange(trm_head *head, int threads) { head->threads = TRM_MIN(threads, head->tasks); }
 
-void trm_plan_thin_product(trm_thin_head *p, int64_t columns, trm_float_format format) {
-  const trm_isa *isa = trm_host_target()->isa;
+const trm_head_kind trm_thin_kind = {"thin product", sizeof(trm_thin_head), arrange, run_task};
+
+void trm_plan_thin_product(trm_thin_head *p, const trm_isa *isa, int64_t columns,
+                           trm_float_format format) {
   bool by_columns = p->b_column_stride == 1;
-  p->multiply = (by_columns ? isa->thin_by_columns : isa->thin_by_depth)[format];
+  p->multiply = &(by_columns ? isa->thin_by_columns : isa->thin_by_depth)[format];
   p->b_bytes = trm_float_bytes(format);
   int64_t wanted = trm_ceil_div(p->depth * columns * p->b_bytes, TASK_BYTES);
   wanted = (int64_t)1 << (63 - __builtin_clzll((unsigned long long)wanted)); /* To share evenly. */
@@ -39,12 +41,11 @@ void trm_plan_thin_product(trm_thin_head *p, int64_t columns, trm_float_format f
   p->parts = trm_ceil_div(p->depth, p->part_depth);
   int64_t each = TRM_MAX(by_columns ? 1 : wanted, trm_ceil_div(columns * p->rows, MOST_SUMS));
   p->task_columns = trm_ceil_div(columns, each * COLUMN_UNIT) * COLUMN_UNIT;
-  p->head = (trm_head){.name = "thin product",
+  p->head = (trm_head){.kind = &trm_thin_kind,
                        .columns = columns,
                        .tasks = p->parts * trm_ceil_div(columns, p->task_columns),
                        .scratch_bytes = (size_t)(p->rows * p->task_columns) * sizeof(float),
                        .flops = 2 * (double)(p->rows * columns) * (double)p->depth,
-                       .run = run_task,
-                       .streams_b = true,
-                       .arrange = arrange};
+
+                       .streams_b = true};
 }

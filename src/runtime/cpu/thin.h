@@ -11,14 +11,17 @@
  */
 typedef struct trm_thin_head {
   trm_head head;
-  trm_thin_fn *multiply;
+  trm_thin_fn *const *multiply; /* Among the routines of an instruction set. */
   int64_t rows, depth, parts, part_depth;
   int64_t a_offset, a_stride; /* Between rows. */
   int64_t b_offset, b_depth_stride, b_column_stride, b_bytes;
   int64_t task_columns;
 } trm_thin_head;
 
+extern const trm_head_kind trm_thin_kind;
+
 /* Fills in the rest, given the operands. */
-void trm_plan_thin_product(trm_thin_head *p, int64_t columns, trm_float_format format);
+void trm_plan_thin_product(trm_thin_head *p, const trm_isa *isa, int64_t columns,
+                           trm_float_format format);
 
 #endif

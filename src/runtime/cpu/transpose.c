@@ -27,13 +27,9 @@ static void arrange(trm_head *head, int threads) {
   const trm_transpose_head *t = (const trm_transpose_head *)head;
   head->tasks =
       trm_ceil_div(trm_view_count(&t->rows), TILE_ROWS) * trm_ceil_div(head->columns, TASK_COLUMNS);
+  head->scratch_bytes = sizeof(float[TILE_ROWS][TILE_COLUMNS]);
   head->threads = TRM_MIN(threads, head->tasks);
 }
 
-trm_head trm_start_transpose(trm_size columns) {
-  return (trm_head){.name = "transpose",
-                    .columns = columns,
-                    .scratch_bytes = sizeof(float[TILE_ROWS][TILE_COLUMNS]),
-                    .run = run_task,
-                    .arrange = arrange};
-}
+const trm_head_kind trm_transpose_kind = {"transpose", sizeof(trm_transpose_head), arrange,
+                                          run_task};

@@ -14,6 +14,6 @@ typedef struct trm_transpose_head {
   trm_size column_stride;
 } trm_transpose_head;
 
-trm_head trm_start_transpose(trm_size columns);
+extern const trm_head_kind trm_transpose_kind;
 
 #endif

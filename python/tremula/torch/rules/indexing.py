@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tremula.torch import dialect
 from tremula.torch.layouts import dense_strides
 from tremula.torch.rules.ranges import check_indices, check_positions, check_range
 from tremula.torch.rules.table import (
@@ -377,8 +378,7 @@ rule("take")(lambda x, at: op("Gather", x.flatten(), at))
 
 @rule("bincount")
 def _bincount(x: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
-    """The length must be fixed: a value of `minlength` or more is an error."""
-    if not minlength or current().is_known(x):
+    if not (minlength and dialect.current().has_fixed_lengths) or current().is_known(x):
         largest = current().elements(x, "bincount without minlength").max(initial=-1)
         minlength = max(minlength, int(largest) + 1)
     check_range(x, 0, minlength - 1, "value", f"bincount with {minlength} bins")

@@ -33,6 +33,8 @@ def _linear(x: Tensor, weight: Tensor, bias: Weight = None) -> Tensor:
 
 @rule("addmm")
 def _addmm(bias: Tensor, x: Tensor, y: Tensor, beta: Number = 1, alpha: Number = 1) -> Tensor:
+    if not x.is_floating_point():  # The factors take the tensors' type.
+        return int(beta) * bias + int(alpha) * _matmul(x, y)
     return _gemm(x, y, bias if beta else None, alpha=float(alpha), beta=float(beta))
 
 

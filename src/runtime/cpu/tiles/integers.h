@@ -146,9 +146,15 @@ static uintptr_t prefetch_step_for(int64_t width, int64_t tiles) {
   return (uintptr_t)TRM_MIN(TRM_CACHE_LINE, TRM_WORD_BYTES * strip / tiles + 1);
 }
 
-const trm_integer_isa ISA = {.has_signed_a = SIGNED_A,
-                             .bytes = TILES(bytes),
+const trm_integer_isa ISA = {
+    .has_signed_a = SIGNED_A,
+#ifndef TRM_WITHOUT_BYTES
+    .bytes = TILES(bytes),
 #ifdef HAS_SATURATING_PAIRS
-                             .small_bytes = &(const trm_tiles)TILES(small_bytes),
+    .small_bytes = TILES(small_bytes),
 #endif
-                             .nibbles = TILES(nibbles)};
+#endif
+#ifndef TRM_WITHOUT_CODES
+    .nibbles = TILES(nibbles),
+#endif
+};

@@ -254,6 +254,4 @@ static void arrange(trm_head *head, int thread_count) {
   c->head.tasks = c->blocks * c->groups;
 }
 
-trm_head trm_start_winograd(int64_t columns) {
-  return (trm_head){"winograd", columns, .run = run_task, .arrange = arrange};
-}
+const trm_head_kind trm_winograd_kind = {"winograd", sizeof(convolution), arrange, run_task};

@@ -145,11 +145,11 @@ static void arrange(trm_head *head, int threads) {
   head->flops = 2 * (double)(g->t.points * g->t.tiles * g->panels.columns * g->out);
 }
 
+const trm_head_kind trm_winograd_gradient_kind = {"winograd-gradient", sizeof(weight_gradient),
+                                                  arrange, run_task};
+
 /* The number of parts is a size of the result. Each needs tiles, so symbolic sizes get one. */
 void trm_start_winograd_gradient(weight_gradient *g, int64_t threads) {
-  g->head.name = "winograd-gradient";
-  g->head.run = run_task;
-  g->head.arrange = arrange;
   int64_t rows = BLOCK_VECTORS * VECTOR, width = g->panels.width;
   g->blocks = trm_ceil_div(g->out, rows);
   int64_t each = g->blocks * g->panels.count;

@@ -26,7 +26,7 @@ typedef struct {
   int64_t sums_offset, weights_offset; /* In a thread's scratch, in floats, after the pixels. */
 } trm_winograd_head;
 
-trm_head trm_start_winograd(int64_t columns);
+extern const trm_head_kind trm_winograd_kind;
 
 /* Its inputs are the image and the result's gradient. */
 enum { TRM_WINOGRAD_GRADIENT_DEPTH = 32 }; /* Tiles that are summed at a time. */
@@ -39,7 +39,9 @@ typedef struct {
   int64_t image_offset, sums_offset; /* In a thread's scratch, in floats, after the gradient. */
 } trm_winograd_gradient_head;
 
-/* Fills in the head's functions, and all from `parts` on, to suit so many threads. */
+extern const trm_head_kind trm_winograd_gradient_kind;
+
+/* Fills in all from `parts` on, to suit so many threads. */
 void trm_start_winograd_gradient(trm_winograd_gradient_head *g, int64_t threads);
 
 #endif

@@ -28,7 +28,7 @@ void trm_transform_squares(float *out, const trm_tiling *t, const trm_squares *s
                       : padding;
       job.out = out + i * channels.count + done;
       job.count = TRM_MIN(CHANNEL_BLOCK, channels.count - done);
-      squares->transform(&job);
+      (*squares->transform)(&job);
     }
   }
 }

@@ -23,7 +23,7 @@ static inline int64_t trm_plane_of(int64_t rows, int64_t columns) { return rows 
 
 /* How to cut an image into squares, one for each tile. */
 typedef struct trm_squares {
-  trm_transform_fn *transform;
+  trm_transform_fn *const *transform; /* Among the tiling's. */
   int64_t side, top, left;
   trm_view image; /* A run for each of n, y, x, the one group, and the channels. */
 } trm_squares;

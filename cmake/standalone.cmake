@@ -1,0 +1,26 @@
+# Builds an exported model as a shared library. Its CMakeLists.txt sets the variables.
+find_package(Threads REQUIRED)
+include(${CMAKE_CURRENT_LIST_DIR}/instruction_sets.cmake)
+
+add_library(${library} SHARED src/model.c ${runtime_sources})
+set_target_properties(${library} PROPERTIES C_STANDARD 11 C_VISIBILITY_PRESET hidden)
+target_include_directories(${library} INTERFACE include PRIVATE runtime/include runtime/src)
+target_compile_definitions(${library} PRIVATE _GNU_SOURCE TRM_API= TRM_VERSION="${version}")
+list(FILTER runtime_sources INCLUDE REGEX "/tiles/")
+set_property(SOURCE ${runtime_sources} PROPERTY COMPILE_DEFINITIONS ${unused_tiles})
+target_compile_options(${library} PRIVATE -O2 -w -fopenmp-simd -ffunction-sections -fdata-sections)
+target_link_libraries(${library} PRIVATE m Threads::Threads)
+# Its threads outlive its models, so it cannot be unloaded.
+target_link_options(${library} PRIVATE LINKER:--gc-sections LINKER:-z,nodelete)
+
+set(instruction_sets portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(APPEND instruction_sets avx2 avx512)
+endif()
+foreach(each IN LISTS instruction_sets)
+  add_library(${library}_${each} OBJECT src/kernels.c)
+  set_target_properties(${library}_${each} PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
+  target_compile_definitions(${library}_${each} PRIVATE KERNELS=${each}_kernels)
+  target_compile_options(${library}_${each} PRIVATE ${${each}_options})
+  target_sources(${library} PRIVATE $<TARGET_OBJECTS:${library}_${each}>)
+endforeach()
