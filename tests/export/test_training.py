@@ -2,6 +2,8 @@
 
 import copy
 import ctypes
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -96,3 +98,15 @@ def test_a_save_that_fails_is_an_error(step, tmp_path):
 def test_format_1_opens():
     """The sample is what `step` saved after one run on ones."""
     assert_close(tremula.load_weights(SAMPLE)["w"], np.float32([0.5, 1.5, 2.5]))
+
+
+def test_the_example_trains_without_python(tmp_path):
+    examples = Path(__file__).parents[2] / "examples"
+    for command in (
+        [sys.executable, examples / "digits_export.py", "."],
+        ["cmake", "-S", examples / "c/train_digits", "-B", "build", f"-DEXPORTED={tmp_path}"],
+        ["cmake", "--build", "build", "-j2"],
+    ):
+        subprocess.run(command, cwd=tmp_path, check=True)
+    printed = subprocess.check_output(["build/train_digits"], cwd=tmp_path, text=True)
+    assert float(printed.split()[-1].removesuffix("%")) >= 97

@@ -2,6 +2,7 @@
 #include "backend/cpu/cpu.h"
 
 enum { SLOWDOWN = 2 }; /* Against generated code, for the size of tasks. */
+enum { FEW_LANES = 4 };
 
 static bool is_small_integer(trm_dtype dtype) {
   return !trm_is_float(dtype) && !trm_is_nibble(dtype) && trm_dtype_size(dtype) < sizeof(int32_t);
@@ -15,7 +16,11 @@ static bool stays_small(trm_fn fn) {
 static void choose_loop(trm_instruction *step) {
   trm_dtype from = step->from, to = step->dtype;
   trm_fn fn = step->fn;
-  if (fn == TRM_SELECT) from = to = trm_lane_bytes(to) == sizeof(int32_t) ? TRM_INT32 : TRM_INT64;
+  /* A store copies whole lanes as x | x. */
+  bool copies = step->kind == TRM_STEP_STORE && fn == TRM_SET;
+  if (copies) fn = TRM_OR;
+  if (fn == TRM_SELECT || copies)
+    from = to = trm_lane_bytes(to) == sizeof(int32_t) ? TRM_INT32 : TRM_INT64;
   if (is_small_integer(from) && stays_small(fn)) to = TRM_INT32;
   if (is_small_integer(from) &&
       (stays_small(fn) || fn == TRM_CAST || trm_function_of(fn)->gives_bool))
@@ -40,6 +45,8 @@ static trm_instruction translate(const trm_kernel *kernel, const trm_nest *nest,
       .inputs = step->inputs,
       .in = {step->in[0], step->in[1], step->in[2]},
       .phase = step->phase,
+      .lane_bytes = (int)trm_lane_bytes(step->dtype),
+      .fills_lane = trm_dtype_size(step->dtype) >= sizeof(int32_t),
       .is_full = varies & nest->reduced,
       .by_row = row && varies >> row & 1,
       .by_lane = varies >> nest->vector & 1,
@@ -69,11 +76,12 @@ static void place_values(trm_interpretation *k) {
   for (int i = 0; i < k->step_count; i++) k->steps[i].slot *= (int)k->block_lanes;
 }
 
-static void count_iterations(trm_kernel *kernel, const trm_nest *nest, int64_t block_lanes) {
+static void count_iterations(trm_kernel *kernel, const trm_nest *nest, int64_t block_lanes,
+                             bool is_turned) {
   kernel->outer_count = kernel->equal_parts = 1;
   bool leads = true;
   for (int i = 0; i < nest->rank; i++) {
-    leads &= !(nest->reduced >> i & 1);
+    leads &= !(nest->reduced >> i & 1) && (i != nest->vector || !is_turned);
     if (nest->reduced >> i & 1 || (kernel->head && i == nest->vector)) continue;
     trm_size count =
         i == nest->vector ? trm_size_ceil_div(nest->size[i], block_lanes) : nest->size[i];
@@ -83,8 +91,31 @@ static void count_iterations(trm_kernel *kernel, const trm_nest *nest, int64_t b
   }
 }
 
+/* The innermost loop that is neither reduced nor the vector loop, or else 0. */
+static int innermost(const trm_nest *nest) {
+  for (int i = nest->rank; --i;)
+    if (i != nest->vector && !(nest->reduced >> i & 1) && nest->size[i] != 1) return i;
+  return 0;
+}
+
+/* Where lanes are not reduced, the rows of a block can be terms of their totals. */
+static int choose_row(const trm_kernel *kernel, const trm_nest *nest) {
+  int row = innermost(nest);
+  for (int i = nest->rank; --i && !kernel->is_serial && !(nest->reduced >> nest->vector & 1);)
+    if (nest->reduced >> i & 1 && trm_hint(nest->size[i]) >= trm_hint(nest->size[row]) &&
+        nest->size[i] != 1)
+      row = i;
+  return row;
+}
+
 void trm_interpret_instead(trm_kernel *kernel, trm_arena *arena) {
   trm_nest nest = trm_nest_of(kernel);
+  /* Each row costs a few calls, so a short vector loop changes places with the one around it. */
+  int around = innermost(&nest);
+  bool is_turned = !kernel->head && !kernel->is_serial && !nest.reduced &&
+                   trm_hint(nest.size[nest.vector]) <= FEW_LANES &&
+                   trm_hint(nest.size[around]) > FEW_LANES;
+  if (is_turned) nest.vector = around;
   int count = kernel->steps.count;
   TRM_ASSERT(count <= TRM_MOST_STEPS);
   uint64_t *varies = TRM_NEW(trm_scratch(), uint64_t, count);
@@ -98,8 +129,7 @@ void trm_interpret_instead(trm_kernel *kernel, trm_arena *arena) {
       .loop_count = nest.rank,
       .vector = nest.vector,
       .reduced = nest.reduced};
-  for (int i = 1; i < nest.rank; i++)
-    if (i != nest.vector && !(nest.reduced >> i & 1) && nest.size[i] != 1) k->row = i;
+  k->row = choose_row(kernel, &nest);
   for (int i = 0, arguments = 0; i < count; i++) {
     trm_instruction *step = &k->steps[i];
     *step = translate(kernel, &nest, i, varies[i], k->row, arena);
@@ -108,7 +138,7 @@ void trm_interpret_instead(trm_kernel *kernel, trm_arena *arena) {
       k->phase_count = TRM_MAX(k->phase_count, step->phase + (step->kind == TRM_STEP_STORE));
   }
   place_values(k);
-  count_iterations(kernel, &nest, k->block_lanes);
+  count_iterations(kernel, &nest, k->block_lanes, is_turned);
   kernel->code = trm_interpret_kernel;
   kernel->cost *= SLOWDOWN;
   kernel->has_owners = kernel->can_prefetch = false;

@@ -1,5 +1,6 @@
 #include "runtime/cpu/interpreter.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 /* One call. A step's lanes are current while its stamp is the block's or, if it is full, that of
@@ -43,6 +44,7 @@ void trm_fill_lanes(trm_dtype dtype, void *lanes, int64_t count, trm_scalar valu
 }
 
 static bool reduces_lanes(const machine *m) { return m->kernel->reduced >> m->kernel->vector & 1; }
+static bool reduces_rows(const machine *m) { return m->kernel->reduced >> m->kernel->row & 1; }
 static int64_t rows_of(const machine *m, const trm_instruction *step) {
   return step->by_row ? m->rows : 1;
 }
@@ -57,7 +59,7 @@ static char *lane_at(trm_lanes lanes, int64_t bytes, int64_t row, int64_t lane) 
 
 /* The step's own room in the block. */
 static trm_lanes slot_of(machine *m, const trm_instruction *step) {
-  int64_t group = TRM_GROUP * trm_lane_bytes(step->dtype);
+  int64_t group = TRM_GROUP * step->lane_bytes;
   return (trm_lanes){m->slots + step->slot, step->by_row ? groups_of(m, step) * group : 0,
                      step->by_lane ? group : 0};
 }
@@ -71,7 +73,7 @@ static void spread(char *group, int64_t bytes) {
 
 static void apply_plainly(const trm_instruction *step, const trm_lanes *lanes, int64_t rows,
                           int64_t groups) {
-  int64_t bytes = trm_lane_bytes(step->from), own = trm_lane_bytes(step->dtype);
+  int64_t bytes = trm_lane_bytes(step->from), own = step->lane_bytes;
   for (int64_t row = 0; row < rows; row++)
     for (int64_t lane = 0; lane < groups * TRM_GROUP; lane++) {
       const char *first = lane_at(lanes[1], bytes, row, lane);
@@ -195,16 +197,25 @@ static bool is_overwritten(const machine *m, const trm_instruction *load) {
   return false;
 }
 
+/* Whether the block is in memory as it would be in lanes, but for the distance between rows. */
+static bool lies_as_lanes(const machine *m, const trm_instruction *step) {
+  return step->strides && !step->indexed.size && step->strides[m->kernel->vector] == 1 &&
+         llabs(step->strides[m->kernel->row]) < INT32_MAX / (int64_t)sizeof(double) &&
+         m->columns % TRM_GROUP == 0 && step->fills_lane;
+}
+
+static trm_lanes in_memory(const machine *m, const trm_instruction *step, int64_t origin) {
+  int64_t bytes = step->lane_bytes;
+  return (trm_lanes){(char *)m->arguments[step->argument] + origin * bytes,
+                     step->strides[m->kernel->row] * bytes, TRM_GROUP * bytes};
+}
+
 static trm_lanes load(machine *m, const trm_instruction *step) {
   const trm_interpretation *k = m->kernel;
   if (step->inputs) value_of(m, step->in[0]);
   char *memory = m->arguments[step->argument];
-  int64_t bytes = trm_lane_bytes(step->dtype),
-          origin = dot(m, step->strides ? step->strides : k->units);
-  if (step->strides && !step->inputs && step->strides[k->vector] == 1 &&
-      m->columns % TRM_GROUP == 0 && (int64_t)trm_dtype_size(step->dtype) == bytes &&
-      !is_overwritten(m, step))
-    return (trm_lanes){memory + origin * bytes, step->strides[k->row] * bytes, TRM_GROUP * bytes};
+  int64_t bytes = step->lane_bytes, origin = dot(m, step->strides ? step->strides : k->units);
+  if (lies_as_lanes(m, step) && !is_overwritten(m, step)) return in_memory(m, step, origin);
   trm_lanes lanes = slot_of(m, step);
   for (int64_t row = 0; row < rows_of(m, step); row++) {
     char *out = lanes.at + row * lanes.row_step;
@@ -220,7 +231,7 @@ static trm_lanes load(machine *m, const trm_instruction *step) {
 static trm_lanes count_positions(machine *m, const trm_instruction *step) {
   trm_lanes lanes = slot_of(m, step);
   int64_t origin = dot(m, step->strides ? step->strides : m->kernel->units),
-          bytes = trm_lane_bytes(step->dtype);
+          bytes = step->lane_bytes;
   for (int64_t row = 0; row < rows_of(m, step); row++) {
     strip s =
         locate(m, step, origin, row, 0, step->by_lane ? m->columns : 1, (int64_t *)m->spare[0]);
@@ -228,7 +239,7 @@ static trm_lanes count_positions(machine *m, const trm_instruction *step) {
       int64_t lane = TRM_MIN(i, s.count - 1),
               at = step->view->offset + (s.places ? s.places[lane] : s.start + lane * s.stride);
       char *out = lanes.at + row * lanes.row_step + i * bytes;
-      if (trm_dtype_size(step->dtype) == sizeof(int32_t))
+      if (step->fills_lane && bytes == sizeof(int32_t))
         *(int32_t *)out = (int32_t)at;
       else
         trm_fill_lanes(step->dtype, out, 1, (trm_scalar){.i = at});
@@ -238,7 +249,7 @@ static trm_lanes count_positions(machine *m, const trm_instruction *step) {
 }
 
 static trm_lanes read_tile(machine *m, const trm_instruction *step) {
-  if (m->columns % TRM_GROUP == 0)
+  if (m->columns % TRM_GROUP == 0 && m->tile_stride < INT32_MAX / (int64_t)sizeof(float))
     return (trm_lanes){(char *)m->tile, m->tile_stride * (int64_t)sizeof(float),
                        sizeof(float[TRM_GROUP])};
   trm_lanes lanes = slot_of(m, step);
@@ -250,11 +261,15 @@ static trm_lanes read_tile(machine *m, const trm_instruction *step) {
 
 /* Lanes that may meet at one place are combined one after the other. */
 static void store(machine *m, const trm_instruction *step) {
-  trm_lanes lanes = m->values[step->in[0]],
-            old = {m->spare[1], 0, TRM_GROUP * trm_lane_bytes(step->dtype)};
+  trm_lanes lanes = m->values[step->in[0]], old = {m->spare[1], 0, TRM_GROUP * step->lane_bytes};
   void *memory = m->arguments[step->argument];
   int64_t origin = dot(m, step->strides ? step->strides : m->kernel->units),
-          bytes = trm_lane_bytes(step->dtype);
+          bytes = step->lane_bytes;
+  if (step->fn == TRM_SET && lies_as_lanes(m, step)) {
+    step->loop((trm_lanes[]){in_memory(m, step, origin), lanes, lanes, lanes}, rows_of(m, step),
+               m->groups);
+    return;
+  }
   int64_t columns = step->by_lane ? m->columns : 1,
           width = step->fn != TRM_SET && reduces_lanes(m) ? 1 : columns;
   for (int64_t row = 0; row < rows_of(m, step); row++)
@@ -276,7 +291,8 @@ static void store(machine *m, const trm_instruction *step) {
 /* Steps. */
 
 static trm_lanes compute(machine *m, const trm_instruction *step) {
-  trm_lanes lanes[4] = {slot_of(m, step)};
+  trm_lanes lanes[4];
+  lanes[0] = slot_of(m, step);
   for (int i = 0; i < 3; i++) lanes[1 + i] = i < step->inputs ? value_of(m, step->in[i]) : lanes[i];
   if (step->is_idle) return lanes[1];
   apply(step, lanes, rows_of(m, step), groups_of(m, step));
@@ -303,7 +319,7 @@ static bool accumulates(const trm_instruction *step, int phase) {
 }
 
 static void start_totals(machine *m, const trm_instruction *step) {
-  int64_t group = TRM_GROUP * trm_lane_bytes(step->dtype);
+  int64_t group = TRM_GROUP * step->lane_bytes;
   for (int64_t i = 0; i < rows_of(m, step) * groups_of(m, step); i++)
     memcpy(m->slots + step->slot + i * group, step->group, (size_t)group);
 }
@@ -315,11 +331,11 @@ static trm_lanes across(trm_lanes x) { return (trm_lanes){x.at, x.group_step, x.
 static void accumulate(machine *m, const trm_instruction *step) {
   trm_lanes totals = slot_of(m, step), terms = value_of(m, step->in[0]);
   if (!reduces_lanes(m)) {
-    apply(step, (trm_lanes[]){totals, totals, terms, terms}, rows_of(m, step), groups_of(m, step));
+    apply(step, (trm_lanes[]){totals, totals, terms, terms},
+          reduces_rows(m) ? m->rows : rows_of(m, step), groups_of(m, step));
     return;
   }
-  int64_t whole = m->columns / TRM_GROUP, bytes = trm_lane_bytes(step->dtype),
-          rows = rows_of(m, step);
+  int64_t whole = m->columns / TRM_GROUP, bytes = step->lane_bytes, rows = rows_of(m, step);
   apply(step, (trm_lanes[]){across(totals), across(totals), across(terms), across(terms)}, whole,
         rows);
   if (whole == m->groups) return;
@@ -333,7 +349,7 @@ static void accumulate(machine *m, const trm_instruction *step) {
 /* Joins each lane with one that lies half as far away each time. The first ends with the total. */
 static void join_lanes(machine *m, const trm_instruction *step) {
   trm_lanes totals = slot_of(m, step);
-  int64_t bytes = trm_lane_bytes(step->dtype), group = TRM_GROUP * bytes, rows = rows_of(m, step);
+  int64_t bytes = step->lane_bytes, group = TRM_GROUP * bytes, rows = rows_of(m, step);
   for (int64_t half = group / 2; half >= bytes; half /= 2) {
     trm_lanes others = {m->spare[0], group};
     memcpy(mempcpy(others.at, totals.at + half, (size_t)(rows * group - half)), step->group,
@@ -362,14 +378,21 @@ static void set_columns(machine *m, int64_t first, int64_t end) {
   m->groups = trm_ceil_div(m->columns, TRM_GROUP);
 }
 
+static void set_rows(machine *m, int64_t most) {
+  const trm_interpretation *k = m->kernel;
+  m->rows = TRM_MIN(TRM_MIN(k->block_lanes / TRM_GROUP / m->groups, most),
+                    k->sizes[k->row] - m->index[k->row]);
+}
+
 /* Goes to the next iteration of the reduced loops. After the last it is at the first again. */
 static bool next_tap(machine *m) {
   const trm_interpretation *k = m->kernel;
   for (int i = k->loop_count; i--;) {
     if (!(k->reduced >> i & 1)) continue;
-    int64_t next = m->index[i] + (i == k->vector ? m->columns : 1);
+    int64_t next = m->index[i] + (i == k->vector ? m->columns : i == k->row ? m->rows : 1);
     m->index[i] = next < k->sizes[i] ? next : 0;
     if (i == k->vector) set_columns(m, m->index[i], k->sizes[i]);
+    if (i == k->row) set_rows(m, INT64_MAX);
     if (m->index[i]) return true;
   }
   return false;
@@ -406,7 +429,7 @@ void trm_interpret_kernel(void *const *arguments, int64_t first, int64_t count, 
   memset(m.stamps, 0, (size_t)k->step_count * sizeof *m.stamps);
   int64_t length = k->sizes[k->vector],
           blocks = tile || reduces_lanes(&m) ? 1 : trm_ceil_div(length, k->block_lanes);
-  for (int64_t outer = first; outer < first + count; outer += m.rows) {
+  for (int64_t outer = first; outer < first + count; outer += reduces_rows(&m) ? 1 : m.rows) {
     for (int64_t i = k->loop_count, rest = outer / blocks; i--;) {
       bool is_outer = i != k->vector && !(k->reduced >> i & 1) && k->sizes[i] > 1;
       m.index[i] = is_outer ? rest % k->sizes[i] : 0;
@@ -415,10 +438,7 @@ void trm_interpret_kernel(void *const *arguments, int64_t first, int64_t count, 
     int64_t start = tile ? column : outer % blocks * k->block_lanes,
             end = tile ? column + columns : length;
     set_columns(&m, start, end);
-    m.rows = blocks > 1 || !k->row
-                 ? 1
-                 : TRM_MIN(TRM_MIN(k->block_lanes / TRM_GROUP / m.groups, first + count - outer),
-                           k->sizes[k->row] - m.index[k->row]);
+    set_rows(&m, reduces_rows(&m) ? INT64_MAX : blocks > 1 ? 1 : first + count - outer);
     do {
       set_columns(&m, start, end);
       if (tile) m.tile = (const char *)(tile + (outer - first) * tile_stride + start - column);

@@ -18,7 +18,8 @@ typedef struct trm_instruction {
   trm_step_kind kind;
   trm_fn fn;
   trm_dtype dtype, from; /* The second is that of its last operand. */
-  int inputs, in[3], phase;
+  int inputs, in[3], phase, lane_bytes;
+  bool fills_lane;    /* Its type is not extended. */
   int argument, slot; /* Where its memory is among the arguments, and its values in a block. */
   bool is_full, by_row, by_lane; /* Whether it changes along the reduced loops, rows and lanes. */
   bool is_idle;                  /* Its lanes are its operand's. */

@@ -10,7 +10,7 @@ enum { TRM_GROUP = 16 }; /* Lanes. */
  * extended. Steps are in bytes, and one of 0 repeats a row or a group. */
 typedef struct trm_lanes {
   char *at;
-  int64_t row_step, group_step;
+  int32_t row_step, group_step; /* So small, it travels in registers. */
 } trm_lanes;
 
 /* The first of `lanes` is the result, and three operands follow. It may be in an operand's place.
