@@ -4,6 +4,13 @@ set_target_properties(tremula_command PROPERTIES OUTPUT_NAME tremula)
 if(SKBUILD)
   # An installer may put scripts anywhere, so in a wheel the command holds its own copy of the core.
   target_link_libraries(tremula_command PRIVATE tremula_objects)
+  # It looks for libtremula_cuda where pip puts packages: with --target, or under any Python's prefix.
+  set(folders $ORIGIN/../tremula/lib)
+  foreach(minor RANGE 11 20)
+    set(python $ORIGIN/../lib/python3.${minor})
+    list(APPEND folders ${python}/site-packages/tremula/lib ${python}/dist-packages/tremula/lib)
+  endforeach()
+  set_target_properties(tremula_command PROPERTIES INSTALL_RPATH "${folders}")
   install(TARGETS tremula_command DESTINATION ${SKBUILD_SCRIPTS_DIR})
 else()
   file(RELATIVE_PATH library_folder ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})

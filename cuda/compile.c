@@ -7,20 +7,25 @@
 
 #define NVRTC(call) GPU_CHECK(nvrtcResult, nvrtcGetErrorString, call)
 
-const char *gpu_compiler_version(int *out_version) {
+/* Nothing is contracted, so that a value which two kernels compute is the same in both. */
+#define OPTIONS \
+  "--std=c++20", "--device-as-default-execution-space", "--fmad=false", "--disable-warnings"
+#define SPELT(...) #__VA_ARGS__
+#define SPELL(...) SPELT(__VA_ARGS__)
+
+const char *gpu_describe_compiler(trm_gpu_facts *facts) {
   int major, minor;
   NVRTC(nvrtcVersion(&major, &minor));
-  *out_version = 100 * major + minor;
+  snprintf(facts->compiler, sizeof facts->compiler, "NVRTC %d.%d sm_%d %s", major, minor,
+           facts->architecture, SPELL(OPTIONS));
   return NULL;
 }
 
-/* `*out` is the code, or else the log. Nothing is contracted, so that a value which two kernels
- * compute is the same in both. */
+/* `*out` is the code, or else the log. */
 static const char *build(nvrtcProgram program, int architecture, char **out, size_t *out_bytes) {
   char target[48];
   snprintf(target, sizeof target, "--gpu-architecture=sm_%d", architecture);
-  const char *options[] = {target, "--std=c++20", "--device-as-default-execution-space",
-                           "--fmad=false", "--disable-warnings"};
+  const char *options[] = {target, OPTIONS};
   nvrtcResult result = nvrtcCompileProgram(program, sizeof options / sizeof *options, options);
   NVRTC((result ? nvrtcGetProgramLogSize : nvrtcGetCUBINSize)(program, out_bytes));
   *out = malloc(*out_bytes);

@@ -31,42 +31,37 @@ const char *gpu_own(trm_gpu *gpu, size_t bytes, void (*release)(void *), void **
   return NULL;
 }
 
-static const char *enter(trm_gpu *gpu) {
-  CUDA(cudaSetDevice(gpu->ordinal));
+static const char *start(trm_gpu *gpu) {
+  size_t available;
+  CUDA(cudaMemGetInfo(&available, &gpu->memory_bytes));
+  CUDA(cudaStreamCreateWithFlags(&gpu->stream, cudaStreamNonBlocking));
+  CUDA(cudaStreamCreateWithFlags(&gpu->uploads, cudaStreamNonBlocking));
   return NULL;
 }
 
-static const char *open_gpu(int ordinal, trm_gpu **out_gpu, int *out_architecture,
-                            int *out_compiler) {
-  int count, major, minor;
-  CUDA(cudaGetDeviceCount(&count));
-  if (ordinal >= count) return gpu_failure("the machine has %d GPUs", count);
-  CUDA(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, ordinal));
-  CUDA(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, ordinal));
-  if (major < 8)
-    return gpu_failure("its compute capability is %d.%d, and must be 8.0 or more", major, minor);
-  *out_architecture = 10 * major + minor;
+static const char *open_gpu(int ordinal, bool wraps, trm_gpu **out_gpu, trm_gpu_facts *out_facts) {
   trm_gpu *gpu = *out_gpu = calloc(1, sizeof *gpu);
   if (!gpu) return "out of memory on the host";
-  gpu->ordinal = ordinal;
-  TRY(enter(gpu));
-  CUDA(cudaStreamCreateWithFlags(&gpu->stream, cudaStreamNonBlocking));
-  CUDA(cudaStreamCreateWithFlags(&gpu->uploads, cudaStreamNonBlocking));
-  return gpu_compiler_version(out_compiler);
+  TRY(gpu_choose(gpu, ordinal, wraps, &out_facts->architecture));
+  TRY(gpu_enter(gpu));
+  const char *failure = start(gpu);
+  gpu_leave(gpu);
+  return failure ? failure : gpu_describe_compiler(out_facts);
 }
 
 static void close_gpu(trm_gpu *gpu) {
-  enter(gpu);
+  if (gpu->context) gpu_enter(gpu);
   if (gpu->stream) gpu_wait(gpu);
   for (resource *each; (each = gpu->resources); free(each)) {
     gpu->resources = each->older;
-    each->release(each->data);
+    if (each->release) each->release(each->data);
   }
   gpu_free_slots(gpu);
   if (gpu->blas) cublasLtDestroy(gpu->blas);
   if (gpu->dnn) cudnnDestroy(gpu->dnn);
   if (gpu->uploads) cudaStreamDestroy(gpu->uploads);
   if (gpu->stream) cudaStreamDestroy(gpu->stream);
+  gpu_leave(gpu);
   free(gpu);
 }
 
@@ -93,8 +88,30 @@ static const char *allocate(trm_gpu *gpu, size_t bytes, void **out) {
   return NULL;
 }
 
+gpu_plan *gpu_find_plan(const trm_gpu *gpu, const void *key, size_t key_bytes) {
+  gpu_plan *plan = gpu->plans;
+  while (plan && (plan->key_bytes != key_bytes || memcmp(&plan->key, key, key_bytes) != 0))
+    plan = plan->older;
+  return plan;
+}
+
+const char *gpu_add_plan(trm_gpu *gpu, const void *key, size_t key_bytes, size_t plan_bytes,
+                         void (*release)(void *), void **out_plan) {
+  TRY(gpu_own(gpu, plan_bytes, release, out_plan));
+  gpu_plan *plan = *out_plan;
+  *plan = (gpu_plan){.older = gpu->plans, .key_bytes = key_bytes};
+  memcpy(&plan->key, key, key_bytes);
+  gpu->plans = plan;
+  return NULL;
+}
+
+void gpu_accept_plan(trm_gpu *gpu, gpu_plan *plan, size_t workspace_bytes) {
+  plan->is_found = true;
+  if (workspace_bytes > gpu->workspace_bytes) gpu->workspace_bytes = workspace_bytes;
+}
+
 const char *gpu_need_workspace(trm_gpu *gpu) {
-  return gpu->workspace ? NULL : allocate(gpu, GPU_WORKSPACE_BYTES, &gpu->workspace);
+  return gpu->workspace ? NULL : allocate(gpu, gpu->workspace_bytes, &gpu->workspace);
 }
 
 static const char *copy(trm_gpu *gpu, void *to, const void *from, size_t bytes) {
@@ -135,7 +152,7 @@ static const char *launch(trm_gpu *gpu, void *kernel, unsigned blocks, void *con
 /* Other threads may go on using CUDA meanwhile. */
 static const char *begin_recording(trm_gpu *gpu) {
   CUDA(cudaStreamBeginCapture(gpu->stream, cudaStreamCaptureModeThreadLocal));
-  gpu->is_recording = true;
+
   return NULL;
 }
 
@@ -150,14 +167,17 @@ static void release_recording(void *own) {
   if (r->graph) cudaGraphDestroy(r->graph);
 }
 
-static const char *end_recording(trm_gpu *gpu, void **out_graph) {
-  recording *r;
-  TRY(gpu_own(gpu, sizeof *r, release_recording, (void **)&r));
-  gpu->is_recording = false;
-  CUDA(cudaStreamEndCapture(gpu->stream, &r->graph));
-  CUDA(cudaGraphInstantiate(&r->executable, r->graph, 0));
-  *out_graph = r->executable;
-  return NULL;
+static void *end_recording(trm_gpu *gpu) {
+  recording made = {0}, *kept;
+  if (cudaStreamEndCapture(gpu->stream, &made.graph) ||
+      cudaGraphInstantiate(&made.executable, made.graph, 0) ||
+      gpu_own(gpu, sizeof made, release_recording, (void **)&kept)) {
+    release_recording(&made);
+    cudaGetLastError();
+    return NULL;
+  }
+  *kept = made;
+  return made.executable;
 }
 
 static const char *replay(trm_gpu *gpu, void *graph) {
@@ -165,7 +185,24 @@ static const char *replay(trm_gpu *gpu, void *graph) {
   return NULL;
 }
 
-TRM_API const trm_gpu_driver trm_cuda_driver = {
-    TRM_VERSION, open_gpu,     close_gpu,    gpu_compile,     load,          find_kernel,
-    enter,       allocate,     copy,         gpu_upload,      gpu_download,  gpu_wait,
-    launch,      gpu_multiply, gpu_convolve, begin_recording, end_recording, replay};
+TRM_API const trm_gpu_driver trm_cuda_driver = {.release = TRM_VERSION,
+                                                .open = open_gpu,
+                                                .close = close_gpu,
+                                                .compile = gpu_compile,
+                                                .load = load,
+                                                .find_kernel = find_kernel,
+                                                .enter = gpu_enter,
+                                                .leave = gpu_leave,
+                                                .plan_product = gpu_plan_product,
+                                                .plan_convolution = gpu_plan_convolution,
+                                                .allocate = allocate,
+                                                .copy = copy,
+                                                .upload = gpu_upload,
+                                                .download = gpu_download,
+                                                .wait = gpu_wait,
+                                                .launch = launch,
+                                                .multiply = gpu_multiply,
+                                                .convolve = gpu_convolve,
+                                                .begin_recording = begin_recording,
+                                                .end_recording = end_recording,
+                                                .replay = replay};

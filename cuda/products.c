@@ -5,7 +5,14 @@
 #define SET(kind, object, name, value) \
   BLAS(cublasLt##kind##SetAttribute(object, name, &(value), sizeof(value)))
 
+enum {
+  MOST_BATCHES = 65535, /* Kernels count them along an axis of the grid that ends there. */
+  MOST_WORKSPACE_BYTES = 32 << 20, /* As NVIDIA advises for Hopper. */
+  LEAST_ALIGNMENT = 16,            /* Of any buffer. */
+};
+
 typedef struct {
+  gpu_plan base;
   cublasLtMatmulDesc_t operation;
   cublasLtMatrixLayout_t x, y, result;
   cublasLtMatmulPreference_t preference;
@@ -36,18 +43,21 @@ static const char *describe(cublasLtMatrixLayout_t *out, int64_t dtype, int32_t 
   return NULL;
 }
 
-/* Buffers are aligned to 16 bytes at least. */
 static uint32_t alignment_of(int64_t dtype, const trm_gpu_matrix *m) {
-  uint32_t bits = (uint32_t)((m->offset | m->batch_stride) * size_of(dtype)) | 16;
+  uint32_t bits = (uint32_t)((m->offset | m->batch_stride) * size_of(dtype)) | LEAST_ALIGNMENT;
   return bits & -bits;
 }
 
 static const char *choose(trm_gpu *gpu, plan *p, const trm_gpu_product *product,
                           const trm_gpu_matrix *result) {
-  const uint64_t workspace = GPU_WORKSPACE_BYTES;
+  const uint64_t workspace = MOST_WORKSPACE_BYTES;
+  /* Partial sums are not kept in a narrow result. */
+  const uint32_t schemes = product->result_dtype == TRM_FLOAT32
+                               ? CUBLASLT_REDUCTION_SCHEME_MASK
+                               : CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
   const uint32_t alignments[] = {alignment_of(product->dtype, &product->y),
                                  alignment_of(product->dtype, &product->x),
-                                 alignment_of(TRM_FLOAT32, result)};
+                                 alignment_of(product->result_dtype, result)};
   int found = 0;
   BLAS(cublasLtMatmulPreferenceCreate(&p->preference));
   SET(MatmulPreference, p->preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace);
@@ -55,13 +65,19 @@ static const char *choose(trm_gpu *gpu, plan *p, const trm_gpu_product *product,
   SET(MatmulPreference, p->preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignments[1]);
   SET(MatmulPreference, p->preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignments[2]);
   SET(MatmulPreference, p->preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignments[2]);
-  BLAS(cublasLtMatmulAlgoGetHeuristic(gpu->blas, p->operation, p->y, p->x, p->result, p->result,
-                                      p->preference, 1, &p->choice, &found));
-  return found ? NULL : "cuBLASLt has no algorithm for this product";
+  SET(MatmulPreference, p->preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, schemes);
+  cublasStatus_t status =
+      cublasLtMatmulAlgoGetHeuristic(gpu->blas, p->operation, p->y, p->x, p->result, p->result,
+                                     p->preference, 1, &p->choice, &found);
+  if (status != CUBLAS_STATUS_NOT_SUPPORTED && status)
+    return gpu_failure("cuBLASLt's heuristic failed: %s", cublasLtGetStatusString(status));
+  if (!status && found) gpu_accept_plan(gpu, &p->base, p->choice.workspaceSize);
+  return NULL;
 }
 
-static const char *make_plan(trm_gpu *gpu, const trm_gpu_product *product, const void *bias,
-                             void **out_plan) {
+static const char *make_plan(trm_gpu *gpu, const trm_gpu_product *product) {
+  /* The heuristic only looks at how this is aligned. */
+  const void *bias = product->has_bias ? (const void *)LEAST_ALIGNMENT : NULL;
   const trm_gpu_matrix result = {0, product->n, product->batch > 1 ? product->m * product->n : 0};
   const int32_t batch = (int32_t)product->batch,
                 turns[] = {product->y.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N,
@@ -70,8 +86,7 @@ static const char *make_plan(trm_gpu *gpu, const trm_gpu_product *product, const
   bool is_tf32 = product->allows_tf32 && product->dtype == TRM_FLOAT32;
   plan *p;
   if (!gpu->blas) BLAS(cublasLtCreate(&gpu->blas));
-  TRY(gpu_need_workspace(gpu));
-  TRY(gpu_own(gpu, sizeof *p, release, (void **)&p));
+  TRY(gpu_add_plan(gpu, product, sizeof *product, sizeof *p, release, (void **)&p));
   BLAS(cublasLtMatmulDescCreate(
       &p->operation, is_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F));
   SET(MatmulDesc, p->operation, CUBLASLT_MATMUL_DESC_TRANSA, turns[0]);
@@ -80,23 +95,47 @@ static const char *make_plan(trm_gpu *gpu, const trm_gpu_product *product, const
   if (bias) SET(MatmulDesc, p->operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
   TRY(describe(&p->x, product->dtype, batch, product->m, product->k, &product->x));
   TRY(describe(&p->y, product->dtype, batch, product->k, product->n, &product->y));
-  TRY(describe(&p->result, TRM_FLOAT32, batch, product->m, product->n, &result));
-  TRY(choose(gpu, p, product, &result));
-  *out_plan = p;
+  TRY(describe(&p->result, product->result_dtype, batch, product->m, product->n, &result));
+  return choose(gpu, p, product, &result);
+}
+
+/* The call that starts at this matrix of the batch. */
+static trm_gpu_product piece_of(const trm_gpu_product *product, int64_t first) {
+  trm_gpu_product piece = *product;
+  piece.batch = product->batch - first < MOST_BATCHES ? product->batch - first : MOST_BATCHES;
+  return piece;
+}
+
+const char *gpu_plan_product(trm_gpu *gpu, const trm_gpu_product *product, bool *out_found) {
+  *out_found = true;
+  for (int64_t first = 0; first < product->batch; first += MOST_BATCHES) {
+    trm_gpu_product piece = piece_of(product, first);
+    if (!gpu_find_plan(gpu, &piece, sizeof piece)) TRY(make_plan(gpu, &piece));
+    *out_found &= gpu_find_plan(gpu, &piece, sizeof piece)->is_found;
+  }
   return NULL;
 }
 
-const char *gpu_multiply(trm_gpu *gpu, const trm_gpu_product *product, void **known,
-                         void *const *buffers) {
+static const char *start_of(const void *buffer, int64_t dtype, const trm_gpu_matrix *m,
+                            int64_t first) {
+  return (const char *)buffer + (m->offset + first * m->batch_stride) * size_of(dtype);
+}
+
+const char *gpu_multiply(trm_gpu *gpu, const trm_gpu_product *product, void *const *buffers) {
   static const float one = 1, zero = 0;
-  const char *x = (const char *)buffers[0] + product->x.offset * size_of(product->dtype);
-  const char *y = (const char *)buffers[1] + product->y.offset * size_of(product->dtype);
-  void *bias = product->has_bias ? buffers[2] : NULL, *result = buffers[2 + product->has_bias];
-  if (!*known) TRY(make_plan(gpu, product, bias, known));
-  const plan *p = *known;
-  if (bias) SET(MatmulDesc, p->operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
-  BLAS(cublasLtMatmul(gpu->blas, p->operation, &one, y, p->y, x, p->x, &zero, result, p->result,
-                      result, p->result, &p->choice.algo, gpu->workspace, GPU_WORKSPACE_BYTES,
-                      gpu->stream));
+  TRY(gpu_need_workspace(gpu));
+  for (int64_t first = 0; first < product->batch; first += MOST_BATCHES) {
+    trm_gpu_product piece = piece_of(product, first);
+    const plan *p = (const plan *)gpu_find_plan(gpu, &piece, sizeof piece);
+    const char *x = start_of(buffers[0], piece.dtype, &piece.x, first),
+               *y = start_of(buffers[1], piece.dtype, &piece.y, first);
+    char *result = (char *)buffers[2 + piece.has_bias] +
+                   first * piece.m * piece.n * size_of(piece.result_dtype);
+    if (piece.has_bias)
+      SET(MatmulDesc, p->operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, buffers[2]);
+    BLAS(cublasLtMatmul(gpu->blas, p->operation, &one, y, p->y, x, p->x, &zero, result, p->result,
+                        result, p->result, &p->choice.algo, gpu->workspace, gpu->workspace_bytes,
+                        gpu->stream));
+  }
   return NULL;
 }

@@ -68,10 +68,6 @@ const char *gpu_download(trm_gpu *gpu, void *to, const void *from, size_t bytes)
 
 /* The oldest download is delivered first, since a later one may have the same target. */
 const char *gpu_wait(trm_gpu *gpu) {
-  cudaGraph_t dropped = NULL;
-  if (gpu->is_recording) cudaStreamEndCapture(gpu->stream, &dropped);
-  if (dropped) cudaGraphDestroy(dropped);
-  gpu->is_recording = false;
   const char *failure = NULL;
   for (unsigned i = 0; i < GPU_SLOTS; i++) {
     gpu_slot *slot = &gpu->slots[(gpu->next_slot + i) % GPU_SLOTS];

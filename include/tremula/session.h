@@ -62,7 +62,13 @@ typedef struct trm_session_options {
   void *context;
   int threads; /* On the CPU. The default is TREMULA_NUM_THREADS, or else every usable core. */
   trm_overflow float16_overflow;
+  /* Among the job's processes on this machine. On "cuda" they take its GPUs in turn. */
+  int local_process;
 } trm_session_options;
+
+/* "cuda" will take NVIDIA's libraries from this folder of pip's, as PyTorch does. A process can
+ * hold only one version of each. Call it before any session is made. */
+TRM_API void trm_use_nvidia_packages(const char *folder);
 
 /* `options` may be NULL. */
 TRM_API trm_status trm_session_create(trm_module *module, const trm_session_options *options,

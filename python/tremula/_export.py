@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from tremula import _core
@@ -16,14 +15,14 @@ from tremula._errors import Code, Error
 from tremula._ir import Module
 from tremula._session import Session
 from tremula._step import Step
-from tremula._types import Array
+from tremula._types import Array, dtype_named
 
 _VERSION = "1"
-_DTYPES: dict[str, Any] = {
-    "BOOL": np.bool_,
-    "BF16": ml_dtypes.bfloat16,
-    "F8_E4M3": ml_dtypes.float8_e4m3fn,
-    "F8_E5M2": ml_dtypes.float8_e5m2,
+_DTYPES = {
+    "BOOL": "bool",
+    "BF16": "bfloat16",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E5M2": "float8_e5m2",
     **{f"{kind}{8 * size}": f"{kind.lower()}{size}" for kind in "FIU" for size in (1, 2, 4, 8)},
 }
 _LENGTH = struct.Struct("<Q")
@@ -77,7 +76,7 @@ def load_weights(path: str | os.PathLike[str]) -> dict[str, Array]:
         blank = text.replace(stored, b'"checksum":"%016x"' % 0, 1)
         arrays, checksum = {}, _core.weights_checksum(0, blank)
         for name, entry in header.items():
-            dtype = np.dtype(_DTYPES[entry["dtype"]])
+            dtype = dtype_named(_DTYPES[entry["dtype"]])
             start, end = end, end + math.prod(entry["shape"]) * dtype.itemsize
             checksum = _core.weights_checksum(checksum, file[start:end])
             if not name.startswith("constant/"):

@@ -29,11 +29,15 @@ def place() -> tuple[int, int]:
     return launch.process, launch.processes or transport().processes
 
 
+def announced_local_index() -> int | None:
+    launch = find_launch()
+    return launch.local_process if launch else None
+
+
 def local_index() -> int:
     """Among the processes on this machine. It starts MPI only if the launcher does not say."""
-    launch = find_launch()
-    if launch and launch.local_process is not None:
-        return launch.local_process
+    if (announced := announced_local_index()) is not None:
+        return announced
     return transport().local_process if place()[1] > 1 else 0
 
 

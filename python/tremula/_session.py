@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import importlib.util
 import os
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, Self
@@ -11,6 +12,9 @@ import numpy as np
 from tremula import _core, _processes
 from tremula._ir import Module, Tensor
 from tremula._types import Array, Shape, dtype_of
+
+if (_nvidia := importlib.util.find_spec("nvidia")) and _nvidia.submodule_search_locations:
+    _core.use_nvidia_packages(os.fsencode(_nvidia.submodule_search_locations[0]))
 
 ALL_REPLICAS = -1
 
@@ -126,6 +130,7 @@ class Session:
             module.handle,
             device,
             replicas,
+            link.local_process if link else _processes.announced_local_index() or 0,
             (link.process, link.processes, link) if link else (0, 1, None),
             check_floating_point,
             stochastic_rounding,

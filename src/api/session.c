@@ -38,7 +38,10 @@ int trm_threads_for(const trm_session_options *options) {
 static const trm_backend *choose_backend(trm_program *program) {
   const char *name = program->target ? "cpu" : device_name(program->options);
   int gpu = gpu_named(name);
-  program->device = gpu >= 0 ? trm_open_gpu(program->arena, gpu) : trm_open_host(program->arena);
+  bool is_any = !strcmp(name, "cuda");
+  program->device = gpu >= 0 ? trm_open_gpu(program->arena,
+                                            is_any ? program->options->local_process : gpu, is_any)
+                             : trm_open_host(program->arena);
   if (gpu >= 0) return &trm_cuda_backend;
   if (!strcmp(name, "reference")) return &trm_reference_backend;
   if (strcmp(name, "cpu") != 0)

@@ -4,30 +4,22 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "base/cores.h"
-#include "base/error.h"
+#include "base/arena.h"
 
 /* Where the system does not tell a size, it is the least. A larger level 2 cache is shared. */
 enum { LEAST_LEVEL1 = 32 << 10, MOST_LEVEL1 = 128 << 10 };
 enum { LEAST_LEVEL2 = 512 << 10, MOST_LEVEL2 = 2 << 20 };
 
-static trm_machine machine = {.cores = 1};
+static trm_machine machine;
 
 static int64_t cache_bytes(int name, int64_t least, int64_t most) {
   int64_t bytes = sysconf(name);
   return TRM_MIN(TRM_MAX(bytes, least), most);
 }
 
-static trm_status count_cores(void) {
-  TRM_ENTER();
-  machine.cores = trm_usable_cores();
-  return TRM_LEAVE();
-}
-
 static void describe(void) {
   machine.level1_bytes = cache_bytes(_SC_LEVEL1_DCACHE_SIZE, LEAST_LEVEL1, MOST_LEVEL1);
   machine.level2_bytes = cache_bytes(_SC_LEVEL2_CACHE_SIZE, LEAST_LEVEL2, MOST_LEVEL2);
-  trm_status_free(count_cores());
 }
 
 const trm_machine *trm_this_machine(void) {

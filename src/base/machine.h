@@ -1,11 +1,10 @@
-/* The one description of the machine from which blocks and thread counts are derived. */
+/* The one description of the machine from which blocks are derived. */
 #ifndef TRM_BASE_MACHINE_H
 #define TRM_BASE_MACHINE_H
 
 #include <stdint.h>
 
 typedef struct trm_machine {
-  int cores;                          /* As trm_usable_cores first gave them. */
   int64_t level1_bytes, level2_bytes; /* Of one core's data caches. */
 } trm_machine;
 

@@ -65,6 +65,12 @@ static _Thread_local struct {
   int64_t *saved_nanoseconds;
 } self;
 
+static atomic_int usable_cores;
+
+void trm_size_pool(void) {
+  if (!usable_cores) usable_cores = trm_usable_cores();
+}
+
 int trm_thread_count(void) {
   const char *asked = getenv("TREMULA_NUM_THREADS");
   if (asked && *asked) {
@@ -269,7 +275,7 @@ void trm_parallel(int threads, int64_t count, trm_task_fn *run, const void *cont
   } else if (self.allowance) {
     run_job(TRM_MIN(threads, self.allowance), count, run, context, false);
   } else {
-    int capacity = TRM_MIN(TRM_MAX(threads, trm_this_machine()->cores), TRM_MAX_THREADS);
+    int capacity = TRM_MIN(TRM_MAX(threads, (int)usable_cores), TRM_MAX_THREADS);
     int callers = atomic_fetch_add(&pool.callers, 1) + 1;
     int fair = TRM_MIN(threads, (int)trm_ceil_div(capacity, callers));
     int workers = TRM_MIN(callers * (fair - 1), capacity - 1);

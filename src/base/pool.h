@@ -9,6 +9,8 @@ enum { TRM_MAX_THREADS = 256 };
 
 /* TREMULA_NUM_THREADS, or else the physical cores that affinity and cgroup quotas allow. */
 int trm_thread_count(void);
+/* From its first call on, callers that each ask for few threads share all those cores. */
+void trm_size_pool(void);
 
 /* `thread` is below the `threads` of the call, and no two tasks with one `thread` run at once. */
 typedef void trm_task_fn(const void *context, int64_t task, int thread);

@@ -35,6 +35,7 @@ static void check_options(const trm_session_options *options) {
               "%d replicas is outside the limit of 1 to %d", options->replicas, MAX_REPLICAS);
   TRM_REQUIRE(options->threads >= 0 && options->threads <= TRM_MAX_THREADS,
               "%d threads is outside the limit of 1 to %d", options->threads, TRM_MAX_THREADS);
+  TRM_REQUIRE(options->local_process >= 0, "there is no local process %d", options->local_process);
   const trm_transport *transport = &options->transport;
   TRM_REQUIRE(transport->process >= 0 && transport->process < TRM_MAX(transport->processes, 1) &&
                   transport->processes <= MAX_PROCESSES,
@@ -72,6 +73,7 @@ static void prepare_constants(trm_session *session) {
 
 void trm_start_session(trm_session *session, trm_workspace *workspace) {
   trm_arena *arena = &session->arena;
+  trm_size_pool();
   session->workspace = workspace ? trm_workspace_share(workspace, arena) : trm_workspace_new(arena);
   session->arranged_threads = session->executable.threads;
   trm_arrange(&session->executable, 0, session->arranged_threads);

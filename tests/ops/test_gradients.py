@@ -1,10 +1,11 @@
 """The gradient of every op, from the table of cases.
 
-Finite differences in float64 judge the reference back end, which then judges float32 on the CPU.
+Finite differences in float64 judge the reference back end, which then judges float32 on a device.
 """
 
 import dataclasses
 import functools
+import os
 from pathlib import Path
 
 import numpy as np
@@ -120,12 +121,13 @@ def test_matches_finite_differences(op):
 
 # One case of each op, and many ops to a module, since compiling takes most of the time.
 @pytest.mark.parametrize("first", range(0, len(SMOOTH_OPS), 12), ids=SMOOTH_OPS.__getitem__)
-def test_cpu_agrees(first, monkeypatch):
+@pytest.mark.parametrize("device", ["cuda" if os.getenv("TREMULA_DEVICE") == "cuda" else "cpu"])
+def test_generated_code_agrees(device, first, monkeypatch):
     monkeypatch.delenv("TREMULA_DEVICE", raising=False)
     cases = [smooth_cases(op)[0] for op in SMOOTH_OPS[first : first + 12]]
     owners = [case.op for case in cases for x in case.feeds if is_float(x)]
     exact = gradients(map(widened, cases), "reference")
-    for op, actual, expected in zip(owners, gradients(cases, "cpu"), exact, strict=True):
+    for op, actual, expected in zip(owners, gradients(cases, device), exact, strict=True):
         scale = np.abs(expected).max(initial=1)
         np.testing.assert_allclose(actual, expected, 1e-4, 1e-5 * scale, err_msg=op)
 

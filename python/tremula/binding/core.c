@@ -69,7 +69,14 @@ static PyObject *set_error_class(PyObject *self, PyObject *class) {
   return Py_NewRef(Py_None);
 }
 
+static PyObject *use_nvidia_packages(PyObject *self, PyObject *bytes) {
+  const char *folder = PyBytes_AsString(bytes);
+  if (folder) trm_use_nvidia_packages(folder);
+  return folder ? Py_NewRef(Py_None) : NULL;
+}
+
 PyMethodDef bind_core_methods[] = {
+    {"use_nvidia_packages", use_nvidia_packages, METH_O, NULL},
     {"version", version, METH_NOARGS, NULL},
     {"set_error_class", set_error_class, METH_O, NULL},
     {0},

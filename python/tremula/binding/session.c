@@ -88,12 +88,12 @@ static PyObject *session_create(PyObject *self, PyObject *args) {
                                  .transport = {.gather = gather, .add = add}};
   int checks, rounds, refuses, overflow;
   PyObject *volatile_ids, *triple;
-  if (!PyArg_ParseTuple(args, "O&zi(iiO)pppizOyyOOOO", bind_to_module, &module, &options.device,
-                        &options.replicas, &options.transport.process, &options.transport.processes,
-                        &options.transport.context, &checks, &rounds, &refuses, &overflow,
-                        &options.disabled_passes, &volatile_ids, &options.cache_dir,
-                        &options.profile_dir, &watching.on_progress, &watching.on_program,
-                        &watching.on_source, &triple))
+  if (!PyArg_ParseTuple(args, "O&zii(iiO)pppizOyyOOOO", bind_to_module, &module, &options.device,
+                        &options.replicas, &options.local_process, &options.transport.process,
+                        &options.transport.processes, &options.transport.context, &checks, &rounds,
+                        &refuses, &overflow, &options.disabled_passes, &volatile_ids,
+                        &options.cache_dir, &options.profile_dir, &watching.on_progress,
+                        &watching.on_program, &watching.on_source, &triple))
     return NULL;
   if (!*options.cache_dir) options.cache_dir = NULL;
   if (!*options.profile_dir) options.profile_dir = NULL;

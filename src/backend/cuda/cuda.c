@@ -4,12 +4,13 @@ static void choose_layouts(trm_program *program) { trm_choose_layouts(program, &
 static void legalise(trm_program *program) { trm_legalise(program, &trm_gpu_rules); }
 
 static const trm_pass passes[] = {
-    {"attention", trm_write_out_attention, true},
+    {"attention", trm_block_attention, true},
     {"layout", choose_layouts, true},
     {"simplify", trm_simplify},
     {"legalise", legalise, true},
     {"simplify", trm_simplify},
-    {"bias", trm_absorb_biases},
+    {"bias", trm_absorb_epilogues},
+    {"sort", trm_sort_by_merging, true},
     {"fuse", trm_form_kernels, true},
     {"hoist", trm_hoist},
     {"generate", trm_generate_gpu_code, true},

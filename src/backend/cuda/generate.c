@@ -79,7 +79,7 @@ static void compile_unit(const void *context, int64_t index, int thread) {
   unit *u = (unit *)context + index;
   trm_library *library = u->library;
   if (!library->source) return;
-  const char *failure = u->device->driver->compile(library->source, u->device->architecture,
+  const char *failure = u->device->driver->compile(library->source, u->device->facts.architecture,
                                                    &u->compiled, &library->code.length);
   library->code.chars = u->compiled;
   if (failure) snprintf(u->failure, sizeof u->failure, "%s", failure);
@@ -93,12 +93,12 @@ void trm_generate_gpu_code(trm_program *program) {
   functions all = {0};
   program->device_calls = TRM_NEW(program->arena, void *, program->module->ops.count);
   print_kernels(trm_program_main(program), program, &(trm_table){.arena = trm_scratch()}, &all);
-  trm_build build = {.cache_dir = options->cache_dir,
-                     .compiler = trm_format(trm_scratch(), "Tremula " TRM_VERSION " NVRTC %d sm_%d",
-                                            device->compiler, device->architecture),
-                     .prelude = prelude,
-                     .kernels_per_file = KERNELS_PER_FILE,
-                     .most_files = program->threads};
+  trm_build build = {
+      .cache_dir = options->cache_dir,
+      .compiler = trm_format(trm_scratch(), "Tremula " TRM_VERSION " %s", device->facts.compiler),
+      .prelude = prelude,
+      .kernels_per_file = KERNELS_PER_FILE,
+      .most_files = program->threads};
   for (int i = 0; i < all.count; i++)
     trm_add_kernel(&build, trm_format(trm_scratch(), ", %d", all.at[i]->pointers), all.at[i]->body);
   trm_report_progress(program, 40);
@@ -112,6 +112,7 @@ void trm_generate_gpu_code(trm_program *program) {
     trm_arena_defer(trm_scratch(), free_compiled, &units[i]);
   }
   trm_parallel(program->threads, count, compile_unit, units);
+  trm_enter_gpu(device);
   void **loaded = TRM_NEW(trm_scratch(), void *, count);
   for (int i = 0; i < count; i++) {
     trm_gpu_check(*units[i].failure ? units[i].failure : NULL);
@@ -122,7 +123,7 @@ void trm_generate_gpu_code(trm_program *program) {
     void *kernel;
     trm_gpu_check(device->driver->find_kernel(loaded[build.kernels.at[i].library],
                                               build.kernels.at[i].name, &kernel));
-    for (int j = 0; j < all.at[i]->users.count; j++) all.at[i]->users.at[j]->handle = kernel;
+    for (int j = 0; j < all.at[i]->users.count; j++) all.at[i]->users.at[j]->kernel = kernel;
   }
   trm_report_progress(program, 90);
 }

@@ -7,8 +7,7 @@ const trm_op_def trm_gpu_product_def = {"GpuProduct", .routine = &trm_gpu_produc
 const trm_op_def trm_gpu_convolution_def = {"GpuConvolution",
                                             .routine = &trm_gpu_convolution_routine};
 
-/* The float16 or bfloat16 tensor that `x` was widened from, or NULL. */
-static trm_tensor *narrow_source(trm_builder *b, trm_tensor *x) {
+trm_tensor *trm_narrow_source(trm_builder *b, trm_tensor *x) {
   trm_view view;
   trm_tensor *base = trm_view_base(x, &view);
   if (!trm_made_by(base, &trm_map_def) || trm_fn_of(base->producer) != TRM_CAST) return NULL;
@@ -20,14 +19,13 @@ static trm_tensor *narrow_source(trm_builder *b, trm_tensor *x) {
 
 /* Tensor cores read narrow operands as they are, if both are of one type. */
 static void narrow_both(trm_builder *b, trm_tensor **x, trm_tensor **y) {
-  trm_tensor *first = narrow_source(b, *x), *second = narrow_source(b, *y);
+  trm_tensor *first = trm_narrow_source(b, *x), *second = trm_narrow_source(b, *y);
   if (!first || !second || first->type.dtype != second->type.dtype) return;
   *x = first;
   *y = second;
 }
 
-/* In a buffer of its own, and so as well aligned as any. */
-static trm_tensor *aligned(trm_builder *b, trm_tensor *x) {
+trm_tensor *trm_aligned(trm_builder *b, trm_tensor *x) {
   if (!trm_made_by(x, &trm_view_def) || !((const trm_view *)x->producer->params)->offset)
     return trm_dense(b, x);
   return trm_emit_primitive(b, &trm_dense_def, TRM_LIST(x), NULL, 0, &x->type);
@@ -51,20 +49,34 @@ static trm_tensor *as_matrices(trm_builder *b, trm_tensor *x, trm_gpu_matrix *ou
   return trm_dense(b, x);
 }
 
+bool trm_can_multiply(const trm_program *program, const trm_gpu_product *product) {
+  bool is_found;
+  trm_enter_gpu(trm_gpu_of(program));
+  TRM_GPU(trm_gpu_of(program), plan_product, product, &is_found);
+  return is_found;
+}
+
 static trm_tensor *multiply(trm_builder *b, const trm_program *program, trm_tensor *x,
                             trm_tensor *y, bool y_is_static) {
   (void)y_is_static;
   narrow_both(b, &x, &y);
   const int64_t *dims = x->type.dims;
-  trm_gpu_product p = {
-      x->type.dtype, trm_gpu_of(program)->allows_tf32, false, dims[0], dims[1], y->type.dims[2],
-      dims[2]};
+  trm_gpu_product p = {.dtype = x->type.dtype,
+                       .result_dtype = TRM_FLOAT32,
+                       .allows_tf32 = trm_gpu_of(program)->allows_tf32,
+                       .batch = dims[0],
+                       .m = dims[1],
+                       .n = y->type.dims[2],
+                       .k = dims[2]};
   if (TRM_MAX(TRM_MAX(p.batch, p.m), TRM_MAX(p.n, p.k)) > INT32_MAX)
     trm_raise(TRM_UNSUPPORTED, "cannot multiply %s by %s on a GPU: sizes must be under 2^31",
               trm_show(&x->type).text, trm_show(&y->type).text);
   trm_type result = {TRM_FLOAT32, 3, {p.batch, p.m, p.n}};
   x = as_matrices(b, x, &p.x);
   y = as_matrices(b, y, &p.y);
+  if (!trm_can_multiply(program, &p))
+    trm_raise(TRM_UNSUPPORTED, "cuBLASLt has no algorithm for this product of %s",
+              trm_show(&result).text);
   return trm_emit_primitive(b, &trm_gpu_product_def, TRM_LIST(x, y), &p, sizeof p, &result);
 }
 
@@ -80,6 +92,7 @@ static trm_type stored_weights(trm_type w) {
 /* cuDNN pads both ends alike. What is left over goes to `before` and `after`, by the image's axes.
  */
 typedef struct {
+  trm_gpu_device *device;
   trm_gpu_convolution c;
   trm_type image;
   int64_t before[TRM_MAX_RANK], after[TRM_MAX_RANK];
@@ -89,8 +102,14 @@ static bool describe(request *r, const trm_program *program, trm_gpu_role writte
                      const trm_type *image, const trm_type *w, const trm_conv_params *p) {
   int rank = image->rank - 3, missing = rank == 1;
   if (rank > 2 || image->dtype != TRM_FLOAT32) return false;
-  *r = (request){{TRM_FLOAT32, trm_gpu_of(program)->allows_tf32, (int)written, rank + missing,
-                  (int)p->groups, .strides = {1}, .dilations = {1}},
+  trm_gpu_device *device = trm_gpu_of(program);
+  *r = (request){device,
+                 {.allows_tf32 = device->allows_tf32,
+                  .must_repeat = device->must_repeat,
+                  .written = written,
+                  .rank = rank + missing,
+                  .strides = {1},
+                  .dilations = {1}},
                  *image};
   int64_t sizes[3][TRM_GPU_MOST_AXES] = {{image->dims[0], p->groups * image->dims[rank + 2], 1},
                                          {p->groups * w->dims[1], w->dims[rank + 2], 1},
@@ -104,28 +123,32 @@ static bool describe(request *r, const trm_program *program, trm_gpu_role writte
     sizes[TRM_GPU_IMAGE][axis + 2] = size;
     sizes[TRM_GPU_WEIGHTS][axis + 2] = w->dims[i + 2];
     sizes[TRM_GPU_RESULT][axis + 2] = (size + 2 * both - span) / p->strides[i] + 1;
-    r->c.padding[axis] = (int)both;
-    r->c.strides[axis] = (int)p->strides[i];
-    r->c.dilations[axis] = (int)p->dilations[i];
+    r->c.padding[axis] = both;
+    r->c.strides[axis] = p->strides[i];
+    r->c.dilations[axis] = p->dilations[i];
   }
   for (int role = 0; role < 3; role++) {
     double count = 1;
     for (int i = 0; i < r->c.rank + 2; i++) {
       count *= (double)sizes[role][i];
       if (count < 1 || count > INT32_MAX) return false;
-      r->c.sizes[role][i] = (int)sizes[role][i];
+      r->c.sizes[role][i] = sizes[role][i];
     }
   }
   return true;
 }
 
-/* With narrow operands, the sums are rounded to their type. */
+/* With narrow operands, the sums are rounded to their type. NULL if cuDNN has no plan. */
 static trm_tensor *call_cudnn(trm_builder *b, request *r, trm_tensor *first, trm_tensor *second,
                               trm_type result) {
   narrow_both(b, &first, &second);
-  r->c.dtype = (int)(result.dtype = first->type.dtype);
+  r->c.dtype = result.dtype = first->type.dtype;
+  bool is_found;
+  trm_enter_gpu(r->device);
+  TRM_GPU(r->device, plan_convolution, &r->c, &is_found);
+  if (!is_found) return NULL;
   if (r->c.written != TRM_GPU_IMAGE) first = trm_pad(b, first, r->before, r->after, NULL);
-  trm_tensors operands = TRM_LIST(aligned(b, first), aligned(b, second));
+  trm_tensors operands = TRM_LIST(trm_aligned(b, first), trm_aligned(b, second));
   return trm_widen(
       b, trm_emit_primitive(b, &trm_gpu_convolution_def, operands, &r->c, sizeof r->c, &result));
 }
@@ -157,7 +180,7 @@ static trm_tensor *input_gradient(trm_builder *b, const trm_program *program, tr
     return NULL;
   trm_tensor *dx = call_cudnn(b, &r, trm_move_axis(b, w, -1, 1), dy, r.image);
   for (int i = 0; i < image->rank; i++) r.before[i] *= -1, r.after[i] *= -1;
-  return trm_pad(b, dx, r.before, r.after, NULL);
+  return dx ? trm_pad(b, dx, r.before, r.after, NULL) : NULL;
 }
 
 static trm_tensor *weight_gradient(trm_builder *b, const trm_program *program, trm_tensor *image,
@@ -169,45 +192,8 @@ static trm_tensor *weight_gradient(trm_builder *b, const trm_program *program, t
   if (is_depthwise(&image->type, p) ||
       !describe(&r, program, TRM_GPU_WEIGHTS, &image->type, &stored, p))
     return NULL;
-  trm_tensor *dw = trm_move_axis(b, call_cudnn(b, &r, image, dy, stored), -1, 2);
-  return trm_reshape_as(b, trm_dense(b, dw), w);
+  trm_tensor *dw = call_cudnn(b, &r, image, dy, stored);
+  return dw ? trm_reshape_as(b, trm_dense(b, trm_move_axis(b, dw, -1, 2)), w) : NULL;
 }
 
 const trm_rules trm_gpu_rules = {convolve, input_gradient, weight_gradient, multiply, 256};
-
-/* Biases. */
-
-/* The float32 product that `x` is all of, in order, if nothing else reads it. */
-static const trm_op *sole_product(trm_tensor *x, const int *uses) {
-  trm_view view;
-  const trm_tensor *base = trm_view_base(x, &view);
-  if (!trm_made_by(base, &trm_gpu_product_def) || uses[x->id] > 1 || uses[base->id] > 1 ||
-      !trm_view_is_identity(&view, trm_elements(base)))
-    return NULL;
-  const trm_gpu_product *p = base->producer->params;
-  return p->dtype == TRM_FLOAT32 && p->batch == 1 && p->m > 1 && p->n > 1 ? base->producer : NULL;
-}
-
-static trm_tensors absorb_bias(trm_rewriter *r, const trm_op *op, trm_tensors inputs) {
-  for (int i = 0; op->def == &trm_map_def && trm_fn_of(op) == TRM_ADD && i < 2; i++) {
-    const trm_op *product = sole_product(op->inputs.at[i], r->state);
-    if (!product || product->graph != op->graph) continue;
-    trm_gpu_product p = *(const trm_gpu_product *)product->params;
-    trm_view view;
-    trm_tensor *bias = trm_view_base(inputs.at[1 - i], &view);
-    if (!trm_view_equal(&view, &(trm_view){0, 2, {{p.m, 0}, {p.n, 1}}})) continue;
-    p.has_bias = true;
-    trm_tensors operands = trm_rewritten_all(r, product->inputs);
-    trm_tensor *y =
-        trm_emit_primitive(&r->b, product->def, TRM_LIST(operands.at[0], operands.at[1], bias), &p,
-                           sizeof p, &op->outputs.at[0]->type);
-    return trm_only(y);
-  }
-  return trm_rewrite_copy(r, op, inputs);
-}
-
-void trm_absorb_biases(trm_program *program) {
-  trm_rewrite(program,
-              &(trm_rewriter){.rule = absorb_bias, .state = trm_count_uses(program->module)});
-  trm_prune(program);
-}

@@ -10,7 +10,38 @@ typedef unsigned long long u64, loose_u64;
 typedef float f32, loose_f32;
 typedef double f64, loose_f64;
 
-enum { TRM_BLOCK = 256 };
+enum { TRM_BLOCK = 256, TRM_WARP = 32 };
+
+#ifdef __CUDA_ARCH__
+/* The GPU converts narrow floats in one instruction. */
+#define TRM_CONVERT(name, instruction, To, to, From, from)  \
+  TRM_INLINE To trm_gpu_##name(From x) {                    \
+    To y;                                                   \
+    asm(instruction " %0, %1;" : "=" to(y) : from(x));      \
+    return y;                                               \
+  }
+TRM_CONVERT(from_float16, "cvt.f32.f16", f32, "f", u16, "h")
+TRM_CONVERT(to_float16, "cvt.rn.f16.f32", u16, "h", f32, "f")
+TRM_CONVERT(to_bfloat16, "cvt.rn.bf16.f32", u16, "h", f32, "f")
+#define trm_from_float16 trm_gpu_from_float16
+#define trm_to_float16 trm_gpu_to_float16
+#define trm_to_bfloat16 trm_gpu_to_bfloat16
+#define trm_round_float16(x) trm_from_float16(trm_to_float16(x))
+#define trm_round_bfloat16(x) trm_from_bfloat16(trm_to_bfloat16(x))
+#endif
+
+/* One instruction loads or stores it. */
+template <class T>
+struct alignas(sizeof(T) < 4 ? 4 * sizeof(T) : 16) trm_vector {
+  T at[4];
+};
+
+/* Stands in for a pointer, with one element at every index. */
+template <class T>
+struct trm_element {
+  T &value;
+  T &operator[](i64) const { return value; }
+};
 
 template <int count>
 struct trm_pointers {
@@ -87,27 +118,35 @@ TRM_INLINE f32 trm_sigmoidf(f32 x) {
 
 TRM_INLINE u64 trm_thread() { return (u64)blockIdx.x * TRM_BLOCK + threadIdx.x; }
 
-/* Combines the values of threads that lie `stride` apart, and gives each the same result. Every
- * thread of the block must call it. */
+/* A word for each thread of the block. A kernel has only this one array, however often it asks. */
+TRM_INLINE void *trm_shared() {
+  __shared__ u64 words[TRM_BLOCK];
+  return words;
+}
+
+/* Shows each thread the values of its lanes, which lie `stride` apart. All threads must call it. */
+template <int lanes, int stride, class T>
+TRM_INLINE const T *trm_publish(T x) {
+  T *values = (T *)trm_shared();
+  __syncthreads();
+  values[threadIdx.x] = x;
+  __syncthreads();
+  return values + threadIdx.x - threadIdx.x / stride % lanes * stride;
+}
+
+/* Combines the values of such lanes, first within each warp, and gives each the same result. */
 template <int lanes, int stride, class T, class F>
 TRM_INLINE T trm_join(T x, F combine) {
-  const int own = threadIdx.x, lane = own / stride % lanes;
-  if (lanes * stride <= 32) {
-    for (int half = lanes / 2; half; half /= 2) {
-      T other = (T)__shfl_xor_sync(~0U, +x, half * stride);
-      x = lane & half ? combine(other, x) : combine(x, other);
-    }
-    return x;
+  const int in_warp = lanes * stride <= TRM_WARP ? lanes : TRM_WARP / stride;
+  for (int half = in_warp / 2; half; half /= 2) {
+    T other = (T)__shfl_xor_sync(~0U, +x, half * stride);
+    x = threadIdx.x / stride & half ? combine(other, x) : combine(x, other);
   }
-  __shared__ T values[TRM_BLOCK];
-  __syncthreads();
-  values[own] = x;
-  for (int half = lanes / 2; half; half /= 2) {
-    __syncthreads();
-    if (lane < half) values[own] = combine(values[own], values[own + half * stride]);
-  }
-  __syncthreads();
-  return values[own - lane * stride];
+  if (in_warp == lanes) return x;
+  const T *values = trm_publish<lanes, stride>(x);
+  x = values[0];
+  for (int lane = in_warp; lane < lanes; lane += in_warp) x = combine(x, values[lane * stride]);
+  return x;
 }
 
 template <class T>
@@ -117,15 +156,47 @@ TRM_INLINE void trm_fill(trm_arguments arguments, u64 count) {
   if (trm_thread() < count) out[trm_thread()] = *value;
 }
 
-/* A thread for each line. */
-template <class T, class Sum, class F>
-TRM_INLINE void trm_scan(trm_arguments arguments, u64 outer, u64 length, u64 inner, F combine) {
+/* Each lane takes a part of its line. It first totals that, for the later lanes to start from. */
+template <class T, class Sum, int lanes, int stride, class F>
+TRM_INLINE void trm_scan(trm_arguments arguments, u64 lines, u64 length, u64 inner, F combine) {
   const T *in = arguments[0];
   T *out = arguments[1];
-  u64 line = trm_thread(), at = line / inner * length * inner + line % inner;
+  const u64 thread = trm_thread(), lane = thread / stride % lanes, line = thread / (lanes * stride) * stride + thread % stride;
+  const u64 start = line / inner * length * inner + line % inner, part = (length + lanes - 1) / lanes, first = lane * part;
+  const u64 end = line >= lines ? 0 : first + part < length ? first + part : length;
   Sum total = 0;
-  for (u64 i = 0; line < outer * inner && i < length; i++, at += inner)
-    out[at] = total = i ? combine(total, in[at]) : in[at];
+  if (lanes > 1) {
+    for (u64 i = first; i < end; i++) total = i > first ? combine(total, in[start + i * inner]) : in[start + i * inner];
+    const Sum *totals = trm_publish<lanes, stride>(total);
+    for (u64 i = 0; i < lane; i++) total = i ? combine(total, totals[i * stride]) : totals[0];
+  }
+  for (u64 i = first; i < end; i++) out[start + i * inner] = total = i ? combine(total, in[start + i * inner]) : in[start + i * inner];
+}
+
+/* See backend/cuda/cuda.h. An index's new place follows from how many of each run come before it. NaN
+ * is the largest key, and equal keys keep their order. */
+template <class T, int runs>
+TRM_INLINE void trm_merge(trm_arguments arguments, u64 count, u64 length, u64 run_length, int direction) {
+  const u64 thread = trm_thread(), at = thread % length, line = thread - at;
+  if (thread >= count) return;
+  const T *keys = (const T *)arguments[0] + line;
+  const i64 *order = (const i64 *)arguments[1] + line, own = order[at];
+  const T key = keys[own];
+  const u64 first = at - at % (runs * run_length);
+  u64 place = first + at % run_length;
+  for (u64 run = first; run < first + runs * run_length && run < length; run += run_length) {
+    u64 low = run, high = at - run < run_length ? run : run + run_length < length ? run + run_length : length;
+    while (low < high) {
+      const u64 middle = (low + high) / 2;
+      const i64 index = order[middle];
+      const T other = keys[index];
+      const int sign = (key < other) - (other < key) + (other != other) - (key != key);
+      if (sign ? sign != direction : index < own) low = middle + 1;
+      else high = middle;
+    }
+    place += low - run;
+  }
+  ((i64 *)arguments[2])[line + place] = own;
 }
 
 /* A block for each part of `length` elements. See ops/primitive/range.h. */

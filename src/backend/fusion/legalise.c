@@ -67,8 +67,9 @@ static trm_tensor *legalise_reduce(trm_rewriter *r, const trm_op *op, trm_tensor
   int64_t factor = trm_size_factor(length), parts = trm_divisor(factor, most);
   while (parts > 1 && !splits_at(x, trm_size_div(each, parts), SEARCHED_MAPS))
     parts = trm_divisor(factor, parts - 1);
-  bool leaves_rest =
-      trm_is_symbolic(length) && parts < most / 4 && trm_hint(length) >= LONG_REDUCTION;
+  bool has_no_divisor =
+      trm_is_symbolic(length) ? parts < most / 4 : trm_divisor(factor, most) < most / 4;
+  bool leaves_rest = has_no_divisor && trm_hint(length) >= LONG_REDUCTION;
   if (parts == 1 && !leaves_rest) return NULL;
 
   trm_builder *b = &r->b;

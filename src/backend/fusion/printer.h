@@ -23,8 +23,8 @@ typedef struct trm_printer {
   bool *is_saved;  /* In the array si, for later phases. */
   int depth, phase;
   const char *partial, *total; /* The subscript of an accumulator, while it sums and afterwards. */
-  int64_t
-      owners; /* If above 1, a scatter's indices are shared out among so many values of `lane`. */
+  /* If above 1, the CPU shares out a scatter's indices among so many values of `lane`. */
+  int64_t owners;
   int64_t chunk;
   int jammed; /* If not 0, a loop whose iterations the CPU does side by side, in its vector loop. */
   trm_arena *arena;           /* For the kernel's `sizes`. NULL if it cannot be given any. */

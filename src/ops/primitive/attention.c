@@ -41,10 +41,6 @@ static trm_tensor *flat(trm_builder *b, trm_tensor *x) {
   return trm_reshape(b, x, TRM_DIMS(trm_elements(x)));
 }
 
-static trm_tensor *flat_heads(trm_builder *b, trm_tensor *x) {
-  return flat(b, trm_swap_axes(b, x, 1, 2));
-}
-
 static trm_tensor *result_in(trm_builder *b, const trm_attention *a, trm_tensor *vector,
                              trm_size *offset) {
   return heads_part(b, vector, offset,
@@ -53,90 +49,178 @@ static trm_tensor *result_in(trm_builder *b, const trm_attention *a, trm_tensor 
 
 /* With products. */
 
-/* The heads that share a key head, as rows of one matrix. */
-static trm_tensor *grouped(trm_builder *b, const trm_attention *a, trm_tensor *x) {
-  trm_size rows = trm_size_mul(a->queries, a->heads / a->key_heads);
-  return trm_reshape(b, x, TRM_DIMS(a->batch, a->key_heads, rows, x->type.dims[3]));
+/* Some of the queries, and the keys that they can see. */
+typedef struct {
+  trm_builder *b;
+  trm_attention a;
+  trm_size first, all_keys;
+  trm_tensor *x[TRM_RESULT];
+} block;
+
+/* Along the scores' axis of queries, -2, or of keys, -1. */
+static trm_tensor *slice_bias(trm_builder *b, trm_tensor *bias, int axis, trm_size first,
+                              trm_size count) {
+  axis += bias->type.rank;
+  return axis < 0 || bias->type.dims[axis] == 1 ? bias : trm_slice(b, bias, axis, first, count, 1);
 }
 
-static trm_tensor *by_keys(trm_builder *b, const trm_attention *a, trm_tensor *x, trm_tensor *y) {
-  return trm_reshape(b, trm_matmul(b, grouped(b, a, x), y),
-                     TRM_DIMS(a->batch, a->heads, a->queries, y->type.dims[3]));
+static trm_tensor *own_rows(const block *s, trm_tensor *x) {
+  return trm_slice(s->b, x, 2, s->first, s->a.queries, 1);
+}
+
+static block block_of(trm_builder *b, const trm_attention *a, trm_tensor *const *x, int64_t first,
+                      int64_t most) {
+  block s = {b,
+             *a,
+             first,
+             a->keys,
+             {x[TRM_QUERY], x[TRM_KEY], x[TRM_VALUE], x[TRM_BIAS], x[TRM_DROPOUT_SEED]}};
+  if (!most) return s;
+  s.a.queries = TRM_MIN(most, a->queries - first);
+  s.a.start += first;
+  if (a->is_causal) s.a.keys = TRM_MAX(TRM_MIN(a->keys, s.a.start + s.a.queries), 1);
+  s.x[TRM_QUERY] = own_rows(&s, x[TRM_QUERY]);
+  for (int i = TRM_KEY; i <= TRM_VALUE; i++) s.x[i] = trm_slice(b, x[i], 2, 0, s.a.keys, 1);
+  s.x[TRM_BIAS] =
+      slice_bias(b, slice_bias(b, x[TRM_BIAS], -2, first, s.a.queries), -1, 0, s.a.keys);
+  return s;
+}
+
+static trm_tensor *times(const block *s, trm_tensor *x, trm_tensor *y) {
+  trm_dtype dtype = s->x[TRM_QUERY]->type.dtype;
+  return trm_matmul(s->b, trm_widen(s->b, trm_cast(s->b, x, dtype)),
+                    trm_widen(s->b, trm_cast(s->b, y, dtype)));
+}
+
+/* The heads that share a key head, as rows of one matrix. */
+static trm_tensor *grouped(const block *s, trm_tensor *x) {
+  trm_size rows = trm_size_mul(s->a.queries, s->a.heads / s->a.key_heads);
+  return trm_reshape(s->b, x, TRM_DIMS(s->a.batch, s->a.key_heads, rows, x->type.dims[3]));
+}
+
+static trm_tensor *by_keys(const block *s, trm_tensor *x, trm_tensor *y) {
+  return trm_reshape(s->b, times(s, grouped(s, x), y),
+                     TRM_DIMS(s->a.batch, s->a.heads, s->a.queries, y->type.dims[3]));
 }
 
 static trm_tensor *transposed(trm_builder *b, trm_tensor *x) { return trm_swap_axes(b, x, 2, 3); }
 
-static trm_tensor *scaled(trm_builder *b, const trm_attention *a, trm_tensor *x) {
-  return trm_with(b, TRM_MUL, x, trm_bits_float((unsigned)a->scale_bits));
+/* Sums over the queries. */
+static trm_tensor *for_keys(const block *s, trm_tensor *x, trm_tensor *y) {
+  return times(s, transposed(s->b, grouped(s, x)), grouped(s, y));
 }
 
-static trm_tensor *places(trm_builder *b, const trm_attention *a, trm_dtype dtype, int axis) {
-  return trm_iota_along(b, &(trm_type){dtype, 2, {a->queries, a->keys}}, axis);
+static trm_tensor *scaled(const block *s, trm_tensor *x) {
+  return trm_with(s->b, TRM_MUL, x, trm_bits_float((unsigned)s->a.scale_bits));
 }
 
-static trm_tensor *scores_of(trm_builder *b, const trm_attention *a, trm_tensor *const *x) {
-  trm_tensor *scores = scaled(b, a, by_keys(b, a, x[TRM_QUERY], transposed(b, x[TRM_KEY])));
-  if (a->has_bias) scores = trm_add(b, scores, x[TRM_BIAS]);
-  if (!a->is_causal) return scores;
-  trm_tensor *last = trm_with_size(b, TRM_ADD, places(b, a, TRM_INT32, 0), a->start);
-  return trm_select(b, trm_binary(b, TRM_LE, places(b, a, TRM_INT32, 1), last), scores,
+static trm_tensor *places(const block *s, trm_dtype dtype, int axis) {
+  return trm_iota_along(s->b, &(trm_type){dtype, 2, {s->a.queries, s->a.keys}}, axis);
+}
+
+static trm_tensor *scores_of(const block *s, trm_tensor *query) {
+  trm_builder *b = s->b;
+  trm_tensor *scores = scaled(s, by_keys(s, query, transposed(b, s->x[TRM_KEY])));
+  if (s->a.has_bias) scores = trm_add(b, scores, s->x[TRM_BIAS]);
+  if (!s->a.is_causal) return scores;
+  trm_tensor *last = trm_with_size(b, TRM_ADD, places(s, TRM_INT32, 0), s->a.start);
+  return trm_select(b, trm_binary(b, TRM_LE, places(s, TRM_INT32, 1), last), scores,
                     trm_like(b, scores, -INFINITY));
 }
 
-static trm_tensor *dropped(trm_builder *b, const trm_attention *a, trm_tensor *seed,
-                           trm_tensor *x) {
+static trm_tensor *dropped(const block *s, trm_tensor *x) {
+  trm_builder *b = s->b;
+  const trm_attention *a = &s->a;
   if (!a->least_draw) return x;
+  trm_tensor *seed = s->x[TRM_DROPOUT_SEED];
   trm_tensor *heads = trm_reshape(b, trm_iota(b, TRM_UINT32, trm_size_mul(a->batch, a->heads)),
                                   TRM_DIMS(a->batch, a->heads, 1, 1));
   trm_tensor *high =
       trm_add(b, trm_slice(b, seed, 0, 1, 1, 1), trm_with(b, TRM_MUL, heads, TRM_HEAD_MIXER));
-  trm_tensor *counters = trm_add(b, trm_with_size(b, TRM_MUL, places(b, a, TRM_UINT32, 0), a->keys),
-                                 places(b, a, TRM_UINT32, 1));
+  trm_tensor *queries = trm_with_size(b, TRM_ADD, places(s, TRM_UINT32, 0), s->first);
+  trm_tensor *counters =
+      trm_add(b, trm_with_size(b, TRM_MUL, queries, s->all_keys), places(s, TRM_UINT32, 1));
   trm_tensor *draws =
       trm_map(b, TRM_HASH, TRM_LIST(trm_slice(b, seed, 0, 0, 1, 1), high, counters));
   return trm_select(b, trm_with(b, TRM_LT, draws, (double)a->least_draw), trm_like(b, x, 0),
                     trm_with(b, TRM_MUL, x, trm_dropout_factor(a)));
 }
 
-static trm_tensor *open_forward(trm_builder *b, const trm_attention *a, trm_tensor *const *x) {
-  trm_tensor *scores = scores_of(b, a, x), *top = trm_reduce(b, TRM_MAXIMUM, scores, 1U << 3);
+/* Sets the three parts of the forward vector. */
+static void open_forward(const block *s, trm_tensor **out) {
+  trm_builder *b = s->b;
+  trm_tensor *scores = scores_of(s, s->x[TRM_QUERY]),
+             *top = trm_reduce(b, TRM_MAXIMUM, scores, 1U << 3);
   top = trm_select(b, trm_with(b, TRM_EQ, top, -INFINITY), trm_like(b, top, 0), top);
   trm_tensor *powers = trm_unary(b, TRM_EXP, trm_sub(b, scores, top));
   trm_tensor *sum = trm_with(b, TRM_MAXIMUM, trm_reduce(b, TRM_ADD, powers, 1U << 3), 1);
-  trm_tensor *inverse = trm_div(b, trm_like(b, sum, 1), sum);
-  trm_tensor *p = dropped(b, a, x[TRM_DROPOUT_SEED], trm_mul(b, powers, inverse));
-  return trm_concat(
-      b, TRM_LIST(flat_heads(b, by_keys(b, a, p, x[TRM_VALUE])), flat(b, top), flat(b, inverse)),
-      0);
+  out[1] = top;
+  out[2] = trm_div(b, trm_like(b, sum, 1), sum);
+  out[0] = by_keys(s, dropped(s, trm_mul(b, powers, out[2])), s->x[TRM_VALUE]);
 }
 
-/* Sets the gradients of q, k, v and the scores. */
-static void open_backward(trm_builder *b, const trm_attention *a, trm_tensor *const *x,
+/* Sets the gradients of q, k, v and the scores. `a` and `x` are those of all the queries. */
+static void open_backward(const block *s, const trm_attention *a, trm_tensor *const *x,
                           trm_tensor **out) {
+  trm_builder *b = s->b;
   trm_size offset = 0, row[] = {a->batch, a->heads, a->queries, 1};
-  trm_tensor *y = result_in(b, a, x[TRM_RESULT], &offset), *dy = x[TRM_RESULT_GRADIENT];
-  trm_tensor *top = part(b, x[TRM_RESULT], &offset, TRM_COUNT(row), row);
-  trm_tensor *inverse = part(b, x[TRM_RESULT], &offset, TRM_COUNT(row), row);
+  trm_tensor *y = own_rows(s, result_in(b, a, x[TRM_RESULT], &offset)),
+             *dy = own_rows(s, x[TRM_RESULT_GRADIENT]);
+  trm_tensor *top = own_rows(s, part(b, x[TRM_RESULT], &offset, TRM_COUNT(row), row));
+  trm_tensor *inverse = own_rows(s, part(b, x[TRM_RESULT], &offset, TRM_COUNT(row), row));
   /* The copy keeps these scores apart from the forward pass's, which would have to be kept. */
-  trm_tensor *again[] = {trm_materialise(b, x[TRM_QUERY]), x[TRM_KEY], x[TRM_VALUE], x[TRM_BIAS]};
-  trm_tensor *p =
-      trm_mul(b, trm_unary(b, TRM_EXP, trm_sub(b, scores_of(b, a, again), top)), inverse);
-  trm_tensor *dp =
-      dropped(b, a, x[TRM_DROPOUT_SEED], by_keys(b, a, dy, transposed(b, x[TRM_VALUE])));
+  trm_tensor *scores = scores_of(s, trm_materialise(b, s->x[TRM_QUERY]));
+  trm_tensor *p = trm_mul(b, trm_unary(b, TRM_EXP, trm_sub(b, scores, top)), inverse);
+  trm_tensor *dp = dropped(s, by_keys(s, dy, transposed(b, s->x[TRM_VALUE])));
   out[TRM_BIAS] = trm_mul(b, p, trm_sub(b, dp, trm_reduce(b, TRM_ADD, trm_mul(b, y, dy), 1U << 3)));
-  trm_tensor *ds = scaled(b, a, out[TRM_BIAS]);
-  p = dropped(b, a, x[TRM_DROPOUT_SEED], p);
-  out[TRM_QUERY] = by_keys(b, a, ds, x[TRM_KEY]);
-  out[TRM_KEY] = trm_matmul(b, transposed(b, grouped(b, a, ds)), grouped(b, a, x[TRM_QUERY]));
-  out[TRM_VALUE] = trm_matmul(b, transposed(b, grouped(b, a, p)), grouped(b, a, dy));
+  trm_tensor *ds = scaled(s, out[TRM_BIAS]);
+  p = dropped(s, p);
+  out[TRM_QUERY] = by_keys(s, ds, s->x[TRM_KEY]);
+  out[TRM_KEY] = for_keys(s, ds, s->x[TRM_QUERY]);
+  out[TRM_VALUE] = for_keys(s, p, dy);
 }
 
-trm_tensor *trm_open_attention(trm_builder *b, const trm_op *op, trm_tensors operands) {
-  if (op->def == &trm_attention_def) return open_forward(b, op->params, operands.at);
-  trm_tensor *gradients[TRM_BIAS + 1];
-  open_backward(b, op->params, operands.at, gradients);
-  for (int i = TRM_QUERY; i <= TRM_VALUE; i++) gradients[i] = flat_heads(b, gradients[i]);
-  return trm_concat(b, (trm_tensors){gradients, TRM_VALUE + 1, 0}, 0);
+/* Later blocks see at least the keys of earlier ones. */
+static trm_tensor *add_for_keys(trm_builder *b, trm_tensor *earlier, trm_tensor *x) {
+  trm_size before[4] = {0}, after[4] = {[2] = x->type.dims[2] - earlier->type.dims[2]};
+  return trm_add(b, trm_pad(b, earlier, before, after, NULL), x);
+}
+
+trm_tensor *trm_open_attention(trm_builder *b, const trm_op *op, trm_tensors operands,
+                               int64_t most) {
+  enum { PARTS = 3 };
+  const trm_attention *a = op->params;
+  bool is_forward = op->def == &trm_attention_def;
+  trm_tensors pieces[PARTS] = {0};
+  for (int64_t first = 0; !first || (most && first < a->queries); first += TRM_MAX(most, 1)) {
+    block s = block_of(b, a, operands.at, first, most);
+    trm_tensor *out[TRM_BIAS + 1];
+    if (is_forward)
+      open_forward(&s, out);
+    else
+      open_backward(&s, a, operands.at, out);
+    for (int i = 0; i < PARTS; i++) {
+      if (first && !is_forward && i != TRM_QUERY)
+        pieces[i].at[0] = add_for_keys(b, pieces[i].at[0], out[i]);
+      else
+        TRM_PUSH(trm_scratch(), pieces[i], out[i]);
+    }
+  }
+  trm_tensor *parts[PARTS];
+  for (int i = 0; i < PARTS; i++) {
+    if (is_forward && i) {
+      parts[i] = flat(b, trm_concat(b, pieces[i], 2));
+      continue;
+    }
+    /* The vector has positions before heads. No query may have seen the last keys. */
+    for (int j = 0; j < pieces[i].count; j++)
+      pieces[i].at[j] = trm_swap_axes(b, pieces[i].at[j], 1, 2);
+    parts[i] = trm_concat(b, pieces[i], 1);
+    trm_size before[4] = {0},
+             after[4] = {[1] = i ? trm_size_sub(a->keys, parts[i]->type.dims[1]) : 0};
+    parts[i] = flat(b, trm_pad(b, parts[i], before, after, NULL));
+  }
+  return trm_concat(b, (trm_tensors){parts, PARTS, 0}, 0);
 }
 
 /* The op that autodiff sees. Its gradient makes the forward vector again, and `simplify` then
@@ -177,7 +261,8 @@ static void differentiate(trm_builder *b, const trm_op *op, const trm_gradient *
   x[TRM_RESULT] = forward_vector(b, &a, x);
   x[TRM_RESULT_GRADIENT] = g->dy[0];
   if (g->wanted[TRM_BIAS]) { /* Its gradient is that of all the scores. */
-    open_backward(b, &a, x, g->dx);
+    block all = block_of(b, &a, x, 0, 0);
+    open_backward(&all, &a, x, g->dx);
     g->dx[TRM_BIAS] = trm_sum_to(b, g->dx[TRM_BIAS], &x[TRM_BIAS]->type);
     return;
   }

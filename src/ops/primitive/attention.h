@@ -26,7 +26,10 @@ bool trm_can_attend(const trm_attending *a);
 /* Gives [batch,heads,queries,value_width]. */
 trm_tensor *trm_attend(trm_builder *b, const trm_attending *a);
 
-/* Either primitive, written with products, which hold all the scores. */
-trm_tensor *trm_open_attention(trm_builder *b, const trm_op *op, trm_tensors operands);
+/* Either primitive, written with products. Those hold the scores of `most` queries at a time, which
+ * needs fixed sizes, or with 0 of all. If q, k and v are narrow, so are all the products' operands.
+ */
+trm_tensor *trm_open_attention(trm_builder *b, const trm_op *op, trm_tensors operands,
+                               int64_t most);
 
 #endif

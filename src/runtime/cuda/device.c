@@ -6,12 +6,15 @@
 #include "runtime/routines/routines.h"
 #include "runtime/session.h"
 
-enum { ALIGNMENT = 256, SHORTEST_GRAPH = 2 };
+enum { ALIGNMENT = 256, SHORTEST_GRAPH = 2, MOST_SPOILT_RECORDINGS = 3 };
+
+typedef uint32_t seed[2];
 
 /* The launches from one to the next that the host must do. Shadows swap after each run, so there is
  * a graph for each of the two arrangements. */
 typedef struct {
   bool has_run;
+  int spoilt_recordings;
   void *graphs[2];
 } stretch;
 
@@ -28,6 +31,10 @@ typedef struct trm_gpu_state {
   stretch *stretches;  /* By replica, then by first launch. */
   char *mirrors;       /* For each replica, room on the host for any op that runs there. */
   size_t mirror_bytes;
+  /* Those that a stretch draws. The host sends them ahead of it, so that they do not end its graph.
+   */
+  seed *host_seeds, *seeds;
+  int seed_count;
   uintptr_t first_shadow; /* Where it was at the start. */
 } gpu_state;
 
@@ -43,8 +50,12 @@ static size_t operand_bytes(const trm_launch *launch, int index) {
   return trm_type_bytes(trm_operand_type(launch->op, index));
 }
 
+static bool draws_seed(const trm_launch *launch) {
+  return launch->kind == TRM_LAUNCH_EVALUATE && launch->op->routine == &trm_next_seed_routine;
+}
+
 static bool is_gpu_work(const trm_launch *launch) {
-  return launch->kind == TRM_LAUNCH_COPY ||
+  return launch->kind == TRM_LAUNCH_COPY || draws_seed(launch) ||
          (launch->kind == TRM_LAUNCH_EVALUATE && launch->op->device_call);
 }
 
@@ -103,6 +114,7 @@ static void survey(trm_session *session, gpu_state *state) {
         state->is_on_gpu[variable] = true;
       bytes += padded(operand_bytes(launch, j));
     }
+    state->seed_count += draws_seed(launch);
     if (!is_gpu_work(launch)) state->mirror_bytes = TRM_MAX(state->mirror_bytes, bytes);
   }
   for (int i = 0; i < executable->shadows.count; i++)
@@ -146,6 +158,9 @@ static void allocate(trm_session *session) {
   state->stretches = TRM_NEW(
       arena, stretch, (size_t)session->replica_count * (size_t)session->executable.launches.count);
   survey(session, state);
+  trm_enter_gpu(device_of(session));
+  state->host_seeds = TRM_NEW(arena, seed, state->seed_count);
+  state->seeds = (seed *)reserve(device_of(session), (size_t)state->seed_count * sizeof(seed));
   state->mirrors = trm_alloc_pages(arena, state->mirror_bytes * (size_t)session->replica_count);
   move_constants(device_of(session), &session->executable);
   for (int i = 0; i < session->replica_count; i++)
@@ -160,7 +175,9 @@ static void begin(trm_session *session) { TRM_GPU(device_of(session), enter); }
 
 static void end(trm_session *session) {
   const trm_gpu_device *device = device_of(session);
+  device->driver->enter(device->gpu);
   device->driver->wait(device->gpu);
+  device->driver->leave(device->gpu);
 }
 
 static void wait(trm_session *session) { TRM_GPU(device_of(session), wait); }
@@ -248,7 +265,7 @@ static void mirror_inputs(trm_replica *replica, const trm_launch *launch) {
 
 static void return_outputs(trm_replica *replica, const trm_launch *launch) {
   trm_gpu_device *device = device_of(replica->session);
-  TRM_GPU(device, enter); /* A callback may have chosen another. */
+  TRM_GPU(device, enter);
   for (int i = launch->op->input_count; i < launch->ref_count; i++)
     TRM_GPU(device, upload, trm_address(replica, launch->refs[i]), replica->arguments[i],
             operand_bytes(launch, i));
@@ -279,6 +296,7 @@ static void run_on_host(trm_replica *replica, const trm_launch *launch) {
   if (op->routine->runs_if_true && !condition(replica)) return;
   if (loads) wait(replica->session); /* Its source may look at earlier outputs. */
   mirror_inputs(replica, launch);
+  device->driver->leave(device->gpu); /* It may call back. */
   op->routine->run(op, &(trm_buffers){(const void *const *)arguments, arguments + op->input_count,
                                       &replica->host});
   return_outputs(replica, launch);
@@ -287,11 +305,16 @@ static void run_on_host(trm_replica *replica, const trm_launch *launch) {
 static void queue(trm_replica *replica, const trm_launch *first, const trm_launch *end) {
   trm_gpu_device *device = device_of(replica->session);
   void **arguments = replica->arguments;
+  seed *next_seed = device->state->seeds;
   for (const trm_launch *launch = first; launch < end; launch++) {
     for (int i = 0; i < launch->ref_count; i++)
       arguments[i] = trm_address(replica, launch->refs[i]);
     if (launch->kind == TRM_LAUNCH_COPY) {
       TRM_GPU(device, copy, arguments[1], arguments[0], (size_t)launch->amount);
+      continue;
+    }
+    if (draws_seed(launch)) {
+      TRM_GPU(device, copy, arguments[0], next_seed++, sizeof(seed));
       continue;
     }
     trm_context context = {trm_describe_source, launch->op->source, NULL};
@@ -301,28 +324,66 @@ static void queue(trm_replica *replica, const trm_launch *first, const trm_launc
   }
 }
 
-/* The first time is not recorded: the libraries choose their plans and load their code then. A
- * profile times each launch alone. */
+static void send_seeds(trm_replica *replica, const trm_launch *first, const trm_launch *end) {
+  trm_gpu_device *device = device_of(replica->session);
+  size_t count = 0;
+  for (const trm_launch *launch = first; launch < end; launch++)
+    if (draws_seed(launch))
+      replica->host.next_seed(&replica->host, device->state->host_seeds[count++]);
+  TRM_GPU(device, upload, device->state->seeds, device->state->host_seeds, count * sizeof(seed));
+}
+
+static trm_status try_to_queue(trm_replica *replica, const trm_launch *first,
+                               const trm_launch *end) {
+  TRM_ENTER();
+  queue(replica, first, end);
+  return TRM_LEAVE();
+}
+
+/* NULL if it fails, as when another thread waits for the whole GPU. Any real fault then shows again
+ * in the plain launches. */
+static void *record(trm_replica *replica, const trm_launch *first, const trm_launch *end) {
+  const trm_gpu_device *device = device_of(replica->session);
+  if (device->driver->begin_recording(device->gpu)) return NULL;
+  trm_status failure = try_to_queue(replica, first, end);
+  void *graph = device->driver->end_recording(device->gpu);
+  if (failure) graph = NULL;
+  trm_status_free(failure);
+  return graph;
+}
+
+/* The first time is not recorded: the libraries load their code then. */
+static void run_stretch(trm_replica *replica, const trm_launch *first, const trm_launch *end) {
+  const trm_session *session = replica->session;
+  trm_gpu_device *device = device_of(session);
+  stretch *own =
+      &device->state
+           ->stretches[(size_t)replica->index * (size_t)session->executable.launches.count +
+                       (size_t)(first - session->executable.launches.at)];
+  void **graph = &own->graphs[first_shadow(session) != device->state->first_shadow];
+  send_seeds(replica, first, end);
+  if (!*graph && device->uses_graphs && own->has_run && end - first >= SHORTEST_GRAPH &&
+      own->spoilt_recordings < MOST_SPOILT_RECORDINGS) {
+    *graph = record(replica, first, end);
+    own->spoilt_recordings += !*graph;
+  }
+  if (*graph)
+    TRM_GPU(device, replay, *graph);
+  else
+    queue(replica, first, end);
+  own->has_run = true;
+}
+
+/* A profile times each launch alone. */
 static void launch(trm_replica *replica, const trm_launch *first, int end) {
   trm_session *session = replica->session;
-  trm_gpu_device *device = device_of(session);
   const trm_launch *launches = session->executable.launches.at;
-  stretch *own =
-      &device_of(session)
-           ->state->stretches[(size_t)replica->index * (size_t)session->executable.launches.count +
-                              (size_t)(first - launches)];
-  void **graph = &own->graphs[first_shadow(session) != device_of(session)->state->first_shadow];
-  if (!is_gpu_work(first)) {
-    run_on_host(replica, first);
-  } else {
+  if (is_gpu_work(first)) {
     while (!session->profile && replica->next < end && is_gpu_work(&launches[replica->next]))
       session->interrupt.has_written |= launches[replica->next++].writes_variable;
-    bool records = !*graph && own->has_run && &launches[replica->next] - first >= SHORTEST_GRAPH;
-    if (records) TRM_GPU(device, begin_recording);
-    if (!*graph) queue(replica, first, &launches[replica->next]);
-    if (records) TRM_GPU(device, end_recording, graph);
-    if (*graph) TRM_GPU(device, replay, *graph);
-    own->has_run = true;
+    run_stretch(replica, first, &launches[replica->next]);
+  } else {
+    run_on_host(replica, first);
   }
   if (session->profile) wait(session);
 }

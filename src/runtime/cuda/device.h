@@ -11,13 +11,15 @@ typedef struct trm_gpu_device {
   trm_device device;
   const trm_gpu_driver *driver;
   trm_gpu *gpu;
-  int architecture, compiler;
-  bool allows_tf32;
+  trm_gpu_facts facts;
+  bool allows_tf32, must_repeat, uses_graphs;
   struct trm_gpu_state *state; /* Of its session. */
 } trm_gpu_device;
 
-/* A trm_gpu_device, which lasts as long as the arena. */
-trm_device *trm_open_gpu(trm_arena *arena, int ordinal);
+/* A trm_gpu_device, which lasts as long as the arena. driver.h describes `wraps`. */
+trm_device *trm_open_gpu(trm_arena *arena, int ordinal, bool wraps);
+/* Makes it the thread's device until the nearest TRM_ENTER ends. */
+void trm_enter_gpu(trm_gpu_device *device);
 extern const trm_device_calls trm_gpu_calls;
 
 /* Raises unless the driver's message is NULL. */
@@ -27,8 +29,8 @@ void trm_gpu_check(const char *message);
 
 /* An operation's `device_call`. */
 typedef struct trm_gpu_call {
-  void *handle;    /* A kernel, or a library's plan. */
-  unsigned blocks; /* Zero unless it is a kernel. */
+  void *kernel;
+  unsigned blocks; /* Zero if it has no kernel. */
 } trm_gpu_call;
 
 /* cuBLASLt's and cuDNN's, whose parameters are a trm_gpu_product and a trm_gpu_convolution. */

@@ -1,8 +1,11 @@
 /* Opening a GPU through libtremula_cuda, and queueing operations on it. */
 #include <dlfcn.h>
+#include <limits.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/environment.h"
+#include "base/text.h"
 #include "runtime/cuda/device.h"
 #include "runtime/kernel.h"
 
@@ -13,8 +16,18 @@ void trm_gpu_check(const char *message) {
             "%s", message);
 }
 
-/* NVIDIA's libraries are never unloaded. */
+static char packages[PATH_MAX];
+
+void trm_use_nvidia_packages(const char *folder) {
+  snprintf(packages, sizeof packages, "%s", folder);
+}
+
+/* NVIDIA's libraries are never unloaded. The loader looks only for those that are not yet there. */
 static const trm_gpu_driver *load_driver(void) {
+  static const char *const needed[] = {"cu13/lib/libcudart.so.13", "cu13/lib/libnvrtc.so.13",
+                                       "cu13/lib/libcublasLt.so.13", "cudnn/lib/libcudnn.so.9"};
+  for (int i = 0; *packages && i < TRM_COUNT(needed); i++)
+    dlopen(trm_format(trm_scratch(), "%s/%s", packages, needed[i]), RTLD_LAZY | RTLD_NODELETE);
   void *library = dlopen("libtremula_cuda.so", RTLD_NOW | RTLD_NODELETE);
   const trm_gpu_driver *driver = library ? dlsym(library, "trm_cuda_driver") : NULL;
   if (!driver)
@@ -34,17 +47,35 @@ static void close_device(void *resource) {
   if (device->gpu) device->driver->close(device->gpu);
 }
 
-trm_device *trm_open_gpu(trm_arena *arena, int ordinal) {
-  const char *tf32 = trm_environment("TREMULA_TF32", "1");
-  TRM_REQUIRE(!strcmp(tf32, "0") || !strcmp(tf32, "1"), "TREMULA_TF32 is '%s', but must be 0 or 1",
-              tf32);
+static bool is_on(const char *variable) {
+  const char *value = trm_environment(variable, "1");
+  TRM_REQUIRE(!strcmp(value, "0") || !strcmp(value, "1"), "%s is '%s', but must be 0 or 1",
+              variable, value);
+  return *value == '1';
+}
+
+trm_device *trm_open_gpu(trm_arena *arena, int ordinal, bool wraps) {
   trm_gpu_device *device = TRM_NEW(arena, trm_gpu_device, 1);
-  *device = (trm_gpu_device){{&trm_gpu_calls}, load_driver(), .allows_tf32 = *tf32 == '1'};
+  *device = (trm_gpu_device){{&trm_gpu_calls},
+                             load_driver(),
+                             .allows_tf32 = is_on("TREMULA_TF32"),
+                             .must_repeat = is_on("TREMULA_DETERMINISTIC"),
+                             .uses_graphs = is_on("TREMULA_CUDA_GRAPHS")};
   trm_arena_defer(arena, close_device, device);
-  const char *failure =
-      device->driver->open(ordinal, &device->gpu, &device->architecture, &device->compiler);
-  if (failure) trm_raise(TRM_UNSUPPORTED, "cannot use the device 'cuda:%d': %s", ordinal, failure);
+  const char *failure = device->driver->open(ordinal, wraps, &device->gpu, &device->facts);
+  if (failure)
+    trm_raise(TRM_UNSUPPORTED, "cannot use the device 'cuda%s': %s",
+              wraps ? "" : trm_format(trm_scratch(), ":%d", ordinal), failure);
   return &device->device;
+}
+
+static void leave(void *device) {
+  ((trm_gpu_device *)device)->driver->leave(((trm_gpu_device *)device)->gpu);
+}
+
+void trm_enter_gpu(trm_gpu_device *device) {
+  TRM_GPU(device, enter);
+  trm_arena_defer(trm_scratch(), leave, device);
 }
 
 static void copy(void *context, void *to, const void *from, size_t bytes) {
@@ -52,12 +83,10 @@ static void copy(void *context, void *to, const void *from, size_t bytes) {
 }
 
 void trm_queue_operation(trm_gpu_device *device, const trm_operation *op, void *const *buffers) {
-  trm_gpu_call *call = op->device_call;
+  const trm_gpu_call *call = op->device_call;
   void *pointers[TRM_MAX_ARGUMENTS] = {0};
-  if (op->routine == &trm_gpu_product_routine)
-    TRM_GPU(device, multiply, op->params, &call->handle, buffers);
-  if (op->routine == &trm_gpu_convolution_routine)
-    TRM_GPU(device, convolve, op->params, &call->handle, buffers);
+  if (op->routine == &trm_gpu_product_routine) TRM_GPU(device, multiply, op->params, buffers);
+  if (op->routine == &trm_gpu_convolution_routine) TRM_GPU(device, convolve, op->params, buffers);
   if (!call->blocks) return;
   if (op->routine == &trm_kernel_routine)
     trm_kernel_arguments(op,
@@ -65,7 +94,7 @@ void trm_queue_operation(trm_gpu_device *device, const trm_operation *op, void *
                          copy, device, pointers);
   else
     memcpy(pointers, buffers, (size_t)(op->input_count + op->output_count) * sizeof *buffers);
-  TRM_GPU(device, launch, call->handle, call->blocks, pointers);
+  TRM_GPU(device, launch, call->kernel, call->blocks, pointers);
 }
 
 static void measure_product(const trm_operation *op, trm_work *work) {
@@ -75,9 +104,9 @@ static void measure_product(const trm_operation *op, trm_work *work) {
 
 static void measure_convolution(const trm_operation *op, trm_work *work) {
   const trm_gpu_convolution *c = op->params;
-  work->flops = 2.0 / c->sizes[TRM_GPU_WEIGHTS][0];
+  work->flops = 2.0 / (double)c->sizes[TRM_GPU_WEIGHTS][0];
   for (int i = 0; i < c->rank + 2; i++)
-    work->flops *= (double)c->sizes[TRM_GPU_WEIGHTS][i] * c->sizes[TRM_GPU_RESULT][i];
+    work->flops *= (double)c->sizes[TRM_GPU_WEIGHTS][i] * (double)c->sizes[TRM_GPU_RESULT][i];
 }
 
 const trm_routine trm_gpu_product_routine = {"GpuProduct", .measure = measure_product};

@@ -3,6 +3,8 @@
 
 #include "elements.h"
 
+enum { WORKSPACE_BYTES = 4096 };
+
 typedef struct {
   cudaDataType type;
   int32_t batch;
@@ -84,8 +86,11 @@ cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t o
                                                     cublasLtMatmulPreferenceAttributes_t name,
                                                     const void *value, size_t bytes) {
   uint64_t workspace;
+  uint32_t schemes;
   if (name == CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES)
     SET(workspace);
+  else if (name == CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK)
+    SET(schemes);
   else
     SET(((uint32_t *)own)[name - CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES]);
   return 0;
@@ -98,6 +103,9 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtM
                                               cublasLtMatmulHeuristicResult_t results[],
                                               int *count) {
   MUST(handle && how && c == d && wanted == 1 && ((layout *)a)->type == ((layout *)b)->type);
+  MUST(((layout *)d)->type == CUDA_R_32F || ((layout *)d)->type == ((layout *)a)->type);
+  if (((operation *)how)->bias && has_fault("epilogue")) return CUBLAS_STATUS_NOT_SUPPORTED;
+  results[0].workspaceSize = WORKSPACE_BYTES;
   memcpy(&results[0].algo, preference, sizeof(uint32_t[4]));
   return *count = 1, 0;
 }
@@ -141,11 +149,13 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t how,
   uint32_t alignments[4];
   memcpy(alignments, algorithm, sizeof alignments);
   MUST(handle && *(const float *)alpha == 1 && !*(const float *)beta && c == d &&
-       c_layout == d_layout && bytes);
+       c_layout == d_layout);
+  MUST(bytes >= WORKSPACE_BYTES && bytes_at(workspace) >= bytes &&
+       ((layout *)d_layout)->batch <= UINT16_MAX);
   MUST(!((uintptr_t)a % alignments[0] | (uintptr_t)b % alignments[1] |
          (uintptr_t)d % alignments[3] | (uintptr_t)on_host(workspace) % 256));
   product p = {*(operation *)how, *(layout *)a_layout, *(layout *)b_layout, *(layout *)d_layout,
                on_host(a),        on_host(b),          on_host(d)};
   MUST((uintptr_t)p.how.bias % 16 == 0);
-  return enqueue(stream, multiply, &p, sizeof p), 0;
+  return enqueue(stream, multiply, &p, sizeof p) ? 0 : CUBLAS_STATUS_EXECUTION_FAILED;
 }

@@ -70,6 +70,8 @@ cudaError_t cudaLibraryLoadData(cudaLibrary_t *library, const void *code,
                      "-O0",
                      "-w",
                      "-fwrapv",
+                     "-fsanitize=alignment",
+                     "-fsanitize-undefined-trap-on-error",
                      "-ffp-contract=off",
                      "-fno-gnu-unique",
                      "-shared",
@@ -163,5 +165,5 @@ cudaError_t cudaLaunchKernel(const void *kernel, dim3 grid, dim3 block, void **p
   MUST(grid.x && grid.y * grid.z * block.y * block.z == 1 && block.x == THREADS && !shared);
   for (size_t i = 0; i < call.kernel->pointers; i++)
     call.pointers[i] = on_host(((void **)parameters[0])[i]);
-  return enqueue(stream, run_launch, &call, sizeof call), 0;
+  return enqueue(stream, run_launch, &call, sizeof call) ? 0 : cudaErrorStreamCaptureInvalidated;
 }

@@ -1,4 +1,7 @@
 /* Memory, streams, events and graphs. */
+#include <cuda.h>
+#include <malloc.h>
+
 #include "simulator.h"
 
 #define GPU_BIT ((uintptr_t)1 << 62)
@@ -17,6 +20,8 @@ struct CUgraph_st {
 struct CUstream_st {
   struct CUgraph_st queue, *recording;
   uint64_t queued, finished;
+  CUcontext context;
+  bool is_spoilt;
 };
 
 struct CUevent_st {
@@ -24,15 +29,37 @@ struct CUevent_st {
   uint64_t position;
 };
 
-/* For the tests to read. */
-__attribute__((visibility("default"))) long simulated_replays, simulated_allocations;
+enum { GPUS = 2 };
+
+struct CUctx_st {
+  int ordinal;
+};
+
+static struct CUctx_st contexts[GPUS] = {{0}, {1}};
+static _Thread_local CUcontext current;
+
+COUNTER simulated_replays, simulated_allocations, simulated_last_gpu;
+
+/* The GPU that is current on this thread, or -1. */
+COUNTER simulated_current_gpu(void) { return current ? current->ordinal : -1; }
+
+bool has_fault(const char *name) {
+  const char *faults = getenv("SIMULATOR_FAULTS");
+  return faults && strstr(faults, name);
+}
 
 void *on_host(const void *address) {
   MUST((uintptr_t)address & GPU_BIT);
   return (void *)((uintptr_t)address ^ GPU_BIT);
 }
 
-void enqueue(cudaStream_t stream, void (*run)(const void *data), const void *data, size_t bytes) {
+size_t bytes_at(const void *address) { return malloc_usable_size(on_host(address)); }
+
+bool enqueue(cudaStream_t stream, void (*run)(const void *data), const void *data, size_t bytes) {
+  MUST(stream->context == current);
+  /* As if another thread had waited for the GPU, after the first launch. */
+  stream->is_spoilt = stream->recording && stream->recording->first && has_fault("recording");
+  if (stream->is_spoilt) return false;
   struct CUgraph_st *list = stream->recording ? stream->recording : &stream->queue;
   work *added = calloc(1, sizeof *added + bytes);
   added->run = run;
@@ -40,6 +67,7 @@ void enqueue(cudaStream_t stream, void (*run)(const void *data), const void *dat
   *(list->first ? &list->last->next : &list->first) = added;
   list->last = added;
   stream->queued += !stream->recording;
+  return true;
 }
 
 static void reach(const void *data) {
@@ -57,12 +85,35 @@ const char *cudaGetErrorString(cudaError_t error) {
   return error ? "a simulated error" : "no error";
 }
 cudaError_t cudaGetLastError(void) { return 0; }
-cudaError_t cudaSetDevice(int device) { return device ? cudaErrorInvalidDevice : 0; }
-cudaError_t cudaGetDeviceCount(int *count) { return *count = 1, 0; }
+cudaError_t cudaGetDeviceCount(int *count) { return *count = GPUS, 0; }
+cudaError_t cudaDriverGetVersion(int *version) {
+  return *version = has_fault("driver") ? 0 : CUDART_VERSION, 0;
+}
+
+static CUresult get_device(CUdevice *device, int ordinal) {
+  return MUST(ordinal < GPUS), *device = ordinal, 0;
+}
+static CUresult retain(CUcontext *context, CUdevice device) {
+  return *context = &contexts[simulated_last_gpu = device], 0;
+}
+static CUresult get_current(CUcontext *context) { return *context = current, 0; }
+static CUresult set_current(CUcontext context) { return current = context, 0; }
+
+cudaError_t cudaGetDriverEntryPointByVersion(const char *name, void **out, unsigned version,
+                                             unsigned long long flags,
+                                             enum cudaDriverEntryPointQueryResult *result) {
+  MUST(version && !flags && !result);
+  *out = !strcmp(name, "cuDeviceGet")                ? (void *)get_device
+         : !strcmp(name, "cuDevicePrimaryCtxRetain") ? (void *)retain
+         : !strcmp(name, "cuCtxGetCurrent")          ? (void *)get_current
+         : !strcmp(name, "cuCtxSetCurrent")          ? (void *)set_current
+                                                     : NULL;
+  return 0;
+}
 
 cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attribute, int device) {
   *value = attribute == cudaDevAttrComputeCapabilityMajor ? 9 : 0;
-  return cudaSetDevice(device);
+  return MUST(device < GPUS), 0;
 }
 
 cudaError_t cudaMemGetInfo(size_t *available, size_t *total) {
@@ -70,6 +121,7 @@ cudaError_t cudaMemGetInfo(size_t *available, size_t *total) {
 }
 
 cudaError_t cudaMallocHost(void **out, size_t bytes) {
+  MUST(current);
   if (bytes > TOTAL_BYTES || posix_memalign(out, 256, bytes)) return cudaErrorMemoryAllocation;
   memset(*out, 0xff, bytes < 4096 ? bytes : 4096);
   simulated_allocations++;
@@ -113,13 +165,13 @@ cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, enum cudaM
             bytes};
   MUST((uintptr_t)m.to + bytes <= (uintptr_t)m.from ||
        (uintptr_t)m.from + bytes <= (uintptr_t)m.to);
-  enqueue(stream, run_move, &m, sizeof m);
-  return 0;
+  return enqueue(stream, run_move, &m, sizeof m) ? 0 : cudaErrorStreamCaptureInvalidated;
 }
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags) {
-  MUST(flags == cudaStreamNonBlocking);
-  return *stream = calloc(1, sizeof **stream), 0;
+  MUST(flags == cudaStreamNonBlocking && current);
+  *stream = calloc(1, sizeof **stream);
+  return (*stream)->context = current, 0;
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
@@ -158,8 +210,10 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t stream, enum cudaStreamCaptureMo
 
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph) {
   MUST(stream->recording);
-  *graph = stream->recording;
-  return stream->recording = NULL, 0;
+  *graph = stream->is_spoilt ? NULL : stream->recording;
+  if (!*graph) cudaGraphDestroy(stream->recording);
+  stream->recording = NULL;
+  return *graph ? 0 : cudaErrorStreamCaptureInvalidated;
 }
 
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t *executable, cudaGraph_t graph,

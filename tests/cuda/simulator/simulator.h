@@ -14,9 +14,16 @@
 #define MUST(condition) \
   ((condition) ? (void)0 : (fprintf(stderr, "%s: misuse: %s\n", __func__, #condition), abort()))
 
-/* Queues `run` on a copy of the data. */
-void enqueue(cudaStream_t stream, void (*run)(const void *data), const void *data, size_t bytes);
+/* Whether SIMULATOR_FAULTS, which tests set, has this word. */
+bool has_fault(const char *name);
+/* For the tests to read. */
+#define COUNTER __attribute__((visibility("default"))) long
+
+/* Queues `run` on a copy of the data. False if the stream's recording is spoilt. */
+bool enqueue(cudaStream_t stream, void (*run)(const void *data), const void *data, size_t bytes);
 /* The host's address for one of the GPU's. */
 void *on_host(const void *address);
+/* Of the allocation that starts there. */
+size_t bytes_at(const void *address);
 
 #endif
