@@ -37,8 +37,10 @@ lint: install-lint
 	mypy
 	lint-imports --no-cache
 	clang-format --dry-run --Werror $(C_FILES)
+	python examples/digits_export.py build/digits
 	printf '%s\n' $(filter %.c,$(C_FILES)) | \
-	  xargs -n 1 -P $$(nproc) clang-tidy --quiet -p build/c --extra-arg=-I$(CURDIR)/cli
+	  xargs -n 1 -P $$(nproc) clang-tidy --quiet -p build/c --extra-arg=-I$(CURDIR)/cli \
+	    --extra-arg=-I$(CURDIR)/build/digits/{step,classifier}/include
 
 install-%: | $(VENV)/bin/python
 	python -m pip install --quiet --disable-pip-version-check -C build-dir=build/wheel '.[$*]'

@@ -14,5 +14,6 @@ function(add_fuzzer target layers)
 endfunction()
 
 add_fuzzer(fuzz_npy base ${PROJECT_SOURCE_DIR}/cli/npy.c)
-add_fuzzer(fuzz_onnx "base|ir|ops|onnx|api")
+add_fuzzer(fuzz_onnx "base|ir|ops|onnx|runtime/routines" ${PROJECT_SOURCE_DIR}/src/api/graph.c
+           ${PROJECT_SOURCE_DIR}/src/api/query.c)
 add_fuzzer(fuzz_weights base ${PROJECT_SOURCE_DIR}/src/runtime/standalone/weights_file.c)

@@ -22,8 +22,11 @@ static trm_status read_and_compare(const char *path, const uint8_t *data, size_t
   TRM_ENTER();
   trm_read_weights_file(&layout, path, tensors);
   trm_write_weights_file(&layout, "build/fuzz/corpus/weights/saved", tensors);
-  trm_text saved = trm_read_file("build/fuzz/corpus/weights/saved");
-  if (saved.length != size || memcmp(saved.chars, data, size) != 0) abort();
+  FILE *file = fopen("build/fuzz/corpus/weights/saved", "rb");
+  char *saved = TRM_NEW(trm_scratch(), char, size + 1);
+  if (!file || fread(saved, 1, size + 1, file) != size || memcmp(saved, data, size) != 0 ||
+      fclose(file))
+    abort();
   return TRM_LEAVE();
 }
 

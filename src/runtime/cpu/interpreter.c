@@ -16,6 +16,7 @@ typedef struct {
   _Alignas(64) char slots[TRM_BLOCK_BYTES], spare[2][TRM_MOST_BLOCK_LANES * sizeof(int64_t)];
 } machine;
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): these macros take types. */
 #define LOOSE(type) typedef type loose_##type __attribute__((aligned(1), may_alias))
 LOOSE(int8_t);
 LOOSE(uint8_t);
@@ -185,6 +186,8 @@ static void write_strip(trm_dtype dtype, void *memory, strip s, const char *lane
   } while (0)
   BY_TYPE(dtype, WRITE)
 }
+
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* Whether an output is in the same place. A store could then change values that are still needed.
  */

@@ -50,7 +50,7 @@ static int width_of(const trm_operation *op, const sorting *s) {
 /* A float's key is its signed magnitude, so that both zeros tie. All NaNs get the largest. Gives
  * whether any key is at most `bound`. */
 #define DEFINE_KEYS(name, word, unsigned_word, infinity)                                       \
-  static bool name(unsigned_word *keys, const char *data, int64_t count, bool is_float,        \
+  static bool name(unsigned_word keys[], const char *data, int64_t count, bool is_float,       \
                    bool is_descending, unsigned_word bound) {                                  \
     const unsigned_word sign = ~((unsigned_word)-1 >> 1), flip = is_descending ? ~sign : sign; \
     word any = 0;                                                                              \

@@ -72,6 +72,7 @@ typedef int64_t INT64_lane;
 
 typedef int32_t loose_word __attribute__((aligned(1), may_alias));
 
-EACH_LOOP(DEFINE) /* NOLINT(misc-redundant-expression): NaN differs from itself. */
+/* NaN differs from itself, and small integers are extended by their sign. */
+EACH_LOOP(DEFINE) /* NOLINT(misc-redundant-expression,bugprone-signed-char-misuse) */
 
 const trm_loop LOOPS[] = {EACH_LOOP(LIST){0}};
