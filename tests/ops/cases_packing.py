@@ -8,8 +8,6 @@ RANDOM = np.random.default_rng(0)
 
 
 def both_ways(shape, output_type=onnx.TensorProto.UINT8, **attrs):
-    if not onnx.defs.has("Pack"):
-        return ()
     codes = RANDOM.integers(attrs.get("radix") or 2 ** attrs["bits"], size=shape, dtype=np.uint8)
     pack = Case("Pack", [codes], {"output_type": output_type, **attrs})
     count = Known(shape[attrs.get("axis", -1)], np.int64)
@@ -52,6 +50,3 @@ CASES = [
     dequantize("mxfp4", 32, 17, [0]),
     dequantize("nvfp4", 64, 36, [], rows=40),
 ]
-
-# ONNX's evaluator, which is the judge, has these from onnx 1.24.
-CASES = [case for case in CASES if onnx.defs.has(case.op)]

@@ -2,14 +2,17 @@
 
 import functools
 import importlib
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 
+from harness import run
 from tremula._ir import Module
 
 
@@ -54,6 +57,11 @@ class Case:
         if self.expected:
             result = self.expected(*values)
             return list(result) if isinstance(result, list | tuple) else [result]
+        if not onnx.defs.has("Pack"):
+            # Before onnx 1.24 the evaluator lacks ops and has faults. The reference back end, which
+            # later ones check, then judges a device.
+            with mock.patch.dict(os.environ, TREMULA_DEVICE="reference"):
+                return run(module_of([self]), *self.feeds)
         feeds = {f"x{i}": x for i, x in enumerate(values) if x is not None}
         names = ["" if x is None else f"x{i}" for i, x in enumerate(values)]
         results = [f"y{i}" for i in range(self.outputs)]
