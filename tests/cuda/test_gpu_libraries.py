@@ -1,5 +1,7 @@
 """Products, convolutions and attention, which cuBLASLt and cuDNN do."""
 
+import re
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -30,7 +32,7 @@ def test_narrow_operands_reach_the_libraries(dtype):
     predict = poptorch.inferenceModel(model)
     actual = predict(x).float()
     calls = [line for line in program_of(predict) if "= Gpu" in line]
-    assert len(calls) == 2 and not any("float32" in line.partition("=")[2] for line in calls)
+    assert len(calls) == 2 and all(re.search("of b?float16", line) for line in calls)
     torch.testing.assert_close(actual, model.float()(x.float()), atol=0.02, rtol=0.02)
 
 
@@ -127,7 +129,7 @@ def assert_trains_as_pytorch(model, weights, tolerance):
 def test_every_product_of_narrow_attention_is_narrow():
     model = Attention([(1, 2, 16, 8)] * 3, torch.bfloat16)
     products = assert_trains_as_pytorch(model, torch.randn(16, 8).bfloat16(), 5e-2)
-    assert len(products) == 7 and not any("float32" in x.partition("=")[2] for x in products)
+    assert len(products) == 7 and all("of bfloat16" in line for line in products)
 
 
 @pytest.mark.parametrize("keys", [200, 700])

@@ -3,9 +3,14 @@
 
 #include "backend/cuda/cuda.h"
 
-const trm_op_def trm_gpu_product_def = {"GpuProduct", .routine = &trm_gpu_product_routine};
-const trm_op_def trm_gpu_convolution_def = {"GpuConvolution",
-                                            .routine = &trm_gpu_convolution_routine};
+static void print_operands(trm_text *text, const trm_op *op) {
+  trm_append(text, " of %s", trm_dtype_name(op->inputs.at[0]->type.dtype));
+}
+
+const trm_op_def trm_gpu_product_def = {"GpuProduct", .routine = &trm_gpu_product_routine,
+                                        .print = print_operands};
+const trm_op_def trm_gpu_convolution_def = {
+    "GpuConvolution", .routine = &trm_gpu_convolution_routine, .print = print_operands};
 
 trm_tensor *trm_narrow_source(trm_builder *b, trm_tensor *x) {
   trm_view view;
