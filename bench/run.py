@@ -114,8 +114,12 @@ def main() -> None:
     parser.add_argument("--chart", type=Path, metavar="FILE.svg")
     arguments = parser.parse_args()
     installed = [title for title, row in RUNNERS.items() if importlib.util.find_spec(row[0])]
-    print("| Milliseconds a step |", " | ".join(installed), "| Best peer / Tremula |")
-    print("| --- |" + " ---: |" * (len(installed) + 1))
+    print(
+        "| Milliseconds a step |",
+        " | ".join([*installed, *(f"Best peer / {t}" for t in OURS)]),
+        "|",
+    )
+    print("| --- |" + " ---: |" * (len(installed) + len(OURS)))
     ratios = {}
     for name, case in CASES.items():
         titles = [title for title in installed if not (case.classes and RUNNERS[title][1])]
@@ -123,10 +127,13 @@ def main() -> None:
             if not re.search(arguments.only, label := f"{name}, batch {batch}"):
                 continue
             medians = measure(name, batch, titles)
-            ours = min((medians[title] for title in OURS if title in medians), default=np.inf)
-            ratios[label] = min(t for title, t in medians.items() if title not in OURS) / ours
+            best = min(seconds for title, seconds in medians.items() if title not in OURS)
+            own = {title: best / medians[title] for title in OURS if title in medians}
+            ratios[label] = min(own.values(), default=np.nan)
             cells = [milliseconds(medians[t]) if t in medians else "" for t in installed]
-            print("|", " | ".join([label, *cells, f"{ratios[label]:.2f}"]), "|", flush=True)
+            cells += [f"{own[t]:.2f}" if t in own else "" for t in OURS]
+            print("|", " | ".join([label, *cells]), "|", flush=True)
+    print(f"By the slower front end: mean {statistics.geometric_mean(ratios.values()):.2f}")
     if arguments.chart:
         arguments.chart.write_text(chart.draw(ratios))
 
