@@ -24,6 +24,13 @@ Memory = Array | tuple[int, int]
 Binding = Memory | Callable[[int, memoryview], object]
 
 
+def _turn_at_gpus(device: str | None) -> int:
+    """Unconnected processes of one launcher take GPUs in turn too. Nothing else asks the launcher."""
+    if (os.getenv("TREMULA_DEVICE") or device) != "cuda":
+        return 0
+    return _processes.announced_local_index() or 0
+
+
 class Stream(NamedTuple):
     name: str
     dtype: np.dtype[Any]
@@ -130,7 +137,7 @@ class Session:
             module.handle,
             device,
             replicas,
-            link.local_process if link else _processes.announced_local_index() or 0,
+            link.local_process if link else _turn_at_gpus(device),
             (link.process, link.processes, link) if link else (0, 1, None),
             check_floating_point,
             stochastic_rounding,

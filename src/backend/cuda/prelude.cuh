@@ -14,11 +14,11 @@ enum { TRM_BLOCK = 256, TRM_WARP = 32 };
 
 #ifdef __CUDA_ARCH__
 /* The GPU converts narrow floats in one instruction. */
-#define TRM_CONVERT(name, instruction, To, to, From, from)  \
-  TRM_INLINE To trm_gpu_##name(From x) {                    \
-    To y;                                                   \
-    asm(instruction " %0, %1;" : "=" to(y) : from(x));      \
-    return y;                                               \
+#define TRM_CONVERT(name, instruction, To, to, From, from) \
+  TRM_INLINE To trm_gpu_##name(From x) {                   \
+    To y;                                                  \
+    asm(instruction " %0, %1;" : "=" to(y) : from(x));     \
+    return y;                                              \
   }
 TRM_CONVERT(from_float16, "cvt.f32.f16", f32, "f", u16, "h")
 TRM_CONVERT(to_float16, "cvt.rn.f16.f32", u16, "h", f32, "f")
@@ -102,7 +102,7 @@ TRM_FUNCTION(asinh)
 TRM_FUNCTION(acosh)
 TRM_FUNCTION(atanh)
 
-#define TRM_FUNCTION_OF_TWO(name) \
+#define TRM_FUNCTION_OF_TWO(name)                                      \
   TRM_INLINE f32 trm_##name##f(f32 x, f32 y) { return name##f(x, y); } \
   TRM_INLINE f64 trm_##name(f64 x, f64 y) { return name(x, y); }
 TRM_FUNCTION_OF_TWO(fmod)
@@ -161,22 +161,28 @@ template <class T, class Sum, int lanes, int stride, class F>
 TRM_INLINE void trm_scan(trm_arguments arguments, u64 lines, u64 length, u64 inner, F combine) {
   const T *in = arguments[0];
   T *out = arguments[1];
-  const u64 thread = trm_thread(), lane = thread / stride % lanes, line = thread / (lanes * stride) * stride + thread % stride;
-  const u64 start = line / inner * length * inner + line % inner, part = (length + lanes - 1) / lanes, first = lane * part;
+  const u64 thread = trm_thread(), lane = thread / stride % lanes,
+            line = thread / (lanes * stride) * stride + thread % stride;
+  const u64 start = line / inner * length * inner + line % inner,
+            part = (length + lanes - 1) / lanes, first = lane * part;
   const u64 end = line >= lines ? 0 : first + part < length ? first + part : length;
   Sum total = 0;
   if (lanes > 1) {
-    for (u64 i = first; i < end; i++) total = i > first ? combine(total, in[start + i * inner]) : in[start + i * inner];
+    for (u64 i = first; i < end; i++)
+      total = i > first ? combine(total, in[start + i * inner]) : in[start + i * inner];
     const Sum *totals = trm_publish<lanes, stride>(total);
     for (u64 i = 0; i < lane; i++) total = i ? combine(total, totals[i * stride]) : totals[0];
   }
-  for (u64 i = first; i < end; i++) out[start + i * inner] = total = i ? combine(total, in[start + i * inner]) : in[start + i * inner];
+  for (u64 i = first; i < end; i++)
+    out[start + i * inner] = total =
+        i ? combine(total, in[start + i * inner]) : in[start + i * inner];
 }
 
-/* See backend/cuda/cuda.h. An index's new place follows from how many of each run come before it. NaN
- * is the largest key, and equal keys keep their order. */
+/* See backend/cuda/cuda.h. An index's new place follows from how many of each run come before it.
+ * NaN is the largest key, and equal keys keep their order. */
 template <class T, int runs>
-TRM_INLINE void trm_merge(trm_arguments arguments, u64 count, u64 length, u64 run_length, int direction) {
+TRM_INLINE void trm_merge(trm_arguments arguments, u64 count, u64 length, u64 run_length,
+                          int direction) {
   const u64 thread = trm_thread(), at = thread % length, line = thread - at;
   if (thread >= count) return;
   const T *keys = (const T *)arguments[0] + line;
@@ -185,14 +191,18 @@ TRM_INLINE void trm_merge(trm_arguments arguments, u64 count, u64 length, u64 ru
   const u64 first = at - at % (runs * run_length);
   u64 place = first + at % run_length;
   for (u64 run = first; run < first + runs * run_length && run < length; run += run_length) {
-    u64 low = run, high = at - run < run_length ? run : run + run_length < length ? run + run_length : length;
+    u64 low = run, high = at - run < run_length       ? run
+                          : run + run_length < length ? run + run_length
+                                                      : length;
     while (low < high) {
       const u64 middle = (low + high) / 2;
       const i64 index = order[middle];
       const T other = keys[index];
       const int sign = (key < other) - (other < key) + (other != other) - (key != key);
-      if (sign ? sign != direction : index < own) low = middle + 1;
-      else high = middle;
+      if (sign ? sign != direction : index < own)
+        low = middle + 1;
+      else
+        high = middle;
     }
     place += low - run;
   }
