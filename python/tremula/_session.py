@@ -25,7 +25,7 @@ Binding = Memory | Callable[[int, memoryview], object]
 
 
 def _turn_at_gpus(device: str | None) -> int:
-    """Unconnected processes of one launcher take GPUs in turn too. Nothing else asks the launcher."""
+    """A launcher's processes take GPUs in turn, even where they share no session."""
     if (os.getenv("TREMULA_DEVICE") or device) != "cuda":
         return 0
     return _processes.announced_local_index() or 0
