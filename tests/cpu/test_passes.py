@@ -173,6 +173,29 @@ def test_chain_takes_halos_through_an_inverted_residual(images, side, stride, th
     assert on.working_bytes < off.working_bytes / 2
 
 
+@pytest.mark.parametrize("threads", [1, 2, 3])
+@pytest.mark.parametrize("texts", [3, 4])
+def test_chain_keeps_what_a_row_made_for_later_heads(texts, threads, monkeypatch):
+    monkeypatch.setenv("TREMULA_NUM_THREADS", str(threads))
+    heads, tokens, size = 8, 196, 16
+    weight = random(32, heads * 3 * size) / 8
+
+    def build(x):
+        shape = x.graph.add_constant(np.array([texts, tokens, heads, 3 * size]))
+        y = op("Reshape", op("MatMul", x, x.graph.add_constant(weight)), shape)
+        q, k, v = x.graph.add_op("Split", [y], {"axis": 3}, outputs=3).outputs
+        q, v = (op("Transpose", part, perm=[0, 2, 1, 3]) for part in (q, v))
+        scores = op("MatMul", q, op("Transpose", k, perm=[0, 2, 3, 1]))
+        return op("MatMul", op("Softmax", scores), v)
+
+    def expected(x):
+        q, k, v = (x @ torch.from_numpy(weight)).unflatten(2, (heads, -1)).movedim(2, 1).chunk(3, 3)
+        return (q @ k.mT).softmax(-1) @ v
+
+    on, _ = on_and_off("chain", build, expected, random(texts, tokens, 32))
+    assert re.search("Chain.*product.*exp.*product", on.text)
+
+
 def test_chain_does_not_split_a_value_that_is_read_across():
     def build(x):
         return op("MatMul", op("Transpose", op("Exp", x)), x)

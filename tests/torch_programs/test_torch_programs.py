@@ -1,6 +1,6 @@
 import pytest
 
-from torch_programs import actions, views
+from torch_programs import actions, networks, views
 
 SEEDS_PER_TEST = 20
 
@@ -12,6 +12,13 @@ def test_tremula_agrees_with_eager_pytorch(kind, first, monkeypatch):
     monkeypatch.setenv("TREMULA_DEVICE", "reference" if kind is views and first else "cpu")
     for seed in range(first, first + SEEDS_PER_TEST):
         kind.check(seed)
+
+
+@pytest.mark.filterwarnings("ignore")  # PyTorch's exporter has many.
+@pytest.mark.parametrize("seed", range(24))
+def test_large_networks_agree_with_eager_pytorch(seed, monkeypatch):
+    monkeypatch.setenv("TREMULA_DEVICE", "cpu")
+    networks.check(seed)
 
 
 def test_a_stride_along_an_axis_of_size_one_is_inherited(reference):

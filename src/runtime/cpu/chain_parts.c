@@ -70,13 +70,17 @@ static void trace(const trm_chain *chain, trm_interval rows, const trm_chain_par
 
 static int64_t rows_of(const trm_chain *chain) { return chain->links[chain->link_count - 1].rows; }
 
-/* Whether all that `next` expects to find made is in the windows of `last`. */
+/* Whether all that `next` expects to find made is in the windows of `last`, and stays in its own.
+ * A row can make more than its part reads, such as the other heads' keys. No later part makes that
+ * row again, so a window's end may not move back. */
 static bool follows(const trm_chain *chain, const trm_chain_part *last,
                     const trm_chain_part *next) {
-  for (int i = 0; i < chain->value_count; i++)
-    if (chain->values[i].output < 0 && !is_empty(next->windows[i]) &&
-        (is_empty(last->windows[i]) || next->windows[i].first < last->windows[i].first))
+  for (int i = 0; i < chain->value_count; i++) {
+    trm_interval old = last->windows[i], new = next->windows[i];
+    if (chain->values[i].output < 0 && !is_empty(new) &&
+        (is_empty(old) || new.first < old.first || new.end < old.end))
       return false;
+  }
   return true;
 }
 
