@@ -3,6 +3,7 @@
 python bench/sweep.py [REGEX]
 """
 
+import ctypes
 import re
 import statistics
 import sys
@@ -14,7 +15,8 @@ import torch.nn.functional as F
 from torch import rand, randint, randn
 
 CLIFF = 0.5  # Ratios under it are listed.
-SECONDS = 0.04
+SECONDS, FEWEST_STEPS = 0.04, 12
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
 
 
 def square():
@@ -157,7 +159,7 @@ CASES = {
 def fastest(step):
     step()
     times, end = [], time.perf_counter() + SECONDS
-    while (start := time.perf_counter()) < end or len(times) < 2:
+    while (start := time.perf_counter()) < end or len(times) < FEWEST_STEPS:
         step()
         times.append(time.perf_counter() - start)
     return min(times)
@@ -182,7 +184,15 @@ def compare(function, inputs, gradient):
     return fastest(lambda: step(function)), ours
 
 
+def keep_freed_memory():
+    """Faults on a result's fresh pages cost more than most of these ops, and fall by chance."""
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(M_MMAP_MAX, 0)
+    mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+
+
 def main():
+    keep_freed_memory()
     warnings.simplefilter("ignore")
     ratios = {}
     for name, (function, make) in CASES.items():
