@@ -70,6 +70,11 @@ def token_layer(pick, width):
             attention(pick, width),
             attention(pick, width),
             nn.LayerNorm(width),
+            Layer(
+                lambda x, cell: cell(x)[0], pick([nn.LSTM, nn.GRU])(width, width, batch_first=True)
+            ),
+            Layer(lambda x, up, down: down(act(up(x)).cumsum(1) / 16), up, down),
+            Layer(lambda x, up, down: down(up(x).softmax(1) * 64), up, down),
             Layer(lambda x, up, down: x + down(act(up(x))), up, down),
             Layer(lambda x, up, down: down(act(up(x)).roll(shift, 1)), up, down),
             Layer(lambda x, up, down: down(act(up(x)).flip(1)), up, down),
@@ -103,6 +108,8 @@ def image_layer(pick, width):
             nn.AvgPool2d(3, pick([1, 2]), 1),
             nn.Sequential(nn.AvgPool2d(2), nn.Upsample(None, 2, pick(["nearest", "bilinear"]))),
             nn.GroupNorm(4, wide),
+            nn.Sequential(nn.Conv2d(wide, wide, 3, 1, 1, groups=wide), nn.BatchNorm2d(wide)),
+            nn.Sequential(nn.BatchNorm2d(wide), nn.Conv2d(wide, wide, 3, padding=1)),
             Layer(lambda x: x.unflatten(1, (2, -1)).transpose(1, 2).flatten(1, 2)),
             Layer(lambda x: x.transpose(2, 3)),
             Layer(lambda x: x.roll((2, -3), (2, 3))),
@@ -179,9 +186,39 @@ def through_training(model, twin, inputs):
             assert_near(*pair, largest)
 
 
+class WithLoss(nn.Module):
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, x):
+        return poptorch.identity_loss(self.model(x).sin().mean(), "none")
+
+
+def through_training_model(model, twin, inputs):
+    """Updates are fused into the gradients' kernels, and write the weights in place."""
+    x, settings = inputs[0], {"lr": 0.5, "momentum": 0.5}
+    before = [weight.detach().clone() for weight in twin.parameters()]
+    optimizer = poptorch.optim.SGD(model.parameters(), use_combined_accum=False, **settings)
+    trained = poptorch.trainingModel(WithLoss(model.train()), optimizer=optimizer)
+    optimizer = torch.optim.SGD(twin.train().parameters(), **settings)
+    for _ in range(2):
+        trained(x)
+        optimizer.zero_grad()
+        twin(x.double()).sin().mean().backward()
+        optimizer.step()
+    pairs = zip(twin.parameters(), before, strict=True)
+    largest = max((new - old).abs().max().item() for new, old in pairs)
+    for pair in zip(model.parameters(), twin.parameters(), strict=True):
+        assert_near(*pair, largest + 0.01)  # The weights themselves are rounded.
+
+
+ROUTES = through_poptorch, through_onnx, through_training, through_training_model
+
+
 def check(seed):
     model, inputs = generate(seed)
-    route = (through_poptorch, through_onnx, through_training)[seed % 3]
+    route = ROUTES[seed % len(ROUTES)]
     threads = random.Random(seed).choice(["1", "2", "3", "5"])
     with mock.patch.dict(os.environ, TREMULA_NUM_THREADS=threads, TREMULA_CHECK_MEMORY="1"):
         route(model, copy.deepcopy(model).double(), inputs)
