@@ -279,24 +279,43 @@ static trm_tensor *adaptive_windows(trm_builder *b, trm_tensor *x, int axis, int
   return trm_move_axis(b, trm_select(b, is_inside, trm_take(b, x, at, axis), fill), axis + 1, -1);
 }
 
+/* Gives the number of spatial axes. */
+static int adaptive_counts(const trm_op *op, const trm_tensor *x,
+                           int64_t out_counts[TRM_MAX_SPATIAL]) {
+  trm_require_rank(x, "the input", 3, 2 + TRM_MAX_SPATIAL);
+  trm_attr_require(op, "output_shape");
+  trm_spatial_attr(op, "output_shape", x->type.rank - 2, 0, out_counts);
+  return x->type.rank - 2;
+}
+
 static trm_tensor *adaptive_unfold(trm_builder *b, const trm_op *op, trm_tensor *x,
                                    trm_tensor *fill) {
-  trm_require_rank(x, "the input", 3, 2 + TRM_MAX_SPATIAL);
-  int rank = x->type.rank - 2;
   int64_t counts[TRM_MAX_SPATIAL];
-  trm_attr_require(op, "output_shape");
-  trm_spatial_attr(op, "output_shape", rank, 0, counts);
-  for (int i = 0; i < rank; i++) x = adaptive_windows(b, x, i + 2, counts[i], fill);
+  for (int i = 0, rank = adaptive_counts(op, x, counts); i < rank; i++)
+    x = adaptive_windows(b, x, i + 2, counts[i], fill);
+  return x;
+}
+
+/* Uneven windows are gathered, so each such axis is reduced before the next one is gathered. */
+static trm_tensor *adaptive_reduce(trm_builder *b, const trm_op *op, trm_fn fn, trm_tensor *x,
+                                   trm_tensor *fill) {
+  int64_t counts[TRM_MAX_SPATIAL];
+  for (int i = 0, rank = adaptive_counts(op, x, counts); i < rank; i++) {
+    trm_size length = x->type.dims[i + 2], width;
+    x = adaptive_windows(b, x, i + 2, counts[i], fill);
+    if (i + 1 == rank || !trm_size_divides(counts[i], length, &width))
+      x = collapse(b, fn, x, rank + 2);
+  }
   return x;
 }
 
 static void expand_adaptive_average(trm_builder *b, const trm_op *op, trm_tensor **out) {
   trm_tensor *x = op->inputs.at[0], *zero = trm_like(b, x, 0);
   trm_require_float(x, "the input");
-  trm_tensor *sums = collapse(b, TRM_ADD, adaptive_unfold(b, op, x, zero), x->type.rank);
+  trm_tensor *sums = adaptive_reduce(b, op, TRM_ADD, x, zero);
   trm_type plane = plane_of(x, x->type.dtype);
-  trm_tensor *ones = adaptive_unfold(b, op, trm_full(b, &plane, 1), zero);
-  out[0] = trm_mul(b, sums, trm_inverse(b, collapse(b, TRM_ADD, ones, plane.rank)));
+  trm_tensor *sizes = adaptive_reduce(b, op, TRM_ADD, trm_full(b, &plane, 1), zero);
+  out[0] = trm_mul(b, sums, trm_inverse(b, sizes));
 }
 
 static trm_tensor *adaptive_winners(trm_builder *b, const trm_op *op, trm_tensor *x,
@@ -308,7 +327,7 @@ static trm_tensor *adaptive_winners(trm_builder *b, const trm_op *op, trm_tensor
 
 static void expand_adaptive_max(trm_builder *b, const trm_op *op, trm_tensor **out) {
   trm_tensor *x = op->inputs.at[0];
-  out[0] = collapse(b, TRM_MAXIMUM, adaptive_unfold(b, op, x, lowest_like(b, x)), x->type.rank);
+  out[0] = adaptive_reduce(b, op, TRM_MAXIMUM, x, lowest_like(b, x));
   if (op->outputs.count > 1) out[1] = as_indices(b, op, x, adaptive_winners(b, op, x, out[0]));
 }
 
