@@ -70,18 +70,22 @@ static void trace(const trm_chain *chain, trm_interval rows, const trm_chain_par
 
 static int64_t rows_of(const trm_chain *chain) { return chain->links[chain->link_count - 1].rows; }
 
-/* Whether all that `next` expects to find made is in the windows of `last`, and stays in its own.
- * A row can make more than its part reads, such as the other heads' keys. No later part makes that
- * row again, so a window's end may not move back. */
+/* Whether all that `next` expects to find made is in the windows of `last`. */
 static bool follows(const trm_chain *chain, const trm_chain_part *last,
                     const trm_chain_part *next) {
-  for (int i = 0; i < chain->value_count; i++) {
-    trm_interval old = last->windows[i], new = next->windows[i];
-    if (chain->values[i].output < 0 && !is_empty(new) &&
-        (is_empty(old) || new.first < old.first || new.end < old.end))
+  for (int i = 0; i < chain->value_count; i++)
+    if (chain->values[i].output < 0 && !is_empty(next->windows[i]) &&
+        (is_empty(last->windows[i]) || next->windows[i].first < last->windows[i].first))
       return false;
-  }
   return true;
+}
+
+/* A row can make more than its part reads, such as the other heads' keys. No later part makes that
+ * row again, so a window's end may not move back. It is then within the last one, and so fits. */
+static void keep_ends(const trm_chain *chain, const trm_chain_part *last, trm_chain_part *next) {
+  for (int i = 0; i < chain->value_count; i++)
+    if (!is_empty(next->windows[i]))
+      next->windows[i].end = TRM_MAX(next->windows[i].end, last->windows[i].end);
 }
 
 void trm_find_part(const trm_chain *chain, int64_t part, const trm_chain_part *last,
@@ -89,7 +93,11 @@ void trm_find_part(const trm_chain *chain, int64_t part, const trm_chain_part *l
   int64_t first = part * chain->part_rows;
   trm_interval rows = {first, TRM_MIN(first + chain->part_rows, rows_of(chain))};
   trace(chain, rows, last, out);
-  if (last && !follows(chain, last, out)) trace(chain, rows, NULL, out);
+  if (!last) return;
+  if (follows(chain, last, out))
+    keep_ends(chain, last, out);
+  else
+    trace(chain, rows, NULL, out);
 }
 
 /* Each row of an output must be made by exactly one part, which alone reads it. With no part before
