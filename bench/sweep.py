@@ -158,6 +158,7 @@ CASES = {
 
 def fastest(step):
     step()
+    time.sleep(0.1)  # The other side's spinning threads fall asleep.
     times, end = [], time.perf_counter() + SECONDS
     while (start := time.perf_counter()) < end or len(times) < FEWEST_STEPS:
         step()
