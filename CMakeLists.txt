@@ -49,8 +49,7 @@ list(FILTER runtime_sources EXCLUDE REGEX "/unprofiled\\.c$")
 include(cmake/instruction_sets.cmake)
 if(TREMULA_SANITIZE)
   # With checks in them, the unrolled tiles would take minutes to optimise fully.
-  file(GLOB tile_sources src/runtime/cpu/tiles/*.c)
-  set_property(SOURCE ${tile_sources} APPEND PROPERTY COMPILE_OPTIONS -O1 -g1)
+  tremula_options("/cpu/tiles/[^/]*$" -O1 -g1)
 endif()
 
 # The runtime, with src/base, links without the compiler.
