@@ -3,9 +3,10 @@
 
 #include "compile/program.h"
 
-/* Most are passes. "winograd" is a choice of `layout`, and "reuse" one of the planner. */
+/* Most are passes. "narrow" is a part of `lower`, "winograd" a choice of `layout`, and "reuse" one
+ * of the planner. */
 static const char OPTIMISATIONS[] =
-    "simplify,advance,codes,layout,winograd,bias,fuse,hoist,chain,reuse";
+    "narrow,simplify,advance,codes,layout,winograd,bias,fuse,hoist,chain,reuse";
 
 static const char *next_name(const char *names) {
   names += strcspn(names, ",");

@@ -76,6 +76,8 @@ struct trm_op_def {
   void (*gradient)(trm_builder *b, const trm_op *op, const trm_gradient *g);
   /* Tells apart definitions that share a function. */
   int variant;
+  /* Optional: how some rows of its result are computed alone. See ops/neural/selection.h. */
+  const struct trm_row_rule *rows;
   /* Primitives: what runs them, in an executable and for folding. */
   const trm_routine *routine;
   /* Primitives: the result, where the operands are given as sizes, or false. See ir/sizes.h. */

@@ -1,5 +1,6 @@
 /* Matrix products and determinants. */
 #include "ops/neural/common.h"
+#include "ops/neural/selection.h"
 
 static void expand_matmul(trm_builder *b, const trm_op *op, trm_tensor **out) {
   out[0] = trm_matmul(b, op->inputs.at[0], op->inputs.at[1]);
@@ -20,6 +21,18 @@ static void expand_gemm(trm_builder *b, const trm_op *op, trm_tensor **out) {
   if (c && beta != 0) y = trm_add(b, y, trm_broadcast(b, trm_scaled(b, c, beta), &y->type));
   out[0] = trm_cast_like(b, y, x);
 }
+
+/* The rows of the first operand are apart, as are the matrices of a stack. */
+static int product_axis(const trm_op *op, int axis, int operand) {
+  int rank = op->outputs.at[0]->type.rank;
+  if (axis == rank - 1 || op->inputs.at[0]->type.rank < 2 || op->inputs.at[1]->type.rank < 2 ||
+      trm_attr_int(op, "transA", 0))
+    return TRM_MIXED;
+  return operand == 1 && axis == rank - 2 ? TRM_SAME_FOR_ALL
+                                          : trm_broadcast_axis(op, axis, operand);
+}
+
+static const trm_row_rule product_rows = {product_axis, .multiplies_matrices = true};
 
 /* With few rows, each fetches its matrices; with many, all meet every matrix and results are
  * picked. */
@@ -72,8 +85,9 @@ static void expand_det(trm_builder *b, const trm_op *op, trm_tensor **out) {
 }
 
 const trm_op_def trm_algebra_ops[] = {
-    {"MatMul", 2, 2, NULL, TRM_OP_SYMBOLIC, expand_matmul},
-    {"Gemm", 2, 3, "alpha beta transA transB", TRM_OP_WIDENS | TRM_OP_SYMBOLIC, expand_gemm},
+    {"MatMul", 2, 2, NULL, TRM_OP_SYMBOLIC, expand_matmul, .rows = &product_rows},
+    {"Gemm", 2, 3, "alpha beta transA transB", TRM_OP_WIDENS | TRM_OP_SYMBOLIC, expand_gemm,
+     .rows = &product_rows},
     {"GroupedMatMul", 3, 4, "transB", TRM_OP_WIDENS, expand_grouped_matmul},
     {"Det", 1, 1, NULL, TRM_OP_WIDENS, expand_det},
     {0},

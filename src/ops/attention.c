@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "ops/neural/common.h"
+#include "ops/neural/selection.h"
 #include "ops/primitive/attention.h"
 
 /* `x @ y`, where consecutive heads of `x`, on the third axis from the end, may share one of `y`. */
@@ -105,6 +106,35 @@ static void expand_dot_product_attention(trm_builder *b, const trm_op *op, trm_t
   }
   out[0] = trm_squeeze(b, y, trm_axes_from(0, y->type.rank - rank));
 }
+
+/* Queries are apart, unless there is dropout: fewer of them would get other draws. */
+static int query_axis(const trm_op *op, int axis, int operand) {
+  if (axis != op->outputs.at[0]->type.rank - 2 || trm_attr_float(op, "dropout", 0))
+    return TRM_MIXED;
+  return operand == TRM_QUERY || operand == TRM_BIAS ? trm_broadcast_axis(op, axis, operand)
+                                                     : TRM_SAME_FOR_ALL;
+}
+
+/* A causal query still sees the keys up to its old position, which takes a mask. */
+static trm_tensor *attend_rows(trm_builder *b, const trm_op *op, trm_tensors operands,
+                               trm_rows rows) {
+  if (!trm_attr_int(op, "is_causal", 0)) return trm_emit_like(b, op, operands).at[0];
+  const trm_type *result = &op->outputs.at[0]->type, *key = &operands.at[TRM_KEY]->type;
+  trm_type queries = {
+      TRM_INT32, 2, {result->dims[result->rank - 2], result->dims[result->rank - 1]}};
+  trm_tensor *last =
+      trm_slice(b, trm_take_rows(b, trm_iota_along(b, &queries, 0), rows), 1, 0, 1, 1);
+  trm_tensor *mask = trm_binary(b, TRM_LE, trm_iota(b, TRM_INT32, key->dims[key->rank - 2]), last);
+  trm_tensor *given = operands.count > TRM_BIAS ? operands.at[TRM_BIAS] : NULL;
+  if (given) mask = trm_only_where(b, mask, given, given->type.dtype == TRM_BOOL ? 0 : -INFINITY);
+  const trm_attr *scale = trm_attr_find(op, "scale");
+  return trm_emit(
+      b, op->def->name,
+      TRM_LIST(operands.at[TRM_QUERY], operands.at[TRM_KEY], operands.at[TRM_VALUE], mask),
+      (trm_attrs){scale, scale != NULL});
+}
+
+static const trm_row_rule attention_rows = {query_axis, attend_rows, .multiplies_matrices = true};
 
 /* [batch, heads, positions, width], from that or from [batch, positions, heads * width]. */
 static trm_tensor *split_heads(trm_builder *b, const trm_op *op, trm_tensor *x, const char *name) {
@@ -255,7 +285,7 @@ const trm_op_def trm_attention_ops[] = {
      "scale softcap softmax_precision",
      TRM_OP_WIDENS | TRM_OP_SYMBOLIC, expand_attention},
     {"ScaledDotProductAttention", 3, 5, "dropout is_causal scale", TRM_OP_WIDENS | TRM_OP_SYMBOLIC,
-     expand_dot_product_attention},
+     expand_dot_product_attention, .rows = &attention_rows},
     {"RotaryEmbedding", 3, 4, "interleaved num_heads rotary_embedding_dim",
      TRM_OP_WIDENS | TRM_OP_SYMBOLIC, expand_rotary_embedding},
     {0},

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "ops/neural/common.h"
+#include "ops/neural/selection.h"
 
 enum { BATCH, LAYER, RMS, GROUP, INSTANCE };
 
@@ -257,8 +258,20 @@ static void expand_mean_variance(trm_builder *b, const trm_op *op, trm_tensor **
   out[0] = trm_mul(b, x, trm_inverse(b, deviation));
 }
 
-#define NORM(name, least, most, attributes, kind) \
-  { name, least, most, attributes, TRM_OP_SYMBOLIC, expand_norm, differentiate_norm, kind }
+static int norm_axis(const trm_op *op, int axis, int operand) {
+  bool is_by_rows = op->def->variant == LAYER || op->def->variant == RMS;
+  return is_by_rows && axis < trm_axis_of(op, op->inputs.at[0], -1)
+             ? trm_broadcast_axis(op, axis, operand)
+             : TRM_MIXED;
+}
+
+static const trm_row_rule norm_rows = {norm_axis};
+
+#define NORM(name, least, most, attributes, kind)                                          \
+  {                                                                                        \
+    name, least, most, attributes, TRM_OP_SYMBOLIC, expand_norm, differentiate_norm, kind, \
+        &norm_rows                                                                         \
+  }
 
 const trm_op_def trm_normalisation_ops[] = {
     NORM("BatchNormalization", 5, 5, "epsilon momentum saves_variance training_mode unbiased",

@@ -4,6 +4,7 @@
 
 #include "base/bits.h"
 #include "ops/common.h"
+#include "ops/neural/selection.h"
 
 /* ONNX's attribute `seed` picks one of the independent streams of the session's seed. */
 typedef struct {
@@ -159,6 +160,23 @@ static void expand_dropout(trm_builder *b, const trm_op *op, trm_tensor **out) {
   drop(b, op, &op->inputs.at[0]->type, trm_masked(b, training, ratio), out);
 }
 
+static int dropout_axis(const trm_op *op, int axis, int operand) {
+  (void)op;
+  return operand ? TRM_SAME_FOR_ALL : axis;
+}
+
+/* The rows keep the draws that they have in the whole tensor. */
+static trm_tensor *drop_rows(trm_builder *b, const trm_op *op, trm_tensors operands,
+                             trm_rows rows) {
+  trm_tensor *x = operands.at[0], *wide = trm_widen(b, x);
+  operands.at[0] = trm_broadcast(b, trm_like(b, wide, 1), &op->inputs.at[0]->type);
+  trm_tensor *factors = trm_take_rows(b, trm_emit_like(b, op, operands).at[0], rows);
+  return trm_cast(b, trm_masked(b, trm_exceeds(b, factors, 0), trm_mul(b, wide, factors)),
+                  x->type.dtype);
+}
+
+static const trm_row_rule dropout_rows = {dropout_axis, drop_rows};
+
 static void expand_shaped_dropout(trm_builder *b, const trm_op *op, trm_tensor **out) {
   trm_ints dims = trm_required_ints(op, "shape");
   trm_type shape = trm_type_of(TRM_BOOL, dims.count, dims.at);
@@ -188,7 +206,8 @@ const trm_op_def trm_random_ops[] = {
      .variant = LIKE_INPUT},
     {"Multinomial", 1, 2, "dtype sample_size seed", DRAWS, expand_multinomial},
     {"SplitSeed", 0, 1, NULL, DRAWS, expand_split_seed},
-    {"Dropout", 1, 4, "seed", TRM_OP_RANDOM | TRM_OP_SYMBOLIC, expand_dropout},
+    {"Dropout", 1, 4, "seed", TRM_OP_RANDOM | TRM_OP_SYMBOLIC, expand_dropout,
+     .rows = &dropout_rows},
     {"ShapedDropout", 1, 2, "shape ratio", TRM_OP_RANDOM, expand_shaped_dropout},
     {0},
 };

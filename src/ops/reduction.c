@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "ops/common.h"
+#include "ops/neural/selection.h"
 
 static unsigned reduced_axes(const trm_op *op, trm_tensor *const *inputs) {
   int rank = inputs[0]->type.rank;
@@ -172,15 +173,24 @@ static void expand_log_cum_sum_exp(trm_builder *b, const trm_op *op, trm_tensor 
   out[0] = x;
 }
 
+static int kept_axis(const trm_op *op, int axis, int operand) {
+  if (operand) return TRM_SAME_FOR_ALL;
+  unsigned reduced = reduced_axes(op, op->inputs.at);
+  for (int i = 0; !trm_attr_int(op, "keepdims", 1) && i <= axis; i++) axis += reduced >> i & 1;
+  return reduced >> axis & 1 ? TRM_MIXED : axis;
+}
+
+static const trm_row_rule rows = {kept_axis};
+
 #define REDUCE(name, flags, expand, which, ...)                                     \
   {                                                                                 \
     name, 1, 2, "keepdims noop_with_empty_axes", TRM_OP_SYMBOLIC | (flags), expand, \
-        .variant = (which), __VA_ARGS__                                             \
+        .variant = (which), .rows = &rows, __VA_ARGS__                              \
   }
 #define EXTREME(name, fn)                                                                       \
   {                                                                                             \
     name, 1, 2, "keepdims noop_with_empty_axes whole_ties", TRM_OP_UNCHECKED | TRM_OP_SYMBOLIC, \
-        expand_reduce, differentiate_extreme, fn                                                \
+        expand_reduce, differentiate_extreme, fn, &rows                                         \
   }
 #define ARG(name, fn)                                                                  \
   {                                                                                    \

@@ -1,5 +1,6 @@
 /* Ops that only rearrange elements. */
 #include "ops/common.h"
+#include "ops/neural/selection.h"
 
 static void expand_reshape(trm_builder *b, const trm_op *op, trm_tensor **out) {
   trm_tensor *x = op->inputs.at[0];
@@ -160,6 +161,13 @@ static void expand_concat(trm_builder *b, const trm_op *op, trm_tensor **out) {
   out[0] = trm_concat(b, op->inputs, axis);
 }
 
+static int concat_axis(const trm_op *op, int axis, int operand) {
+  int joined = trm_axis(trm_required_int(op, "axis"), op->inputs.at[operand]->type.rank);
+  return axis == joined ? TRM_MIXED : axis;
+}
+
+static const trm_row_rule concat_rows = {concat_axis};
+
 static int64_t block_size(const trm_op *op) {
   const trm_type *type = &op->inputs.at[0]->type;
   int64_t size = trm_required_int(op, "blocksize");
@@ -209,7 +217,7 @@ const trm_op_def trm_shape_ops[] = {
     {"Subsample", 1, 1, "strides", VIEW, expand_subsample},
     {"Reverse", 1, 1, "dimensions", VIEW, expand_reverse},
     {"Split", 1, 2, "axis num_outputs", VIEW, expand_split},
-    {"Concat", 1, TRM_VARIADIC, "axis", VIEW, expand_concat},
+    {"Concat", 1, TRM_VARIADIC, "axis", VIEW, expand_concat, .rows = &concat_rows},
     {"DepthToSpace", 1, 1, "blocksize mode", VIEW, expand_depth_to_space},
     {"SpaceToDepth", 1, 1, "blocksize mode", VIEW, expand_space_to_depth},
     {0},

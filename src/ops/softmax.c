@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "ops/neural/loss.h"
+#include "ops/neural/selection.h"
 
 /* SafeSoftmax gives zeros, where Softmax gives NaN, for a row that is all minus infinity. */
 enum { PLAIN, SAFE };
@@ -58,13 +59,19 @@ static void expand_hardmax(trm_builder *b, const trm_op *op, trm_tensor **out) {
   out[0] = trm_cast_like(b, trm_binary(b, TRM_EQ, best, places), x);
 }
 
+static int softmax_axis(const trm_op *op, int axis, int operand) {
+  return axis == trm_axis_of(op, op->inputs.at[operand], -1) ? TRM_MIXED : axis;
+}
+
+static const trm_row_rule rows = {softmax_axis};
+
 const trm_op_def trm_softmax_ops[] = {
     {"Softmax", 1, 1, "axis", TRM_OP_WIDENS | TRM_OP_SYMBOLIC, expand_softmax,
-     differentiate_softmax, PLAIN},
+     differentiate_softmax, PLAIN, &rows},
     {"SafeSoftmax", 1, 1, "axis", TRM_OP_WIDENS | TRM_OP_SYMBOLIC, expand_softmax,
-     differentiate_softmax, SAFE},
+     differentiate_softmax, SAFE, &rows},
     {"LogSoftmax", 1, 1, "axis", TRM_OP_WIDENS | TRM_OP_SYMBOLIC, expand_log_softmax,
-     differentiate_log_softmax},
+     differentiate_log_softmax, .rows = &rows},
     {"Hardmax", 1, 1, "axis", TRM_OP_STOPS_GRADIENT | TRM_OP_SYMBOLIC, expand_hardmax},
     {0},
 };

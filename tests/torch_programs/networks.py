@@ -216,7 +216,7 @@ def through_training_model(model, twin, inputs):
 ROUTES = through_poptorch, through_onnx, through_training, through_training_model
 
 
-def check(seed):
+def check(seed, generate=generate):
     model, inputs = generate(seed)
     route = ROUTES[seed % len(ROUTES)]
     threads = random.Random(seed).choice(["1", "2", "3", "5"])

@@ -1,6 +1,6 @@
 import pytest
 
-from torch_programs import actions, networks, views
+from torch_programs import actions, networks, rows, views
 
 SEEDS_PER_TEST = 20
 
@@ -19,6 +19,13 @@ def test_tremula_agrees_with_eager_pytorch(kind, first, monkeypatch):
 def test_large_networks_agree_with_eager_pytorch(seed, monkeypatch):
     monkeypatch.setenv("TREMULA_DEVICE", "cpu")
     networks.check(seed)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("seed", range(24))
+def test_narrowed_models_agree_with_eager_pytorch(seed, monkeypatch):
+    monkeypatch.setenv("TREMULA_DEVICE", "cpu" if seed < 8 else "reference")
+    rows.check(seed)
 
 
 def test_a_stride_along_an_axis_of_size_one_is_inherited(reference):

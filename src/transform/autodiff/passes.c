@@ -4,6 +4,7 @@
 
 #include "transform/autodiff/backward.h"
 #include "transform/functionalise.h"
+#include "transform/narrow.h"
 
 typedef struct {
   char text[32];
@@ -41,6 +42,7 @@ static trm_tensors add_forward_pass(trm_builder *b, const trm_module *forward) {
     io.inputs.at[i] = trm_tensor_new(b->graph, TRM_TENSOR_INPUT, x->name, &x->type, NULL);
   }
   trm_functionalise(b, main, &io);
+  trm_narrow(b->graph, 0, io.outputs, true);
   return io.outputs;
 }
 

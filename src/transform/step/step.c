@@ -3,6 +3,7 @@
 
 #include "base/table.h"
 #include "transform/functionalise.h"
+#include "transform/narrow.h"
 #include "transform/step/stepper.h"
 
 trm_tensor *trm_forward_tensor(const trm_stepper *s, trm_tensor_id id) {
@@ -24,7 +25,13 @@ void trm_add_forward_pass(trm_stepper *s, trm_tensors watched) {
                  TRM_ATTRS(TRM_STRING("stream", x->name), TRM_INT("dtype", x->type.dtype),
                            TRM_INTS("shape", x->type.rank, x->type.dims)));
   }
+  int first = s->b.graph->ops.count;
   trm_functionalise(&s->b, main, &io);
+  if (!s->options.optimizer) return;
+  trm_tensors kept = {0};
+  for (int i = 0; i < watched.count; i++) TRM_PUSH(trm_scratch(), kept, watched.at[i]);
+  for (int i = 0; i < io.variables.count; i++) TRM_PUSH(trm_scratch(), kept, io.variables.at[i]);
+  trm_narrow(s->b.graph, first, kept, true);
 }
 
 static void add_inference_batch(trm_stepper *s) {
