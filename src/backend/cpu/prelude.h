@@ -3,9 +3,10 @@
 #define TRM_BACKEND_CPU_PRELUDE_H
 
 /* Partial redundancy elimination turns a selection of a constant into branches, and the loop then
- * stays scalar. Before gcc 12 the pragma would also reset other options. */
+ * stays scalar. Threaded jumps join two selections, as in a clamp, into nearly twice the
+ * instructions. Before gcc 12 the pragma would also reset other options. */
 #if __GNUC__ >= 12 && !defined(__clang__)
-#pragma GCC optimize("no-tree-pre")
+#pragma GCC optimize("no-tree-pre", "no-thread-jumps")
 #endif
 
 typedef __INT8_TYPE__ i8;
