@@ -12,8 +12,10 @@ void trm_open_block(trm_printer *p, const char *header) {
 }
 
 void trm_close_to(trm_printer *p, int depth) {
-  for (int i = 0; i < p->step_count; i++)
+  for (int i = 0; i < p->step_count; i++) {
     if (p->defined_at[i] > depth) p->defined_at[i] = 0;
+    if (p->indexed_at[i] > depth) p->indexed_at[i] = 0;
+  }
   while (p->depth > depth) {
     p->depth--;
     trm_print_line(p, "}");
@@ -58,14 +60,22 @@ static const char *saved_place(const trm_printer *p, int step) {
   return FORMAT("s%d[%s]", step, dot(p, strides));
 }
 
-/* Declares xi, the index counted from the front, and oki, whether it is in range. */
-static const char *indexed_place(trm_printer *p, int index) {
+/* Declares oki, whether the index is in range, and xi: the index counted from the front, or else 0.
+ * With no selection in the second, the compiler has no branch to join with a later one. */
+static void declare_index(trm_printer *p, int index) {
   const trm_step *step = &p->steps[index];
+  if (p->indexed_at[index]) return;
   const char *raw = trm_value(p, step->in[step->inputs - 1]);
   const char *length = trm_c_size(p, step->indexed.size);
-  LINE("const i64 x%d = %s < 0 ? %s + (i64)%s : %s, ok%d = (u64)x%d < (u64)%s;", index, raw, raw,
-       length, raw, index, index, length);
-  return FORMAT("p%d[%s + (ok%d ? x%d : 0) * %s]", index, trm_position(p, step->view), index, index,
+  LINE("const i64 w%d = %s < 0 ? %s + (i64)%s : %s, ok%d = (u64)w%d < (u64)%s, x%d = w%d & -ok%d;",
+       index, raw, raw, length, raw, index, index, length, index, index, index);
+  p->indexed_at[index] = p->depth;
+}
+
+static const char *indexed_place(trm_printer *p, int index) {
+  const trm_step *step = &p->steps[index];
+  declare_index(p, index);
+  return FORMAT("p%d[%s + x%d * %s]", index, trm_position(p, step->view), index,
                 trm_c_size(p, step->indexed.stride));
 }
 
@@ -157,10 +167,12 @@ const char *trm_value(trm_printer *p, int index) {
 bool trm_is_full(const trm_printer *p, int index) { return p->varies[index] & p->nest.reduced; }
 
 void trm_print_invariants(trm_printer *p, uint64_t loops) {
-  for (int i = 0; i < p->step_count; i++)
-    if (p->steps[i].kind != TRM_STEP_STORE && p->steps[i].phase <= p->phase &&
-        !(p->varies[i] & loops))
-      trm_value(p, i);
+  for (int i = 0; i < p->step_count; i++) {
+    const trm_step *step = &p->steps[i];
+    if (step->phase > p->phase) continue;
+    if (step->indexed.size && !(p->varies[step->in[step->inputs - 1]] & loops)) declare_index(p, i);
+    if (step->kind != TRM_STEP_STORE && !(p->varies[i] & loops)) trm_value(p, i);
+  }
 }
 
 bool trm_accumulates(const trm_printer *p, int index) {
@@ -238,6 +250,7 @@ trm_printer trm_start_printing(trm_text *text, trm_kernel *kernel) {
                                   .nest = trm_nest_of(kernel),
                                   .varies = TRM_NEW(trm_scratch(), uint64_t, count),
                                   .defined_at = TRM_NEW(trm_scratch(), int, count),
+                                  .indexed_at = TRM_NEW(trm_scratch(), int, count),
                                   .is_saved = TRM_NEW(trm_scratch(), bool, count),
                                   .partial = "",
                                   .total = ""};

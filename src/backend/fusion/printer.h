@@ -20,6 +20,7 @@ typedef struct trm_printer {
   trm_nest nest;
   uint64_t *varies;
   int *defined_at; /* The depth of the block that holds the step's variable, or 0. */
+  int *indexed_at; /* The same for the index of a gather or a scatter. */
   bool *is_saved;  /* In the array si, for later phases. */
   int depth, phase;
   const char *partial, *total; /* The subscript of an accumulator, while it sums and afterwards. */

@@ -1,6 +1,7 @@
 #include "ops/neural/recurrence.h"
 
 #include "ops/primitive/gradients.h"
+#include "ops/primitive/sum.h"
 
 /* A Repeat being built. A Program's body reads outer tensors, and a Graph's is given them. */
 typedef struct {
@@ -8,6 +9,7 @@ typedef struct {
   int64_t count;
   trm_tensor *time; /* An int32 scalar. */
   trm_tensors firsts, carried, nexts, collected, arguments, parameters;
+  trm_tensors sequences, items; /* Those that the body reads, and a step's part of each. */
 } loop;
 
 static trm_tensor *parameter_like(loop *l, const trm_tensor *x) {
@@ -34,7 +36,17 @@ static trm_tensor *now(loop *l, int rank) { return trm_laid_along(&l->body, l->t
 
 /* The current step's part of a sequence. */
 static trm_tensor *item(loop *l, trm_tensor *x) {
-  return x ? trm_gather(&l->body, share(l, x), now(l, x->type.rank), 0) : NULL;
+  if (!x) return NULL;
+  TRM_PUSH(trm_scratch(), l->sequences, x);
+  TRM_PUSH(trm_scratch(), l->items, trm_gather(&l->body, share(l, x), now(l, x->type.rank), 0));
+  return l->items.at[l->items.count - 1];
+}
+
+/* The sequence that `x` is the current part of, if there is one. */
+static trm_tensor *sequence_behind(const loop *l, const trm_tensor *x) {
+  for (int i = 0; i < l->items.count; i++)
+    if (l->items.at[i] == x) return l->sequences.at[i];
+  return NULL;
 }
 
 /* Gives the place of the sequence of the values that `x` takes. */
@@ -93,12 +105,29 @@ static trm_tensor **step_operands(loop *l, const trm_op *op, trm_tensor **inputs
   return x.at;
 }
 
-/* The result of the first product among the body's ops from `first` on, if it can be collected. */
+/* The one op of the body that reads `x`, or NULL. */
+static const trm_op *only_reader(const loop *l, const trm_tensor *x) {
+  const trm_op *reader = NULL;
+  for (int i = 0; i < l->body.graph->ops.count; i++) {
+    const trm_op *op = l->body.graph->ops.at[i];
+    for (int j = 0; j < op->inputs.count; j++) {
+      if (op->inputs.at[j] != x) continue;
+      if (reader) return NULL;
+      reader = op;
+    }
+  }
+  return reader;
+}
+
+/* The result of the first product among the body's ops from `first` on, if it can be collected. If
+ * that is only added to, it is the sum, so that the other term need not be kept. */
 static trm_tensor *first_product(const loop *l, int first) {
   for (int i = first; i < l->body.graph->ops.count; i++) {
     const trm_op *op = l->body.graph->ops.at[i];
-    if (op->def == &trm_matmul_def)
-      return op->outputs.at[0]->type.dims[0] == 1 ? op->outputs.at[0] : NULL;
+    if (op->def != &trm_matmul_def) continue;
+    const trm_op *reader = only_reader(l, op->outputs.at[0]);
+    if (reader && reader->def == &trm_map_def && trm_fn_of(reader) == TRM_ADD) op = reader;
+    return op->outputs.at[0]->type.dims[0] == 1 ? op->outputs.at[0] : NULL;
   }
   return NULL;
 }
@@ -138,7 +167,8 @@ void trm_expand_cell(trm_builder *b, const trm_op *op, trm_tensor **out) {
 typedef struct {
   int operand;
   trm_view view;
-  int rows, gradients; /* Places of the sequences. */
+  trm_tensor *known_rows; /* Their sequence, if the loop has been given it. */
+  int rows, gradients;    /* Places of the sequences that it collects. */
 } postponed;
 
 typedef TRM_VEC(postponed) postponements;
@@ -146,11 +176,12 @@ typedef TRM_VEC(postponed) postponements;
 static bool postpone(loop *l, const trm_op *op, trm_tensor *dy, trm_tensors shared,
                      postponements *later) {
   if (op->def != &trm_matmul_def || dy->type.dims[0] != 1) return false;
-  postponed p;
+  postponed p = {0};
   const trm_tensor *weights = trm_view_base(op->inputs.at[1], &p.view);
   for (p.operand = 0; p.operand < shared.count; p.operand++) {
     if (shared.at[p.operand] != weights) continue;
-    p.rows = collect(l, op->inputs.at[0]);
+    p.known_rows = sequence_behind(l, op->inputs.at[0]);
+    if (!p.known_rows) p.rows = collect(l, op->inputs.at[0]);
     p.gradients = collect(l, dy);
     TRM_PUSH(trm_scratch(), *later, p);
     return true;
@@ -165,7 +196,8 @@ static trm_tensor *as_rows(trm_builder *b, trm_tensor *x) {
 
 static void catch_up(trm_builder *b, const postponed *p, trm_tensors results,
                      const trm_gradient *g) {
-  trm_tensor *rows = trm_swap_axes(b, as_rows(b, results.at[p->rows]), 0, 1);
+  trm_tensor *rows =
+      trm_swap_axes(b, as_rows(b, p->known_rows ? p->known_rows : results.at[p->rows]), 0, 1);
   trm_tensor *product = trm_matmul(b, rows, as_rows(b, results.at[p->gradients]));
   product = trm_spread(b, product, &p->view, &g->x[p->operand]->type);
   g->dx[p->operand] = trm_plus(b, g->dx[p->operand], product);
@@ -173,12 +205,12 @@ static void catch_up(trm_builder *b, const postponed *p, trm_tensors results,
 
 /* Passes the gradients `d`, by tensor index, back through the primitives from `first` on. `shared`
  * has the shared operands whose gradients are wanted, and NULL for the others. */
-static postponements pull_back(loop *l, int first, trm_tensor **d, trm_tensors shared) {
+static postponements pull_back(loop *l, int first, trm_sum *d, trm_tensors shared) {
   trm_builder *b = &l->body;
   postponements later = {0};
   for (int i = b->graph->ops.count - 1; i >= first; i--) {
     const trm_op *op = b->graph->ops.at[i];
-    trm_tensor *dy = d[op->outputs.at[0]->index];
+    trm_tensor *dy = trm_sum_total(b, &d[op->outputs.at[0]->index]);
     if (!dy || op->def->flags & TRM_OP_STOPS_GRADIENT) continue;
     bool *wanted = TRM_NEW(trm_scratch(), bool, op->inputs.count), any = false;
     for (int j = 0; j < op->inputs.count; j++)
@@ -188,10 +220,8 @@ static postponements pull_back(loop *l, int first, trm_tensor **d, trm_tensors s
     trm_gradient g = {op->inputs.at, op->outputs.at, &dy, wanted,
                       trm_tensors_new(op->inputs.count).at};
     op->def->gradient(b, op, &g);
-    for (int j = 0; j < op->inputs.count; j++) {
-      trm_tensor **sum = &d[op->inputs.at[j]->index];
-      if (wanted[j]) *sum = trm_plus(b, *sum, g.dx[j]);
-    }
+    for (int j = 0; j < op->inputs.count; j++)
+      if (wanted[j] && g.dx[j]) trm_sum_add(b, &d[op->inputs.at[j]->index], g.dx[j]);
   }
   return later;
 }
@@ -217,8 +247,9 @@ void trm_differentiate_cell(trm_builder *b, const trm_op *op, const trm_gradient
   int first = l.body.graph->ops.count;
   cell->step(&l.body, op, x, y.at);
   const trm_tensor *product = first_product(&l, first);
-  trm_tensor **d = trm_tensors_new(l.body.graph->tensors.count).at;
-  for (int i = 0; i < own; i++) d[y.at[i]->index] = trm_plus(&l.body, d[y.at[i]->index], dy.at[i]);
+  trm_sum *d = TRM_NEW(trm_scratch(), trm_sum, l.body.graph->tensors.count);
+  for (int i = 0; i < own; i++)
+    if (dy.at[i]) trm_sum_add(&l.body, &d[y.at[i]->index], dy.at[i]);
   trm_tensors shared = trm_tensors_new(op->inputs.count);
   for (int i = cell->states + cell->sequences; i < shared.count; i++)
     if (g->wanted[i]) shared.at[i] = x[i];
@@ -231,7 +262,7 @@ void trm_differentiate_cell(trm_builder *b, const trm_op *op, const trm_gradient
 
   int *places = TRM_NEW(trm_scratch(), int, op->inputs.count);
   for (int i = 0; i < op->inputs.count; i++) {
-    trm_tensor *dx = x[i] ? d[x[i]->index] : NULL;
+    trm_tensor *dx = x[i] ? trm_sum_total(&l.body, &d[x[i]->index]) : NULL;
     if (i < cell->states) {
       places[i] = 1 + i;
       l.nexts.at[1 + i] = dx ? dx : trm_full(&l.body, &x[i]->type, 0);

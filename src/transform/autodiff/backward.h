@@ -6,7 +6,7 @@
 #define TRM_TRANSFORM_AUTODIFF_BACKWARD_H
 
 #include "base/table.h"
-#include "ops/primitive/primitives.h"
+#include "ops/primitive/sum.h"
 
 typedef struct trm_backward trm_backward;
 typedef void trm_backward_rule(trm_backward *pass, const trm_op *op, const trm_gradient *g);
@@ -51,17 +51,5 @@ void trm_erase_unused(trm_graph *graph, int first, int replayed, trm_tensors res
 void trm_pass_seeds_in(trm_op *op);
 
 trm_backward_rule trm_differentiate_if, trm_differentiate_repeat;
-
-/* A sum of gradients. Zeroed, it is empty. Slices of one tensor wait in `parts`, to be joined. */
-typedef struct trm_sum {
-  trm_tensor *total;
-  trm_tensors parts;
-} trm_sum;
-
-void trm_sum_add(trm_builder *b, trm_sum *sum, trm_tensor *term);
-/* NULL if it is empty. */
-trm_tensor *trm_sum_total(trm_builder *b, trm_sum *sum);
-/* `total + term`, touching only the part of `total` where `term` is not known to be zero. */
-trm_tensor *trm_add_sparsely(trm_builder *b, trm_tensor *total, trm_tensor *term);
 
 #endif

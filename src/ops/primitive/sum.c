@@ -1,7 +1,6 @@
-/* Adding gradients without adding zeros. The gradient of a slice or a lookup is mostly zeros. */
-#include <stdlib.h>
+#include "ops/primitive/sum.h"
 
-#include "transform/autodiff/backward.h"
+#include <stdlib.h>
 
 static bool is_zero(trm_tensor *x) {
   while (trm_made_by(x, &trm_view_def)) x = x->producer->inputs.at[0];
