@@ -49,8 +49,9 @@ typedef struct {
   trm_executable *plan;
   trm_liveness live;
   bool reuses;
-  place *places;   /* By tensor id. */
-  buffer **wishes; /* Likewise: where the value must end up. */
+  place *places;    /* By tensor id. */
+  buffer **wishes;  /* Likewise: where the value must end up. */
+  bool *is_offered; /* Likewise: whether the host may lend memory for it. */
   TRM_VEC(buffer *) buffers;
   TRM_VEC(unresolved) refs;
   TRM_VEC(offer) offers;
@@ -174,12 +175,16 @@ static bool can_write(planner *p, const trm_op *op, int output, const buffer *ta
   return true;
 }
 
+/* A gradient that took over a buffer of the forward pass could not be made in the host's memory. */
 static buffer *choose(planner *p, const trm_op *op, int output) {
   const trm_tensor *y = op->outputs.at[output];
   if (p->wishes[y->id] && can_write(p, op, output, p->wishes[y->id])) return p->wishes[y->id];
   for (int i = 0; i < op->inputs.count; i++) {
     buffer *held = place_of(p, op->inputs.at[i]).in;
-    if (!held->reservations && can_write(p, op, output, held)) return held;
+    bool is_on_tape = p->plan->pause && held->span.start < p->plan->pause;
+    if (!held->reservations && !(is_on_tape && p->is_offered[y->id]) &&
+        can_write(p, op, output, held))
+      return held;
   }
   return new_buffer(p, y, p->live.position[op->id]);
 }
@@ -391,6 +396,8 @@ static bool is_large_store(const planner *p, const trm_op *op) {
 static void offer_outputs(planner *p, trm_op *const *ops, int count) {
   for (int i = 0; i < count; i++) {
     if (!is_large_store(p, ops[i])) continue;
+    trm_view view;
+    p->is_offered[trm_view_base(ops[i]->inputs.at[0], &view)->id] = true;
     TRM_PUSH(trm_scratch(), p->offers, (offer){here(p), ops[i]});
     launch(p, TRM_LAUNCH_LEND, ops[i], 1);
   }
@@ -519,6 +526,7 @@ void trm_make_plan(const trm_program *program, trm_executable *plan) {
                !trm_is_disabled(program, "reuse"),
                TRM_NEW(trm_scratch(), place, tensors),
                TRM_NEW(trm_scratch(), buffer *, tensors),
+               TRM_NEW(trm_scratch(), bool, tensors),
                .exporter = trm_start_export(program),
                .shares_host_memory = program->device->calls->shares_host_memory};
   buffer **targets = plan_variables(&p, main);

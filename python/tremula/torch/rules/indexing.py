@@ -301,7 +301,9 @@ def _repeated_indices(counts: Tensor, output_size: int | None = None) -> Tensor:
     check_range(
         counts.sum(), output_size, output_size, "the total count", "repeat_interleave's output_size"
     )
-    return cast(_segments(counts.cumsum(0), output_size), counts.dtype)
+    owners = _segments(counts.cumsum(0), output_size)
+    # The clamp changes nothing, but lets the compiler prove the indices in range.
+    return cast(owners.clamp(0, counts.numel() - 1), counts.dtype)
 
 
 @rule("masked_scatter")
