@@ -16,6 +16,7 @@ enum trm_tile_family {
   TRM_USES_BYTES = 1 << 3,
   TRM_USES_WINOGRAD = 1 << 4,
   TRM_USES_ATTENTION = 1 << 5,
+  TRM_USES_GROUPS = 1 << 6,
 };
 
 /* A routine or a kind of head, which the library names in its source. */

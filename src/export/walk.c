@@ -103,6 +103,7 @@ static void walk_head(trm_image_walker *w, const trm_head *head) {
     w->link_isa(w, &p->types.small_tiles);
     w->link_isa(w, &p->types.decoder);
     *families |= p->types.block ? TRM_USES_CODES : p->types.a_bytes == 1 ? TRM_USES_BYTES : 0;
+    if (p->types.group_width) *families |= TRM_USES_GROUPS;
   } else if (head->kind == &trm_thin_kind) {
     w->link_isa(w, &((const trm_thin_head *)head)->multiply);
     *families |= TRM_USES_THIN;

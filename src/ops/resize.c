@@ -106,8 +106,7 @@ static void fix_sizes(trm_stretch *s) {
 }
 
 static void keep_aspect_ratio(const trm_op *op, trm_stretch *all, int count) {
-  int policy =
-      trm_attr_choice(op, "keep_aspect_ratio_policy", "trm_stretch not_larger not_smaller");
+  int policy = trm_attr_choice(op, "keep_aspect_ratio_policy", "stretch not_larger not_smaller");
   if (!policy) return;
   for (int i = 0; i < count; i++) fix_sizes(&all[i]);
   double common = trm_stretch_scale(all);

@@ -76,6 +76,11 @@ CONVOLUTIONS = [
     (1, 5, 10, 5, (12, 12), (7, 7), 1, 1, 3),
     (2, 12, 18, 3, (10, 7), (3, 2), 3, 2, 2),
     (2, 4, 6, 1, (50,), (5,), 2, 2, 1),
+    (2, 128, 128, 32, (9, 11), (3, 3), 1, 1, 1),
+    (1, 104, 104, 13, (8, 13), (3, 3), 2, 1, 1),
+    (1, 18, 18, 9, (5, 5), (5, 5), 1, 1, 0),
+    (3, 68, 68, 17, (31,), (1,), 1, 1, 0),
+    (1, 48, 48, 3, (6, 7), (3, 2), 1, 2, 2),
     (1, 2, 4, 2, (5, 6, 7), (2, 3, 2), 2, 1, 1),
 ]
 
@@ -114,6 +119,17 @@ def test_winograd_runs_on_wide_3x3_convolutions_alone(disabled, count):
     add_convolutions(module.main, "Conv")
     Session(module, disabled_passes=disabled, on_program=programs.__setitem__)
     assert programs["fuse"].count(" winograd") == count
+
+
+def test_narrow_groups_share_vectors_but_no_nan():
+    x, w, module, programs = random(1, 40, 6, 6), random(40, 4, 3, 3, seed=1), Module(), {}
+    x[0, 5] = np.nan
+    operands = module.main.add_input(x.shape, x.dtype), module.main.add_constant(w)
+    module.main.set_outputs([op("Conv", *operands, group=10, pads=[1] * 4)])
+    [y] = run(module, x, on_program=programs.__setitem__)
+    assert "[1,36,40] = Head" in programs["layout"]
+    wanted = torch.nn.functional.conv2d(torch.tensor(x), torch.tensor(w), padding=1, groups=10)
+    np.testing.assert_allclose(y, wanted, atol=1e-4)
 
 
 # Images, channels in and out, pixels. They reach both tile sizes, with weights that are transformed

@@ -67,6 +67,7 @@ CASES = [
     resize([0.4, 0.7], mode="linear", antialias=1),
     resize([0.4, 1.5], mode="cubic", antialias=1, exclude_outside=1, cubic_coeff_a=-0.5),
     resize(sizes=[4, 3], axes=[3, 2], keep_aspect_ratio_policy="not_smaller", mode="linear"),
+    resize(sizes=[4, 3], axes=[3, 2], keep_aspect_ratio_policy="stretch", mode="linear"),
     resize(
         sizes=[3, 4],
         axes=[2, 3],

@@ -2,8 +2,14 @@
 
 #include "backend/cpu/winograd.h"
 
-static const trm_rules rules = {trm_winograd_convolve, NULL, trm_winograd_weight_gradient,
-                                trm_product,           32,   trm_transposed};
+static trm_tensor *convolve(trm_builder *b, const trm_program *program, trm_tensor *image,
+                            trm_tensor *w, const trm_conv_params *p, bool has_static_weights) {
+  return (p->groups > 1 ? trm_convolve_in_groups : trm_winograd_convolve)(b, program, image, w, p,
+                                                                          has_static_weights);
+}
+
+static const trm_rules rules = {convolve,    NULL, trm_winograd_weight_gradient,
+                                trm_product, 32,   trm_transposed};
 
 static void choose_layouts(trm_program *program) { trm_choose_layouts(program, &rules); }
 static void legalise(trm_program *program) { trm_legalise(program, &rules); }

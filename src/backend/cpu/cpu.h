@@ -57,5 +57,9 @@ trm_tensor *trm_typed_product(trm_builder *b, const trm_program *program,
 /* The same for float32 x [batch,m,k] times y [batch,k,n]. */
 trm_tensor *trm_product(trm_builder *b, const trm_program *program, trm_tensor *x, trm_tensor *y,
                         bool y_is_static);
+/* A `convolve` of trm_rules, for groups that would leave most of a vector empty. */
+trm_tensor *trm_convolve_in_groups(trm_builder *b, const trm_program *program, trm_tensor *image,
+                                   trm_tensor *w, const trm_conv_params *p,
+                                   bool has_static_weights);
 
 #endif

@@ -1,19 +1,19 @@
 /* Printing a kernel as C. The loops are scalar, and marked so that the compiler vectorises the
  * innermost. A lane is l. */
+
 #include "backend/cpu/cpu.h"
 #include "backend/fusion/printer.h"
 
 enum {
-  LANES = 16,            /* Of a reduction along rows. */
-  CHUNK = 1024,          /* The most elements in one vector loop, where it can be divided. */
-  COLUMN_CHUNK = 256,    /* The same, where each needs an accumulator. */
-  SAVED_BYTES = 131072,  /* Of stack, for values that a later phase uses again. */
-  ENOUGH_JAMMED = 4,     /* Windows side by side. Where that does not divide a row, up to... */
-  MOST_JAMMED = 7,       /* ...this... */
-  MOST_JAMMED_TAPS = 64, /* ...but no more than fit the registers. */
-  OWNERS = 64,           /* Classes of a scatter's indices, for threads to share. */
-  LOOKAHEAD = 64,        /* The most rows of a table that are fetched at once. */
-  SHORTEST_CHUNK = 64,   /* That is better than a loop whose length is symbolic. */
+  LANES = 16,           /* Of a reduction along rows. */
+  CHUNK = 1024,         /* The most elements in one vector loop, where it can be divided. */
+  COLUMN_CHUNK = 256,   /* The same, where each needs an accumulator. */
+  SAVED_BYTES = 131072, /* Of stack, for values that a later phase uses again. */
+  ENOUGH_JAMMED = 4,    /* Windows side by side. Where that does not divide a row, up to... */
+  MOST_JAMMED = 7,      /* ...this. */
+  OWNERS = 64,          /* Classes of a scatter's indices, for threads to share. */
+  LOOKAHEAD = 64,       /* The most rows of a table that are fetched at once. */
+  SHORTEST_CHUNK = 64,  /* That is better than a loop whose length is symbolic. */
 };
 
 static void open_loop(trm_printer *p, int loop) {
@@ -37,7 +37,7 @@ static bool declare_accumulators(trm_printer *p, int64_t lanes) {
     const char *start = trm_c_literal(step->dtype, trm_identity(step->fn, step->dtype));
     any = true;
     if (!lanes) {
-      LINE("%s a%d = %s;", trm_c_type(step->dtype), i, start);
+      LINE("%s a%d%s = %s;", trm_c_type(step->dtype), i, p->partial, start);
       continue;
     }
     LINE("_Alignas(64) %s a%d[%" PRId64 "];", trm_c_type(step->dtype), i, lanes);
@@ -53,17 +53,22 @@ static void open_reduced_loops(trm_printer *p) {
     if (p->nest.reduced >> i & 1 && i != p->nest.vector) open_loop(p, i);
 }
 
+/* Opens a block for one iteration of the reduced loops. */
+static void open_tap(trm_printer *p, int64_t tap) {
+  trm_open_block(p, "");
+  for (int64_t i = p->nest.rank, rest = tap; i--;) {
+    if (!(p->nest.reduced >> i & 1)) continue;
+    LINE("const i64 n%" PRId64 " = %" PRId64 ";", i, rest % p->nest.size[i]);
+    rest /= p->nest.size[i];
+  }
+}
+
 static void print_taps(trm_printer *p) {
   for (p->phase = 0; trm_phase_has_work(p); p->phase++) {
     trm_print_invariants(p, p->nest.reduced);
     declare_accumulators(p, 0);
     for (int64_t tap = 0; tap < p->nest.reduced_count; tap++) {
-      trm_open_block(p, "");
-      for (int64_t i = p->nest.rank, rest = tap; i--;) {
-        if (!(p->nest.reduced >> i & 1)) continue;
-        LINE("const i64 n%" PRId64 " = %" PRId64 ";", i, rest % p->nest.size[i]);
-        rest /= p->nest.size[i];
-      }
+      open_tap(p, tap);
       trm_print_element(p, p->depth - 1);
     }
   }
@@ -73,19 +78,42 @@ static bool is_store(const trm_printer *p, int index) {
   return p->steps[index].kind == TRM_STEP_STORE;
 }
 
+/* Each window has accumulators of its own. */
+static void turn_to_window(trm_printer *p, int window) {
+  p->partial = p->total = FORMAT("_%d", window);
+}
+
+static void open_window(trm_printer *p, int window) {
+  turn_to_window(p, window);
+  trm_open_block(p, "");
+  LINE("const i64 n%d = %d;", p->jammed, window);
+}
+
 /* Neighbouring windows share weights and pixels. No store comes between their loads, so that the
- * compiler makes each once. */
+ * compiler makes each once. They take each tap together, so that no sum waits for its last step and
+ * a weight needs its register only briefly. */
 static void print_jammed(trm_printer *p) {
-  int depth = p->depth;
-  int64_t count = p->nest.size[p->jammed];
+  int depth = p->depth, count = (int)p->nest.size[p->jammed];
+  for (p->phase = 0; trm_phase_has_work(p); p->phase++) {
+    for (int j = 0; j < count; j++) {
+      turn_to_window(p, j);
+      declare_accumulators(p, 0);
+    }
+    for (int64_t tap = 0; tap < p->nest.reduced_count; tap++) {
+      open_tap(p, tap);
+      for (int j = 0; j < count; j++) {
+        open_window(p, j);
+        trm_print_element(p, depth + 1);
+      }
+      trm_close_to(p, depth);
+    }
+  }
   for (int i = 0; i < p->step_count; i++)
     for (int j = 0; is_store(p, i) && j < count; j++)
       LINE("%s r%d_%d;", trm_c_type(p->steps[i].dtype), i, j);
   for (int turn = 0; turn < 2 * count; turn++) {
-    int j = (int)(turn % count);
-    trm_open_block(p, "");
-    LINE("const i64 n%d = %d;", p->jammed, j);
-    if (turn < count) print_taps(p);
+    int j = turn % count;
+    open_window(p, j);
     for (int i = 0; i < p->step_count; i++) {
       if (!is_store(p, i)) continue;
       if (turn < count)
@@ -125,8 +153,8 @@ static void choose_jammed(trm_printer *p) {
     has_weights |= p->steps[i].kind == TRM_STEP_LOAD && trm_is_full(p, i) &&
                    p->varies[i] & vector_bit(p) && !(p->varies[i] >> loop & 1);
   }
-  int64_t count = 1, most = TRM_MIN(MOST_JAMMED, MOST_JAMMED_TAPS / nest->reduced_count);
-  for (int64_t i = 2; i <= most && count < ENOUGH_JAMMED; i++)
+  int64_t count = 1;
+  for (int64_t i = 2; i <= MOST_JAMMED && count < ENOUGH_JAMMED; i++)
     if (trm_size_divides(i, nest->size[loop], NULL)) count = i;
   if (!has_weights || count == 1) return;
   trm_split_loop(nest, loop, count);

@@ -74,6 +74,9 @@ bool trm_product_reads(const trm_head *head, int input, trm_view *out_view) {
   if (input == TRM_PRODUCT_B) trm_view_add(out_view, p->m, 0);
   add_runs(out_view, &stack->rows);
   add_runs(out_view, &stack->columns);
+  int64_t members = p->types.group_width;
+  if (members && input == TRM_PRODUCT_A)
+    trm_view_add(out_view, p->panels.columns / members, members);
   return true;
 }
 
@@ -119,7 +122,7 @@ trm_tensor *trm_typed_product(trm_builder *b, const trm_program *program,
   trm_builder packer = *b;
   if (!y_is_static && base->kind != TRM_TENSOR_CONSTANT) packer.graph = base->graph;
   p.packs_b = !y_is_static && packer.graph == b->graph && hint.row_blocks <= 2;
-  if (trm_is_float(y->type.dtype) && !p.packs_b)
+  if (p.panels.format != TRM_SINGLES && !p.packs_b)
     p.types.tiles = &p.panels.isa->tiles[p.panels.format];
   inputs.at[TRM_PRODUCT_B] = p.packs_b ? trm_stack_of(y, &p.b) : trm_pack(&packer, y);
   for (int i = 0; i < others.count; i++) inputs.at[2 + i] = others.at[i];

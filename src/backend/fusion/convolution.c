@@ -41,19 +41,19 @@ static bool is_channels_last(trm_tensor *image) {
   return !view.rank || view.run[view.rank - 1].stride == 1;
 }
 
-/* [n, pixels..., taps..., groups, channels] */
-static trm_tensor *windows_of(const lowering *c, trm_tensor *image, const int64_t *taps,
-                              const trm_conv_params *p) {
+trm_tensor *trm_convolution_windows(trm_builder *b, trm_tensor *image, const int64_t *taps,
+                                    const trm_conv_params *p) {
+  int rank = image->type.rank - 3;
   int64_t before[TRM_MAX_RANK] = {0}, after[TRM_MAX_RANK] = {0};
-  for (int i = 0; i < c->rank; i++) {
+  for (int i = 0; i < rank; i++) {
     before[i + 1] = p->before[i];
     after[i + 1] = p->after[i];
   }
-  trm_tensor *x = trm_pad(c->b, image, before, after, NULL);
-  if (!is_channels_last(x) && trm_size_product(taps, c->rank) > 1) x = trm_dense(c->b, x);
-  for (int i = 0; i < c->rank; i++)
-    x = trm_windows(c->b, x, i + 1, taps[i], p->strides[i], p->dilations[i]);
-  return trm_move_axis(c->b, trm_move_axis(c->b, x, c->rank + 1, -1), c->rank + 1, -1);
+  trm_tensor *x = trm_pad(b, image, before, after, NULL);
+  if (!is_channels_last(x) && trm_size_product(taps, rank) > 1) x = trm_dense(b, x);
+  for (int i = 0; i < rank; i++)
+    x = trm_windows(b, x, i + 1, taps[i], p->strides[i], p->dilations[i]);
+  return trm_move_axis(b, trm_move_axis(b, x, rank + 1, -1), rank + 1, -1);
 }
 
 static unsigned axis_range(int first, int count) { return ((1U << count) - 1) << first; }
@@ -65,7 +65,7 @@ static trm_tensor *convolve(const lowering *c, trm_tensor *image, trm_tensor *w,
   int64_t groups = w->type.dims[0], in = taps[c->rank], out = taps[c->rank + 1];
   trm_tensor *fast = c->rules->convolve(b, c->program, image, w, p, c->has_static_weights);
   if (fast) return fast;
-  trm_tensor *windows = windows_of(c, image, taps, p);
+  trm_tensor *windows = trm_convolution_windows(b, image, taps, p);
   trm_type result = image->type;
   for (int i = 1; i <= c->rank; i++) result.dims[i] = windows->type.dims[i];
   result.dims[c->rank + 2] = out;
@@ -148,7 +148,7 @@ static trm_tensor *weight_gradient(const lowering *c, trm_tensor *image, trm_ten
           taps = trm_size_product(&w->dims[2], c->rank);
   trm_tensor *dw = c->rules->weight_gradient(b, c->program, image, dy, w, p);
   if (dw) return dw;
-  trm_tensor *windows = windows_of(c, image, &w->dims[2], p);
+  trm_tensor *windows = trm_convolution_windows(b, image, &w->dims[2], p);
   if (in == 1 && groups > 1) {
     if (!is_channels_last(dy)) dy = trm_dense(b, dy);
     /* A pixel's taps come before it, so that each tap sums over the pixels with vectors of

@@ -42,6 +42,10 @@ trm_tensor *trm_lower_convolution(trm_builder *b, const trm_program *program,
                                   const trm_rules *rules, const trm_op *op, trm_tensors inputs,
                                   bool has_static_weights);
 
+/* Of an image, padded: [n, pixels..., taps..., groups, channels]. */
+trm_tensor *trm_convolution_windows(trm_builder *b, trm_tensor *image, const int64_t *taps,
+                                    const trm_conv_params *p);
+
 /* The largest divisor of `count` that is at most `most`. */
 int64_t trm_divisor(int64_t count, int64_t most);
 

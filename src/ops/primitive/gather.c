@@ -44,6 +44,10 @@ trm_tensor *trm_gather(trm_builder *b, trm_tensor *x, trm_tensor *indices, int a
 
 trm_tensor *trm_take(trm_builder *b, trm_tensor *x, trm_tensor *indices, int axis) {
   axis = trm_axis(axis, x->type.rank);
+  if (indices->type.rank == 1) { /* The other axes stay apart, so any layout of them can be kept. */
+    unsigned others = ((1U << x->type.rank) - 1) & ~(1U << axis);
+    return trm_gather(b, x, trm_unsqueeze(b, indices, others), axis);
+  }
   trm_lines lines = trm_lines_along(&x->type, axis);
   int64_t dims[2 * TRM_MAX_RANK];
   int rank = 0;

@@ -33,6 +33,10 @@ typedef struct trm_tile_job {
   /* Where `a` holds codes too: the scale of each chunk of them, and the sum of its elements. */
   const float *a_scales, *a_sums;
   int64_t chunks_in_row;
+  /* Where each `group_width` columns have an `a` of their own: that of the group which starts at
+   * column j lies j elements on. A segment is one group's channels. `first_column` is the panel's,
+   * among all `columns`. */
+  int64_t group_width, first_column, columns;
 } trm_tile_job;
 
 typedef void trm_tile_fn(trm_tile_job *job);
@@ -145,6 +149,7 @@ typedef struct trm_isa {
   int panel_unit; /* The fewest vectors in a strip that keep the CPU busy. */
 
   trm_tiles tiles[TRM_FLOAT_FORMATS]; /* By the format of `b`. */
+  trm_tiles grouped; /* For float32 with a `group_width`, which is a power of two. */
   /* By the format of `in`. The first writes that format, and the second float32. */
   trm_pack_fn *pack[TRM_FLOAT_FORMATS], *pack_widening[TRM_FLOAT_FORMATS];
   /* By the format of `b`, in which the depth is contiguous, or the columns are. */

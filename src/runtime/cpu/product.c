@@ -171,6 +171,7 @@ static void run_panel(task *t, int64_t panel, int64_t first, int64_t depth) {
   bool is_direct = !t->call->code && columns == width, is_deep = p->depth < depth_of(p);
   bool finishes = !is_direct && first + depth == t->end;
   job->width = width;
+  job->first_column = column;
   point_at_b(t, panel, first, depth);
   job->accumulates = first > t->start;
   job->c_stride = is_direct ? panels->columns : width;
@@ -223,6 +224,8 @@ static void run_block(const trm_head_call *call, int thread, int64_t row, int64_
   t.first_panel = group * p->panel_group;
   t.job.segments = t.segments;
   t.job.a_scales = NULL;
+  t.job.group_width = p->types.group_width;
+  t.job.columns = p->panels.columns;
   if (!p->packs_a) trm_view_positions(&p->a.rows, t.first_row, t.rows, t.row_offsets);
   t.end_panel = TRM_MIN(t.first_panel + p->panel_group, p->panels.count);
   for (int64_t first = t.start; first < t.end; first += p->depth) {

@@ -70,6 +70,7 @@ typedef struct trm_product_types {
   const trm_tiles *tiles, *small_tiles;
   int64_t a_bytes;     /* Of an element. */
   int64_t steps_a_row; /* Along the depth, in one row of a panel. */
+  int64_t group_width; /* If not zero, `a` is the first group's: see trm_tile_job. */
   /* For a `b` of codes with scales. `decoder` is set where `a` is float32. */
   int64_t block, has_biases;
   double zero;

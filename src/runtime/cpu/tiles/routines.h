@@ -1,6 +1,7 @@
 /* Defines the trm_isa named ISA, for a CPU with REGISTERS vectors of LANES floats. */
 #include "runtime/cpu/tiles/codes.h"
 #include "runtime/cpu/tiles/floats.h"
+#include "runtime/cpu/tiles/groups.h"
 #include "runtime/cpu/tiles/packing.h"
 #include "runtime/cpu/tiles/softmax.h"
 #include "runtime/cpu/tiles/thin.h"
@@ -20,6 +21,9 @@ const trm_isa ISA = {
     .pack[TRM_BFLOATS] = pack_shorts,
     .pack_widening[TRM_HALVES] = widen_halves,
     .pack_widening[TRM_BFLOATS] = widen_bfloats,
+#endif
+#ifndef TRM_WITHOUT_GROUPS
+    .grouped = {grouped_rows, NULL, {FOR_ROWS(NAME, grouped)}},
 #endif
 #ifndef TRM_WITHOUT_THIN
     .thin_by_depth = {dot_singles, dot_halves, dot_bfloats},

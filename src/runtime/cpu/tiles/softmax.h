@@ -25,12 +25,6 @@ TRM_INLINE vector larger(vector x, vector y) {
 #endif
 }
 
-TRM_INLINE words lane_numbers(void) {
-  words numbers;
-  UNROLLED for (int i = 0; i < LANES; i++) numbers[i] = i;
-  return numbers;
-}
-
 /* For x up to 0. What would make products with it subnormal, and so slow, is zero. */
 TRM_INLINE vector exponential(vector x) {
   const float shifter = 0x1.8p23F + 127, least = -80;

@@ -33,6 +33,12 @@ TRM_INLINE words load_words(const void *at) { return (words)load(at); }
 TRM_INLINE words shifted_down(words x, int bits) { return (words)((unsigned_words)x >> bits); }
 TRM_INLINE vector as_floats(words x) { return __builtin_convertvector(x, vector); }
 
+TRM_INLINE words lane_numbers(void) {
+  words numbers;
+  UNROLLED for (int i = 0; i < LANES; i++) numbers[i] = i;
+  return numbers;
+}
+
 TRM_INLINE vector from_halves(shorts x) {
 #if LANES == 16
   return _mm512_cvtph_ps((__m256i)x);
