@@ -3,7 +3,7 @@
 #include "backend/cpu/cpu.h"
 #include "runtime/cpu/winograd/heads.h"
 
-enum { FEWEST_CHANNELS = 32 };
+enum { FEWEST_CHANNELS = 16 };
 
 /* Roughly, cycles for each vector of weights: the products or else the wait for the weights to come
  * from memory, then the transforms of the weights and of the pixels. */

@@ -35,7 +35,7 @@ TRM_INLINE void transform(const trm_transform_job *job, matrix m, const bool tra
   const float *const *in = job->in;
   for (int64_t at = 0; at < job->count; at += LANES) {
     vector half[6][6];
-    _Pragma("GCC unroll 1") for (int j = 0; j < from; j++) {
+    UNROLLED for (int j = 0; j < from; j++) {
       vector column[6];
       UNROLLED for (int i = 0; i < from; i++) column[i] = load(in[i * from + j] + at);
       UNROLLED for (int i = 0; i < to; i++) half[i][j] =
@@ -43,7 +43,7 @@ TRM_INLINE void transform(const trm_transform_job *job, matrix m, const bool tra
     }
     float *out = job->out + at;
     const int64_t stride = job->out_stride;
-    _Pragma("GCC unroll 1") for (int i = 0; i < to; i++) {
+    UNROLLED for (int i = 0; i < to; i++) {
       vector row[6];
       UNROLLED for (int j = 0; j < from; j++) row[j] = half[i][j];
       UNROLLED for (int j = 0; j < to; j++, out += stride)
