@@ -160,13 +160,19 @@ static uintptr_t prefetch_step(const task *t, int64_t tiles) {
   return t->tiles->prefetch_step(t->job.width, decodes(p) ? tiles * p->types.steps_a_row : tiles);
 }
 
+static bool is_streamed(const task *t) {
+  const product *p = t->p;
+  return !copies_b(p) && t->tiles->prefetch_step && p->row_blocks == 1 &&
+         trm_overflows_cache(p->panels.rows * p->panels.columns);
+}
+
 static void run_panel(task *t, int64_t panel, int64_t first, int64_t depth) {
   const product *p = t->p;
   const trm_panels *panels = &p->panels;
   trm_tile_job *job = &t->job;
   int64_t width = trm_panel_width(panels, panel), column = panel * panels->width;
   int64_t columns = TRM_MIN(width, panels->columns - column), row = t->result_row;
-  int64_t tiles = trm_ceil_div(t->rows, t->tiles->rows(panels->width));
+  int64_t tiles = trm_tiles_for(t->tiles, t->rows, panels->width, is_streamed(t));
   int64_t least = t->rows / tiles, longer = t->rows % tiles;
   bool is_direct = !t->call->code && columns == width, is_deep = p->depth < depth_of(p);
   bool finishes = !is_direct && first + depth == t->end;

@@ -46,6 +46,18 @@ static inline bool trm_is_small(const trm_panels *panels) {
   return panels->rows * panels->padded_columns <= trm_floats_in_eighths(3);
 }
 
+/* How many tiles share some rows. A tile fetches at most a cache line a step, so where `b` comes
+ * from memory, more and shorter tiles may be needed to fetch all of it ahead. */
+static inline int64_t trm_tiles_for(const trm_tiles *routines, int64_t rows, int64_t width,
+                                    bool streams_b) {
+  enum { FEWEST_ROWS = 4 };
+  int64_t tiles = trm_ceil_div(rows, routines->rows(width));
+  while (streams_b && rows >= FEWEST_ROWS * (tiles + 1) &&
+         routines->prefetch_step(width, tiles) == TRM_CACHE_LINE)
+    tiles++;
+  return tiles;
+}
+
 /* Pack(x) packs a whole stack, in its own format. */
 extern const trm_routine trm_pack_routine;
 typedef struct {

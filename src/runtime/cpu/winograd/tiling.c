@@ -61,7 +61,7 @@ void trm_prefetch_square(const trm_tiling *t, const trm_squares *squares, const 
 void trm_multiply_points(const trm_isa *isa, int64_t points, const trm_point_products *p) {
   int64_t offsets[TRM_MOST_BLOCK_ROWS];
   const trm_tiles *routines = &isa->tiles[TRM_SINGLES];
-  int64_t tiles = trm_ceil_div(p->rows, routines->rows(p->width));
+  int64_t tiles = trm_tiles_for(routines, p->rows, p->width, p->prefetches_b);
   int64_t least = p->rows / tiles, longer = p->rows % tiles,
           b_plane = trm_plane_of(p->depth, p->width);
   for (int64_t i = 0; i < p->rows; i++) offsets[i] = p->transposes_a ? i : i * p->depth;
