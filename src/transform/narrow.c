@@ -18,8 +18,8 @@ typedef struct {
 
 /* The ops that one selection passes through. */
 typedef struct {
-  trm_selection selection;
-  bool pays;
+  trm_selection selection;            /* First, so that a pointer to it is one to the region. */
+  bool pays;                          /* A product is among them. */
   TRM_VEC(const narrow_op *) waiting; /* They are added at the next slice, after its indices. */
 } region;
 
@@ -27,8 +27,8 @@ typedef struct {
   bool varies; /* From run to run. */
   bool is_read;
   trm_rows rows;          /* All that is read of it. With no selection, it is read whole. */
-  const narrow_op *maker; /* Of those rows, or else of all of it from its operand's. */
-  bool selects;           /* Which of those. */
+  const narrow_op *maker; /* Makes those rows... */
+  bool selects;           /* ...or, as a slice or a gather, makes all from its operand's rows. */
   trm_tensor *part;       /* Those rows, once they are made. */
 } demand;
 

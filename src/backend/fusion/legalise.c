@@ -87,16 +87,30 @@ static trm_tensor *legalise_reduce(trm_rewriter *r, const trm_op *op, trm_tensor
   return trm_reshape_as(b, trm_binary(b, (trm_fn)params->fn, y, rest), result);
 }
 
+/* A product that has no tiles. A few steps along the depth are added up first, so that a sum in
+ * memory is not loaded and stored for each. */
+static trm_tensor *sum_of_products(trm_builder *b, trm_tensor *x, trm_tensor *y) {
+  enum { MOST_STEPS = 4 };
+  trm_size depth = x->type.dims[2];
+  int64_t steps = trm_divisor(trm_size_factor(depth), MOST_STEPS);
+  trm_size count = trm_size_div(depth, steps);
+  trm_tensor *terms = NULL;
+  x = trm_unsqueeze(b, x, 1U << 3);
+  y = trm_unsqueeze(b, trm_dense(b, y), 1U << 1);
+  for (int64_t i = 0; i < steps; i++) {
+    trm_tensor *term =
+        trm_mul(b, trm_slice(b, x, 2, i, count, steps), trm_slice(b, y, 2, i, count, steps));
+    terms = terms ? trm_add(b, terms, term) : term;
+  }
+  if (count == 1) terms = trm_with(b, TRM_ADD, terms, 0); /* A sum is never -0. */
+  return trm_reduce(b, TRM_ADD, terms, 1U << 2);
+}
+
 static trm_tensor *legalise_matmul(trm_rewriter *r, const trm_op *op, trm_tensor *x,
                                    trm_tensor *y) {
   trm_builder *b = &r->b;
-  const trm_type *result = &op->outputs.at[0]->type;
-  if (x->type.dtype != TRM_FLOAT32 || x->type.dims[2] == 1) {
-    trm_tensor *terms =
-        trm_mul(b, trm_unsqueeze(b, x, 1U << 3), trm_unsqueeze(b, trm_dense(b, y), 1U << 1));
-    if (x->type.dims[2] == 1) terms = trm_with(b, TRM_ADD, terms, 0); /* A sum is never -0. */
-    return trm_reshape_as(b, trm_reduce(b, TRM_ADD, terms, 1U << 2), result);
-  }
+  if (x->type.dtype != TRM_FLOAT32 || x->type.dims[2] == 1)
+    return trm_reshape_as(b, sum_of_products(b, x, y), &op->outputs.at[0]->type);
   const legaliser *state = r->state;
   return state->rules->multiply(b, state->program, x, y, is_static(r, op->inputs.at[1]));
 }
