@@ -122,13 +122,13 @@ def test_winograd_runs_on_wide_3x3_convolutions_alone(disabled, count):
 
 
 def test_narrow_groups_share_vectors_but_no_nan():
-    x, w, module, programs = random(1, 40, 6, 6), random(40, 4, 3, 3, seed=1), Module(), {}
+    x, w, module, programs = random(1, 40, 6, 6), random(40, 2, 3, 3, seed=1), Module(), {}
     x[0, 5] = np.nan
     operands = module.main.add_input(x.shape, x.dtype), module.main.add_constant(w)
-    module.main.set_outputs([op("Conv", *operands, group=10, pads=[1] * 4)])
+    module.main.set_outputs([op("Conv", *operands, group=20, pads=[1] * 4)])
     [y] = run(module, x, on_program=programs.__setitem__)
     assert "[1,36,40] = Head" in programs["layout"]
-    wanted = torch.nn.functional.conv2d(torch.tensor(x), torch.tensor(w), padding=1, groups=10)
+    wanted = torch.nn.functional.conv2d(torch.tensor(x), torch.tensor(w), padding=1, groups=20)
     np.testing.assert_allclose(y, wanted, atol=1e-4)
 
 

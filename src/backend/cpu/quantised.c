@@ -137,16 +137,18 @@ static trm_tensor *take_decoded(trm_builder *b, trm_tensor *table, trm_tensor *r
   return trm_repeat_elementwise(b, op, operands);
 }
 
-/* For a Gather as trm_take writes it, from a static table that is larger than what it is made of.
- */
+/* For a Gather of whole slices, from a static table that is larger than what it is made of. */
 static trm_tensor *gather_codes(trm_builder *b, const trm_op *op, trm_tensor *table,
                                 trm_tensor *indices) {
   int64_t stored;
   trm_largest_leaf(table, &stored);
-  if (table->type.rank != 3 || ((const trm_axis_params *)op->params)->axis != 1 ||
-      trm_elements(table) <= TRM_FOLD_ELEMENTS || trm_is_symbolic_type(&table->type) ||
+  if (trm_elements(table) <= TRM_FOLD_ELEMENTS || trm_is_symbolic_type(&table->type) ||
       3 * stored > 2 * (int64_t)trm_type_bytes(&table->type))
     return NULL;
+  int64_t along = ((const trm_axis_params *)op->params)->axis;
+  trm_lines lines = trm_lines_along(&table->type, along);
+  table = trm_reshape(b, table, TRM_DIMS(lines.outer, lines.length, lines.inner));
+  indices = trm_reshape(b, indices, TRM_DIMS(lines.outer, indices->type.dims[along], lines.inner));
   for (int axis = 0; axis < 3; axis += 2) {
     trm_size length = indices->type.dims[axis];
     if (trm_block_along(b, indices, axis, length) != length) return NULL;
@@ -158,7 +160,8 @@ static trm_tensor *gather_codes(trm_builder *b, const trm_op *op, trm_tensor *ta
   double rows = (double)table->type.dims[1];
   trm_tensor *is_inside = trm_binary(b, TRM_AND, trm_with(b, TRM_LT, wide, rows),
                                      trm_binary(b, TRM_LE, trm_like(b, wide, -rows), wide));
-  return trm_select(b, is_inside, y, trm_like(b, y, 0));
+  return trm_reshape_as(b, trm_select(b, is_inside, y, trm_like(b, y, 0)),
+                        &op->outputs.at[0]->type);
 }
 
 static trm_tensors rule(trm_rewriter *r, const trm_op *op, trm_tensors inputs) {
