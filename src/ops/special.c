@@ -19,19 +19,8 @@ static void expand_logarithm(trm_builder *b, const trm_op *op, trm_tensor **out)
   out[0] = rounded(b, op, trm_with(b, TRM_DIV, natural, log(op->def->variant)));
 }
 
-/* In float32 it is exp((x - n) log 2) times 2^n, for the nearest exponent n that a float has. */
 static void expand_exp2(trm_builder *b, const trm_op *op, trm_tensor **out) {
-  enum { EXPONENT_BIAS = 127, FRACTION_BITS = 23 };
-  trm_tensor *x = op->inputs.at[0];
-  if (x->type.dtype != TRM_FLOAT32) {
-    out[0] = trm_binary(b, TRM_POW, trm_like(b, x, 2), x);
-    return;
-  }
-  trm_tensor *n =
-      trm_detach(b, trm_unary(b, TRM_ROUND, trm_clamp(b, x, 1 - EXPONENT_BIAS, EXPONENT_BIAS)));
-  trm_tensor *exponent = trm_with(b, TRM_ADD, trm_cast(b, n, TRM_INT32), EXPONENT_BIAS);
-  trm_tensor *power = trm_bitcast(b, trm_with(b, TRM_SHL, exponent, FRACTION_BITS), TRM_FLOAT32);
-  out[0] = trm_mul(b, trm_unary(b, TRM_EXP, trm_with(b, TRM_MUL, trm_sub(b, x, n), M_LN2)), power);
+  out[0] = trm_binary(b, TRM_POW, trm_like(b, op->inputs.at[0], 2), op->inputs.at[0]);
 }
 
 static void expand_hypot(trm_builder *b, const trm_op *op, trm_tensor **out) {
