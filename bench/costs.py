@@ -1,6 +1,7 @@
 """What compiling, checks and threads cost: each figure beside the one that it is judged by."""
 
 import argparse
+import json
 import os
 import re
 import statistics
@@ -12,9 +13,10 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from run import export, new_process, start, take_turn
+from run import export, new_process, start, take_turn, worker
 
 CHECKS = {"POPTORCH_DEFAULT_OPTIONS": '{"Precision.enableFloatingPointExceptions": true}'}
+RUNS_FOR_A_PREDICTION = 22
 Row = tuple[str, str]
 
 
@@ -80,6 +82,24 @@ def steps(name: str, batch: int, settings: dict[str, dict[str, str]]) -> Iterato
         yield title, f"{1e3 * statistics.median(each):.0f} ms"
 
 
+def profile(name: str, batch: int, folder: str) -> None:
+    start_with({"TREMULA_NUM_THREADS": "16", "TREMULA_PROFILE": folder}, name, batch, folder)
+    for _ in range(RUNS_FOR_A_PREDICTION - len(worker["batches"])):
+        worker["step"](*worker["batches"][0])
+
+
+def predictions(name: str, batch: int) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as folder:
+        alone(profile, name, batch, folder)
+        (page,) = Path(folder).glob("*.html")
+        report = json.JSONDecoder().raw_decode(page.read_text().partition("const data = ")[2])[0]
+    for i, cores in enumerate(report["rehearsed"]):
+        serial, parallel = (
+            sum(k[key][i] for k in report["kernels"]) for key in ("serial", "predicted")
+        )
+        yield f"{cores} cores", f"{serial / parallel:.1f}"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", metavar="REGEX", help="on the headings")
@@ -91,6 +111,8 @@ def main() -> None:
         "First result, bert-base": starting("bert-base"),
         "Compiling a narrow BERT": depth(),
         "Threads, bert-base": steps("bert-base", 1, threads),
+        "Predicted, resnet18-train": predictions("resnet18-train", 8),
+        "Predicted, bert-base": predictions("bert-base", 4),
         "Checks, resnet18-train": steps("resnet18-train", 8, checks),
         "Checks, minilm-train": steps("minilm-train", 8, checks),
     }.items():

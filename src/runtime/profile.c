@@ -13,8 +13,14 @@
 #include "base/machine.h"
 #include "base/pool.h"
 
-enum { MAX_EVENTS = 50000, RUNS_BEFORE_REHEARSALS = 4 };
-static const int REHEARSED_CORES[TRM_REHEARSALS] = {16, 64};
+enum {
+  MAX_EVENTS = 50000,
+  RUNS_BEFORE_REHEARSALS = 4, /* Each later round waits for twice as many. */
+  /* One interrupted task would seem to hold up every core, so the quickest of some rounds counts.
+   */
+  REHEARSAL_ROUNDS = 3,
+};
+static const int REHEARSED_CORES[TRM_CORE_COUNTS] = {16, 64};
 
 static const char page[] = {
 #include "report.inc"
@@ -35,14 +41,16 @@ void trm_start_profile(trm_session *session) {
   if (!whole || access(trm_format(trm_scratch(), "%s/.", whole), W_OK))
     trm_raise(TRM_SYSTEM, "cannot save a profile in '%s': %s", folder, strerror(errno));
   trm_profile *profile = TRM_NEW(arena, trm_profile, 1);
-  *profile = (trm_profile){trm_format(arena, "%s/tremula-%d-%d", whole, getpid(), ++sessions),
-                           TRM_NEW(arena, trm_tally, session->executable.launches.count),
-                           TRM_NEW(arena, trm_event, MAX_EVENTS), .is_saved = true};
-  for (int i = 0; i < TRM_REHEARSALS; i++)
+  int launches = session->executable.launches.count;
+  *profile =
+      (trm_profile){.stem = trm_format(arena, "%s/tremula-%d-%d", whole, getpid(), ++sessions),
+                    .tallies = TRM_NEW(arena, trm_tally, launches),
+                    .events = TRM_NEW(arena, trm_event, MAX_EVENTS),
+                    .is_saved = true,
+                    .measured = TRM_NEW(arena, trm_prediction, launches)};
+  for (int i = 0; i < TRM_CORE_COUNTS; i++)
     profile->rehearsals[i] =
-        (trm_rehearsal){.cores = REHEARSED_CORES[i],
-                        .serial = TRM_NEW(arena, int64_t, session->executable.launches.count),
-                        .predicted = TRM_NEW(arena, int64_t, session->executable.launches.count)};
+        (trm_rehearsal){REHEARSED_CORES[i], TRM_NEW(arena, trm_prediction, launches)};
   session->profile = profile;
 }
 
@@ -52,12 +60,12 @@ void trm_plan_rehearsal(trm_session *session) {
   const trm_executable *executable = &session->executable;
   profile->rehearsal = NULL;
   if (!session->is_arranged || executable->pause || strcmp(executable->backend, "cpu") != 0) return;
-  bool is_due = profile->runs >= RUNS_BEFORE_REHEARSALS && profile->rehearsed < TRM_REHEARSALS;
-  trm_arrange_for(session, is_due ? REHEARSED_CORES[profile->rehearsed] : executable->threads);
+  int round = profile->rehearsed / TRM_CORE_COUNTS;
+  bool is_due = round < REHEARSAL_ROUNDS && profile->runs >= RUNS_BEFORE_REHEARSALS << round;
+  trm_rehearsal *next = &profile->rehearsals[profile->rehearsed % TRM_CORE_COUNTS];
+  trm_arrange_for(session, is_due ? next->cores : executable->threads);
   if (!is_due) return;
-  trm_rehearsal *next = &profile->rehearsals[profile->rehearsed];
-  memset(next->serial, 0, (size_t)executable->launches.count * sizeof *next->serial);
-  memset(next->predicted, 0, (size_t)executable->launches.count * sizeof *next->predicted);
+  memset(profile->measured, 0, (size_t)executable->launches.count * sizeof *profile->measured);
   profile->rehearsal = next;
   profile->saved_nanoseconds = 0;
   trm_rehearse(&profile->saved_nanoseconds);
@@ -71,8 +79,8 @@ void trm_warm_rehearsal(trm_session *session) {
 void trm_record_launch(trm_profile *profile, int launch, int replica, int64_t start) {
   int64_t nanoseconds = trm_nanoseconds() - start;
   if (profile->rehearsal) {
-    profile->rehearsal->serial[launch] += nanoseconds;
-    profile->rehearsal->predicted[launch] += nanoseconds - profile->saved_nanoseconds;
+    profile->measured[launch].serial += nanoseconds;
+    profile->measured[launch].parallel += nanoseconds - profile->saved_nanoseconds;
     profile->saved_nanoseconds = 0;
     return;
   }
@@ -113,13 +121,22 @@ void trm_save_unsaved_profile(trm_session *session) {
   trm_status_free(status);
 }
 
+static void end_rehearsal(trm_session *session) {
+  trm_profile *profile = session->profile;
+  trm_rehearse(NULL);
+  trm_arrange_for(session, session->executable.threads);
+  for (int i = 0; i < session->executable.launches.count; i++) {
+    trm_prediction *kept = &profile->rehearsal->launches[i], now = profile->measured[i];
+    if (now.serial && (!kept->serial || now.parallel < kept->parallel)) *kept = now;
+  }
+  if (++profile->rehearsed % TRM_CORE_COUNTS == 0) trm_save_unsaved_profile(session);
+}
+
 void trm_record_run(trm_session *session) {
   trm_profile *profile = session->profile;
   profile->is_saved = false;
   if (profile->rehearsal) {
-    trm_rehearse(NULL);
-    trm_arrange_for(session, session->executable.threads);
-    if (++profile->rehearsed == TRM_REHEARSALS) trm_save_unsaved_profile(session);
+    end_rehearsal(session);
     return;
   }
   profile->runs++;

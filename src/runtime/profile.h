@@ -13,13 +13,18 @@ typedef struct trm_event {
   int64_t start, nanoseconds;
 } trm_event;
 
-/* A run for more cores than there may be: its tasks are timed one by one. See trm_rehearse. */
+/* A launch's nanoseconds on one core, and on many. */
+typedef struct trm_prediction {
+  int64_t serial, parallel;
+} trm_prediction;
+
+/* What runs for more cores than there may be have found: see trm_rehearse. */
 typedef struct trm_rehearsal {
   int cores;
-  int64_t *serial, *predicted; /* By launch: its nanoseconds on one core, and on those. */
+  trm_prediction *launches; /* Each from the run in which it was quickest. */
 } trm_rehearsal;
 
-enum { TRM_REHEARSALS = 2 };
+enum { TRM_CORE_COUNTS = 2 };
 
 struct trm_profile {
   const char *stem;   /* The files' path, without an extension. */
@@ -28,9 +33,10 @@ struct trm_profile {
   int event_count;
   int64_t runs; /* Without rehearsals. */
   bool is_saved;
-  trm_rehearsal rehearsals[TRM_REHEARSALS];
-  int rehearsed;             /* How many are done. */
-  trm_rehearsal *rehearsal;  /* That this run is, or NULL. */
+  trm_rehearsal rehearsals[TRM_CORE_COUNTS];
+  int rehearsed;             /* How many runs were rehearsals. They take the counts in turn. */
+  trm_rehearsal *rehearsal;  /* That this run is for, or NULL. */
+  trm_prediction *measured;  /* In this run, by launch. */
   int64_t saved_nanoseconds; /* In the current launch of a rehearsal. */
 };
 

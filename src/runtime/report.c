@@ -45,11 +45,11 @@ static void print_launch(trm_text *text, const trm_session *session, int index) 
   trm_append_json(text, op && op->output_count ? trm_show(op->outputs[0]).text : "");
   const trm_profile *profile = session->profile;
   trm_append(text, ",\"serial\":[");
-  for (int i = 0; i < profile->rehearsed; i++)
-    trm_append(text, "%s%" PRId64, i ? "," : "", profile->rehearsals[i].serial[index]);
+  for (int i = 0; i < TRM_MIN(profile->rehearsed, TRM_CORE_COUNTS); i++)
+    trm_append(text, "%s%" PRId64, i ? "," : "", profile->rehearsals[i].launches[index].serial);
   trm_append(text, "],\"predicted\":[");
-  for (int i = 0; i < profile->rehearsed; i++)
-    trm_append(text, "%s%" PRId64, i ? "," : "", profile->rehearsals[i].predicted[index]);
+  for (int i = 0; i < TRM_MIN(profile->rehearsed, TRM_CORE_COUNTS); i++)
+    trm_append(text, "%s%" PRId64, i ? "," : "", profile->rehearsals[i].launches[index].parallel);
   trm_append(text, "],\"ops\":[");
   for (int i = 0; op && i < op->source_count; i++) {
     if (i) trm_append(text, ",");
@@ -87,7 +87,7 @@ void trm_print_report(trm_text *text, const trm_session *session) {
     print_launch(text, session, i);
   }
   trm_append(text, "],\"rehearsed\":[");
-  for (int i = 0; i < session->profile->rehearsed; i++)
+  for (int i = 0; i < TRM_MIN(session->profile->rehearsed, TRM_CORE_COUNTS); i++)
     trm_append(text, "%s%d", i ? "," : "", session->profile->rehearsals[i].cores);
   trm_append(text, "],\"buffers\":[");
   for (int i = 0; i < executable->working.count; i++) {

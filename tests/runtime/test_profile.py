@@ -60,9 +60,10 @@ def test_rehearsals_give_right_results_and_a_prediction(tmp_path, monkeypatch):
     module.main.set_outputs([op("MatMul", x, x)])
     session = Session(module, profile_dir=tmp_path)
     given = random(512, 512)
-    for _ in range(7):
+    for _ in range(32 + 6):  # Six are rehearsals.
         assert_close(step(session, given)[0], given @ given, atol=1e-3)
     report = read_report(tmp_path)
+    assert report["runs"] == 31  # The first is left out.
     assert report["rehearsed"] == [16, 64]
     (product,) = (k for k in report["kernels"] if k["flops"])
     assert all(0 < p != s for p, s in zip(product["predicted"], product["serial"], strict=True))

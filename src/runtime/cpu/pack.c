@@ -2,7 +2,12 @@
 #include "base/pool.h"
 #include "runtime/cpu/product.h"
 
-enum { BLOCK_ROWS = 512, SHARED_ELEMENTS = 16384 };
+enum {
+  BLOCK_ROWS = 512,   /* In a task, unless... */
+  TASKS_A_THREAD = 4, /* ...that would leave fewer than this. */
+  FEWEST_ROWS = 32,
+  SHARED_ELEMENTS = 16384,
+};
 
 void trm_arrange_panels(trm_panels *panels) {
   int64_t vectors = trm_ceil_div(panels->columns, panels->lanes);
@@ -36,26 +41,33 @@ void trm_pack_rows(float *out, const trm_panels *panels, const trm_stack *stack,
 typedef struct {
   const trm_pack_params *params;
   const trm_buffers *io;
+  int64_t block_rows;
 } packing;
 
 static void pack_block(const void *context, int64_t task, int thread) {
   (void)thread;
   const packing *call = context;
   const trm_panels *panels = &call->params->panels;
-  int64_t blocks = trm_ceil_div(panels->rows, BLOCK_ROWS), panel = task % panels->count;
-  int64_t row = task / panels->count % blocks * BLOCK_ROWS, matrix = task / panels->count / blocks;
+  int64_t blocks = trm_ceil_div(panels->rows, call->block_rows), panel = task % panels->count;
+  int64_t row = task / panels->count % blocks * call->block_rows,
+          matrix = task / panels->count / blocks;
   int64_t bytes = trm_float_bytes(panels->format);
   pack_rows(panels->isa->pack[panels->format],
             (char *)call->io->out[0] + trm_panel_offset(panels, matrix, panel, row) * bytes, bytes,
             panels, &call->params->stack, call->io->in[0], matrix, panel, row,
-            TRM_MIN(BLOCK_ROWS, panels->rows - row));
+            TRM_MIN(call->block_rows, panels->rows - row));
 }
 
 static void evaluate(const trm_operation *op, const trm_buffers *io) {
   const trm_pack_params *params = op->params;
-  int64_t blocks = op->outputs[0]->dims[0] * trm_ceil_div(params->panels.rows, BLOCK_ROWS);
-  trm_parallel(trm_type_elements(op->outputs[0]) < SHARED_ELEMENTS ? 1 : op->threads,
-               blocks * params->panels.count, pack_block, &(packing){params, io});
+  int threads = trm_type_elements(op->outputs[0]) < SHARED_ELEMENTS ? 1 : op->threads;
+  int64_t panels = op->outputs[0]->dims[0] * params->panels.count, rows = params->panels.rows;
+  int64_t block_rows = BLOCK_ROWS;
+  while (block_rows > FEWEST_ROWS &&
+         panels * trm_ceil_div(rows, block_rows) < TASKS_A_THREAD * threads)
+    block_rows /= 2;
+  trm_parallel(threads, panels * trm_ceil_div(rows, block_rows), pack_block,
+               &(packing){params, io, block_rows});
 }
 
 static void resize(const trm_operation *op) {
