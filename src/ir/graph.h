@@ -101,6 +101,8 @@ trm_op *trm_op_at(const trm_module *module, trm_op_id id);
  * of its graph that is, or is a view or a cast of. It can then compute that first. */
 void trm_note_needed(const trm_tensor *x);
 
+/* A copy of the graph's list of ops from position `first` on, in scratch memory. */
+trm_ops trm_ops_since(const trm_graph *graph, int first);
 /* The graph's ops in the order they run, in scratch memory. Raises on a cycle. */
 trm_ops trm_graph_order(const trm_graph *graph);
 

@@ -23,13 +23,15 @@ static bool is_in_order(const trm_graph *graph) {
   return true;
 }
 
+trm_ops trm_ops_since(const trm_graph *graph, int first) {
+  int count = graph->ops.count - first;
+  trm_op *const *ops = count ? graph->ops.at + first : NULL;
+  return (trm_ops){trm_copy(trm_scratch(), ops, (size_t)count * sizeof(trm_op *)), count, count};
+}
+
 trm_ops trm_graph_order(const trm_graph *graph) {
+  if (is_in_order(graph)) return trm_ops_since(graph, 0);
   trm_arena *arena = trm_scratch();
-  if (is_in_order(graph)) {
-    int count = graph->ops.count;
-    return (trm_ops){trm_copy(arena, graph->ops.at, (size_t)count * sizeof(trm_op *)), count,
-                     count};
-  }
   trm_ops order = {0};
   trm_table visits = {.arena = arena};
   TRM_VEC(visit *) stack = {0};

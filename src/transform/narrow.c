@@ -303,8 +303,7 @@ static void replace_selecting_op(narrower *n, const narrow_op *narrow) {
 }
 
 void trm_narrow(trm_graph *graph, int first, trm_tensors kept, bool is_training) {
-  trm_ops ops = {0};
-  for (int i = first; i < graph->ops.count; i++) TRM_PUSH(trm_scratch(), ops, graph->ops.at[i]);
+  trm_ops ops = trm_ops_since(graph, first);
   narrower n = {TRM_NEW(trm_scratch(), demand, graph->tensors.count), {.arena = trm_scratch()}};
   find_varying(&n, ops, is_training);
   require_whole(&n, kept);

@@ -69,6 +69,18 @@ def test_a_poptorch_model_on_each_instruction_set(exported, monkeypatch):
         assert_close(Library(built, threads=3).run(x)[0], expected, atol=1e-4)
 
 
+@pytest.mark.parametrize("members", [2, 4, 8])
+def test_groups_may_be_wider_than_the_vectors_that_run_them(members, exported, monkeypatch):
+    model, x = torch.nn.Conv2d(40, 40, 3, groups=40 // members), random(2, 40, 9, 7)
+    wrapper = poptorch.inferenceModel(model)
+    wrapper(torch.from_numpy(x))
+    expected = model(torch.from_numpy(x)).detach().numpy()
+    built = exported(wrapper).folder
+    for isa in "portable", "avx2", "":
+        monkeypatch.setenv("TREMULA_CPU_ISA", isa)
+        assert_close(Library(built).run(x)[0], expected, atol=1e-5)
+
+
 def test_a_popxl_program_keeps_its_variables(exported):
     ir = popxl.Ir()
     with ir.main_graph, popxl.in_sequence():

@@ -1,6 +1,5 @@
 /* Printing a kernel as C. The loops are scalar, and marked so that the compiler vectorises the
  * innermost. A lane is l. */
-
 #include "backend/cpu/cpu.h"
 #include "backend/fusion/printer.h"
 

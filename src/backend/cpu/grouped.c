@@ -1,5 +1,4 @@
 /* A convolution in narrow groups as one product. See runtime/cpu/tiles/groups.h. */
-
 #include "backend/cpu/cpu.h"
 
 enum { MOST_DEPTH = 256 }; /* The tiles take it all at once, and so shallow a sum is not divided. */
@@ -12,7 +11,7 @@ trm_tensor *trm_convolve_in_groups(trm_builder *b, const trm_program *program, t
   if (image->type.dtype != TRM_FLOAT32 || trm_is_symbolic_type(&w->type)) return NULL;
   int64_t members = w->type.dims[rank + 1], channels = p->groups * members;
   int64_t depth = trm_size_product(w->type.dims + 1, rank + 1);
-  if (p->groups == 1 || members == 1 || members != w->type.dims[rank + 2] || isa->lanes % members ||
+  if (members == 1 || members != w->type.dims[rank + 2] || isa->lanes % members ||
       members == isa->lanes || channels < isa->lanes || depth > MOST_DEPTH)
     return NULL;
   trm_tensor *windows = trm_convolution_windows(b, image, w->type.dims + 1, p);

@@ -16,8 +16,7 @@ trm_type trm_type_of_rows(const trm_type *type, trm_rows rows) {
   trm_axis_range axes = trm_axes_of_rows(type, rows);
   trm_type result = *type;
   trm_size all = trm_size_product(type->dims + axes.first, axes.last + 1 - axes.first), others;
-  TRM_ASSERT(trm_size_divides(rows.selection->length, all, NULL));
-  trm_size_divides(rows.selection->length, all, &others);
+  TRM_ASSERT(trm_size_divides(rows.selection->length, all, &others));
   for (int i = axes.first; i <= axes.last; i++) result.dims[i] = 1;
   result.dims[axes.first] = trm_size_mul(others, rows.selection->count);
   return trm_type_of(result.dtype, result.rank, result.dims);

@@ -160,19 +160,14 @@ static uintptr_t prefetch_step(const task *t, int64_t tiles) {
   return t->tiles->prefetch_step(t->job.width, decodes(p) ? tiles * p->types.steps_a_row : tiles);
 }
 
-static bool is_streamed(const task *t) {
-  const product *p = t->p;
-  return !copies_b(p) && t->tiles->prefetch_step && p->row_blocks == 1 &&
-         trm_overflows_cache(p->panels.rows * p->panels.columns);
-}
-
 static void run_panel(task *t, int64_t panel, int64_t first, int64_t depth) {
   const product *p = t->p;
   const trm_panels *panels = &p->panels;
   trm_tile_job *job = &t->job;
   int64_t width = trm_panel_width(panels, panel), column = panel * panels->width;
   int64_t columns = TRM_MIN(width, panels->columns - column), row = t->result_row;
-  int64_t tiles = trm_tiles_for(t->tiles, t->rows, panels->width, is_streamed(t));
+  int64_t tiles = trm_tiles_for(t->tiles, t->rows, panels->width,
+                                p->fetches_b_ahead && t->tiles->prefetch_step);
   int64_t least = t->rows / tiles, longer = t->rows % tiles;
   bool is_direct = !t->call->code && columns == width, is_deep = p->depth < depth_of(p);
   bool finishes = !is_direct && first + depth == t->end;
@@ -316,6 +311,8 @@ static void arrange(trm_head *head, int threads) {
   trm_arrange_panels(panels);
   choose_blocks(p, threads);
   head->streams_b = !p->packs_b && head->threads > 1 && p->m <= TRM_MOST_TILE_ROWS;
+  p->fetches_b_ahead =
+      !copies_b(p) && p->row_blocks == 1 && trm_overflows_cache(panels->rows * panels->columns);
   int64_t sums = p->depth < depth_of(p) ? p->rows * p->panel_group : TRM_MOST_TILE_ROWS;
   p->a_offset = sums * panels->width;
   p->b_offset = p->a_offset + (p->packs_a ? packed_a_width(p, p->rows) * p->depth : 0);

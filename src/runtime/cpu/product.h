@@ -63,7 +63,6 @@ extern const trm_routine trm_pack_routine;
 typedef struct {
   trm_panels panels;
   trm_stack stack;
-
 } trm_pack_params;
 
 /* The inputs of a product's head. It has as many as its types need. */
@@ -102,6 +101,7 @@ typedef struct {
   int64_t row_blocks, panel_groups;
   int64_t a_offset, b_offset; /* In a thread's scratch, in floats, after the sums. */
   int64_t packs_a, packs_b, rows_are_outer;
+  int64_t fetches_b_ahead; /* It is read once, from memory: see trm_tiles_for. */
 } trm_product_head;
 
 extern const trm_head_kind trm_product_kind;

@@ -33,12 +33,6 @@ trm_tensor *trm_backward_gradient(trm_backward *pass, trm_tensor *x) {
   return trm_sum_total(&pass->b, &node_of(pass, x)->gradient);
 }
 
-trm_ops trm_ops_since(const trm_builder *b, int first) {
-  int count = b->graph->ops.count - first;
-  trm_op *const *ops = count ? b->graph->ops.at + first : NULL;
-  return (trm_ops){trm_copy(trm_scratch(), ops, (size_t)count * sizeof(trm_op *)), count, count};
-}
-
 trm_tensor *trm_or_zeros(trm_builder *b, trm_tensor *gradient, const trm_tensor *x) {
   return gradient ? gradient : trm_full(b, &x->type, 0);
 }
@@ -76,7 +70,7 @@ static trm_tensor *known_value(trm_backward *pass, trm_tensor *x) {
 /* Differentiates the ops since `first`, which made `results` from `operands`. */
 static void through_replay(const trm_backward *outer, trm_builder *b, int first, int operands,
                            trm_tensors results, const trm_gradient *g) {
-  trm_backward pass = {*b, trm_ops_since(b, first), outer->custom_graphs, known_value};
+  trm_backward pass = {*b, trm_ops_since(b->graph, first), outer->custom_graphs, known_value};
   int replayed = b->graph->ops.count;
   for (int i = 0; i < operands; i++) {
     if (!g->wanted[i]) continue;

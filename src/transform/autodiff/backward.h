@@ -36,8 +36,6 @@ trm_tensor *trm_backward_gradient(trm_backward *pass, trm_tensor *x);
  * an op that cannot be differentiated. */
 void trm_backward_require_path(trm_backward *pass, trm_tensor *y);
 
-/* The ops of the builder's graph from position `first` on, in scratch memory. */
-trm_ops trm_ops_since(const trm_builder *b, int first);
 trm_tensor *trm_or_zeros(trm_builder *b, trm_tensor *gradient, const trm_tensor *x);
 
 /* Runs `body` again on `g->x`, and adds to each wanted `g->dx`, which may already hold a sum. */

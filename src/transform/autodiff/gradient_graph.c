@@ -166,7 +166,7 @@ static trm_tensors replay(trm_backward *pass, trm_tensors provided, trm_tensors 
   for (int i = 0; i < io.inputs.count; i++)
     if (io.inputs.at[i] != saved_value(pass, forward->inputs.at[i]))
       TRM_PUSH(trm_scratch(), changed, forward->inputs.at[i]);
-  pass->ops = trm_ops_since(&pass->b, 0);
+  pass->ops = trm_ops_since(pass->b.graph, 0);
   pass->value = NULL;
   return changed;
 }

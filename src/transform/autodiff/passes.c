@@ -59,7 +59,7 @@ trm_status trm_passes_create(trm_module *forward, const int32_t *provided, int p
   trm_tensors results = add_forward_pass(&b, forward);
   bool *is_due = TRM_NEW(trm_scratch(), bool, graph->inputs.count);
   trm_backward pass = {.b = {graph, &gradient, false},
-                       .ops = trm_ops_since(&b, 0),
+                       .ops = trm_ops_since(b.graph, 0),
                        .custom_graphs = forward,
                        .on_complete = store_gradient,
                        .context = is_due};

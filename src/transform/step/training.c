@@ -127,7 +127,7 @@ static void add_micro_batch(trm_stepper *s) {
   named n = find_named(s);
   int first = s->b.graph->ops.count;
   trm_add_forward_pass(s, n.all);
-  trm_backward pass = {s->b, trm_ops_since(&s->b, first), s->forward};
+  trm_backward pass = {s->b, trm_ops_since(s->b.graph, first), s->forward};
   for (int i = 0; i < pass.ops.count; i++) trm_pass_seeds_in(pass.ops.at[i]);
   for (int i = 0; i < n.anchors.count; i++) {
     if (anchors[i].role == TRM_ROLE_VALUE) trm_record_anchor(s, i, n.anchors.at[i]);
