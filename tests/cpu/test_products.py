@@ -66,6 +66,13 @@ def test_products(transposed, constant):
 
 
 # Images, channels in and out, groups, pixels, taps, stride, dilation, padding.
+FEW_OUTPUTS = [
+    (2, 32, 3, 1, (21, 17), (9, 9), 1, 1, 4),
+    (2, 70, 1, 1, (50, 48), (3, 3), 1, 2, 3),
+    (3, 64, 2, 1, (8, 9), (4, 4), 2, 1, 1),
+    (1, 40, 2, 1, (6, 7, 8), (3, 2, 3), 1, 1, 0),
+    (2, 33, 1, 1, (90,), (7,), 1, 3, 2),
+]
 CONVOLUTIONS = [
     (1, 3, 20, 1, (30, 27), (7, 7), 2, 1, 3),
     (2, 32, 48, 1, (23, 18), (3, 3), 1, 1, 1),
@@ -82,6 +89,7 @@ CONVOLUTIONS = [
     (3, 68, 68, 17, (31,), (1,), 1, 1, 0),
     (1, 48, 48, 3, (6, 7), (3, 2), 1, 2, 2),
     (1, 2, 4, 2, (5, 6, 7), (2, 3, 2), 2, 1, 1),
+    *FEW_OUTPUTS,
 ]
 
 
@@ -130,6 +138,44 @@ def test_narrow_groups_share_vectors_but_no_nan():
     assert "[1,36,40] = Head" in programs["layout"]
     wanted = torch.nn.functional.conv2d(torch.tensor(x), torch.tensor(w), padding=1, groups=20)
     np.testing.assert_allclose(y, wanted, atol=1e-4)
+
+
+@pytest.mark.parametrize("outlier", [1, np.nan])
+@pytest.mark.parametrize("case", FEW_OUTPUTS)
+def test_few_outputs_in_training(case, outlier):
+    n, c, m, _, pixels, taps, stride, dilation, padding = case
+    rank, values, module = len(taps), (random(n, c, *pixels), random(m, c, *taps, seed=1)), Module()
+    values[0].flat[0] = outlier
+    x, w = (torch.tensor(value).double().requires_grad_() for value in values)
+    y = getattr(torch, f"conv{rank}d")(x, w, None, stride, padding, dilation)
+    dy = random(*y.shape, seed=2)
+    y.backward(torch.tensor(dy))
+    expected = {"y": y.detach(), "dx": x.grad, "dw": w.grad}
+    x, w = (variable(module, value) for value in values)
+    y = op(
+        "Conv",
+        x,
+        w,
+        strides=[stride] * rank,
+        dilations=[dilation] * rank,
+        pads=[padding] * 2 * rank,
+    )
+    loss = op("ReduceSum", op("Mul", y, module.main.add_constant(dy)), keepdims=0)
+    anchors = [Anchor("y", y), Anchor("dx", x, Role.GRADIENT), Anchor("dw", w, Role.GRADIENT)]
+    optimizer = Optimizer(Method.SGD, [Group([x, w], {"learning_rate": 0.1})])
+    for name, actual in Run(module, anchors, optimizer=optimizer, loss=loss)().items():
+        np.testing.assert_allclose(actual[0, 0], expected[name], 1e-4, 1e-3, err_msg=name)
+
+
+def test_few_outputs_take_their_taps_as_columns():
+    module, programs = Module(), {}
+    operands = (
+        module.main.add_input((1, 64, 8, 8), np.float32),
+        module.main.add_constant(random(1, 64, 3, 3)),
+    )
+    module.main.set_outputs([op("Conv", *operands, pads=[1] * 4)])
+    Session(module, on_program=programs.__setitem__)
+    assert "[1,64,9] = MatMul" in programs["layout"]
 
 
 # Images, channels in and out, pixels. They reach both tile sizes, with weights that are transformed

@@ -61,5 +61,10 @@ trm_tensor *trm_product(trm_builder *b, const trm_program *program, trm_tensor *
 trm_tensor *trm_convolve_in_groups(trm_builder *b, const trm_program *program, trm_tensor *image,
                                    trm_tensor *w, const trm_conv_params *p,
                                    bool has_static_weights);
+/* A `convolve` and a `weight_gradient`, for outputs that would do the same. */
+trm_tensor *trm_convolve_to_few(trm_builder *b, trm_tensor *image, trm_tensor *w,
+                                const trm_conv_params *p);
+trm_tensor *trm_weight_gradient_of_few(trm_builder *b, trm_tensor *image, trm_tensor *dy,
+                                       const trm_type *w, const trm_conv_params *p);
 
 #endif

@@ -191,12 +191,13 @@ trm_tensor *trm_product(trm_builder *b, const trm_program *program, trm_tensor *
   /* A small result of long sums, as in the gradient of a weight, is shared out by parts of them. */
   int64_t parts = 1;
   int64_t depth = trm_hint(k), factor = trm_size_factor(k);
+  trm_stack left, right;
+  trm_stack_of(x, &left);
+  trm_stack_of(y, &right);
+  bool may_be_thin = trm_hint(m) <= TRM_MOST_THIN_ROWS && trm_hint(n) >= TRM_MOST_PANEL_COLUMNS &&
+                     only_stride(&right.rows);
   if (x->type.dims[0] == 1 && depth >= TRM_MAX(LONG_DEPTH, 2 * trm_hint(m)) &&
-      trm_hint(m) * trm_hint(n) <= 16 * depth && !y_is_static &&
-      (trm_hint(m) > TRM_MOST_THIN_ROWS || trm_hint(n) < TRM_MOST_PANEL_COLUMNS)) {
-    trm_stack left, right;
-    trm_stack_of(x, &left);
-    trm_stack_of(y, &right);
+      trm_hint(m) * trm_hint(n) <= 16 * depth && !y_is_static && !may_be_thin) {
     parts = trm_divisor(factor, TRM_MIN(depth / 1024, 32));
     while (parts > 1 && !(trm_view_split(&left.columns, trm_size_div(k, parts)) &&
                           trm_view_split(&right.rows, trm_size_div(k, parts))))
