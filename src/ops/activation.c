@@ -81,6 +81,15 @@ static void expand_hard_swish(trm_builder *b, const trm_op *op, trm_tensor **out
   out[0] = trm_mul(b, x, hard_sigmoid(b, trm_with(b, TRM_ADD, x, 3), 1.0 / 6, 0));
 }
 
+/* From the operand alone, so that the steps between need not be kept. */
+static void differentiate_hard_swish(trm_builder *b, const trm_op *op, const trm_gradient *g) {
+  (void)op;
+  trm_tensor *x = trm_widen(b, g->x[0]), *rising = trm_with(b, TRM_ADD, times(b, x, 1.0 / 3), 0.5);
+  trm_tensor *slope =
+      trm_select(b, trm_binary(b, TRM_LE, trm_like(b, x, 3), x), trm_like(b, x, 1), rising);
+  chain(b, g, trm_select(b, trm_with(b, TRM_LE, x, -3), trm_like(b, x, 0), slope));
+}
+
 static void expand_shrink(trm_builder *b, const trm_op *op, trm_tensor **out) {
   trm_dtype dtype = op->inputs.at[0]->type.dtype;
   trm_tensor *x = trm_cast(b, op->inputs.at[0], trm_is_float(dtype) ? dtype : TRM_FLOAT64);
@@ -204,7 +213,7 @@ const trm_op_def trm_activation_ops[] = {
     OP("Selu", 1, "alpha gamma", expand_selu),
     OP("Celu", 1, "alpha", expand_celu),
     OP("HardSigmoid", 1, "alpha beta", expand_hard_sigmoid),
-    OP("HardSwish", 1, NULL, expand_hard_swish),
+    OP("HardSwish", 1, NULL, expand_hard_swish, differentiate_hard_swish),
     OP("Shrink", 1, "bias lambd", expand_shrink),
     OP("Softsign", 1, NULL, expand_softsign, differentiate_softsign),
     OP("Softplus", 1, "beta threshold", expand_softplus, differentiate_softplus),

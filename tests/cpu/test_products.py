@@ -171,11 +171,11 @@ def test_few_outputs_take_their_taps_as_columns():
     module, programs = Module(), {}
     operands = (
         module.main.add_input((1, 64, 8, 8), np.float32),
-        module.main.add_constant(random(1, 64, 3, 3)),
+        module.main.add_constant(random(1, 64, 2, 2)),
     )
     module.main.set_outputs([op("Conv", *operands, pads=[1] * 4)])
     Session(module, on_program=programs.__setitem__)
-    assert "[1,64,9] = MatMul" in programs["layout"]
+    assert "[1,64,4] = MatMul" in programs["layout"]
 
 
 # Images, channels in and out, pixels. They reach both tile sizes, with weights that are transformed

@@ -19,21 +19,18 @@ trm_tensor *trm_dense(trm_builder *b, trm_tensor *x) {
 
 const trm_op_def trm_dense_def = {"Dense", .routine = &trm_copy_routine};
 
-/* Sorts the runs from the longest step to the shortest. One that does not step keeps its place.
- * Gives whether any moved. */
-static bool storage_order(const trm_view *symbolic, int64_t *order) {
-  trm_view hint = trm_view_hint(symbolic), *view = &hint;
+/* Sorts the runs from the longest step to the shortest. One that does not step stays behind the run
+ * before it, as the pixels of a block do in upsampling. Gives whether any moved. */
+static bool storage_order(const trm_view *view, int64_t *order) {
+  int64_t steps[TRM_MAX_VIEW_RANK];
   bool moved = false;
-  for (int i = 0; i < view->rank; i++) order[i] = i;
   for (int i = 0; i < view->rank; i++) {
-    for (int j = i, before = i; view->run[order[j]].stride && before--;) {
-      int64_t stride = llabs(view->run[order[before]].stride), held = order[j];
-      if (!stride) continue;
-      if (stride >= llabs(view->run[held].stride)) break;
-      order[j] = order[before];
-      order[j = before] = held;
-      moved = true;
-    }
+    int64_t step = llabs(trm_hint(view->run[i].stride));
+    steps[i] = step ? step : i ? steps[i - 1] : INT64_MAX;
+    int j = i;
+    for (; j && steps[order[j - 1]] < steps[i]; j--) order[j] = order[j - 1];
+    order[j] = i;
+    moved |= j != i;
   }
   return moved;
 }
