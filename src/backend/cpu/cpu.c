@@ -19,6 +19,7 @@ static const trm_rules rules = {.convolve = convolve,
                                 .weight_gradient = weight_gradient,
                                 .multiply = trm_product,
                                 .enough_rows = 32,
+                                .lanes = 16,
                                 .transpose = trm_transposed};
 
 static void choose_layouts(trm_program *program) { trm_choose_layouts(program, &rules); }

@@ -23,6 +23,8 @@ typedef struct trm_rules {
                           bool y_is_static);
   /* For threads to share a reduction, whatever their number: sums do not depend on it. */
   int64_t enough_rows;
+  /* Of the vectors that a kernel's innermost loop should fill, or 0 if it has no such loop. */
+  int64_t lanes;
   /* Optional. Gives `x`, or a copy in order if it is a transposing view that kernels read slowly.
    */
   trm_tensor *(*transpose)(trm_builder *b, trm_tensor *x);

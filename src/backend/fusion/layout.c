@@ -193,9 +193,9 @@ static trm_tensor *reorder_place(trm_builder *b, const trm_op *op, trm_tensor *b
 /* Gathers from, or scatters to, an axis that is not the last, with the channels still last. */
 static trm_tensor *reorder_gather(trm_builder *b, const trm_op *op, trm_tensors inputs) {
   int64_t order[TRM_MAX_RANK];
-  if (!axis_order(inputs.at[op->def == &trm_scatter_def ? 2 : 0], order)) return NULL;
   trm_scalar value;
-  if (op->def == &trm_scatter_def && !trm_is_uniform(inputs.at[0], &value)) return NULL;
+  bool follows_updates = op->def == &trm_scatter_def && trm_is_uniform(inputs.at[0], &value);
+  if (!axis_order(inputs.at[follows_updates ? 2 : 0], order)) return NULL;
   const trm_axis_params *params = op->params;
   int axis = 0;
   while (order[axis] != params->axis) axis++;

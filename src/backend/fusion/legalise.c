@@ -2,7 +2,11 @@
 #include "backend/fusion/kernel.h"
 
 enum { LONG_REDUCTION = 32768 }; /* Elements in all. */
-enum { SEARCHED_MAPS = 4 };
+enum {
+  SEARCHED_MAPS = 4,
+  FEW_VECTORS = 4,   /* In a loop whose last, partly filled one takes much of its time. */
+  MANY_REPEATS = 16, /* Of such a loop, to pay for a launch that makes it longer. */
+};
 
 typedef struct {
   const bool *is_static;
@@ -20,16 +24,14 @@ static bool is_static(const trm_rewriter *r, const trm_tensor *old) {
 }
 
 /* The operand, as [rows, parts, length / parts, later axes...], reduced within each part and then
- * across them. */
-static trm_tensor *reduce_in_parts(trm_builder *b, const trm_op *op, trm_tensor *x, int64_t parts) {
-  const trm_reduce_params *params = op->params;
+ * across them. `later` says which of those axes are reduced too. */
+static trm_tensor *reduce_in_parts(trm_builder *b, trm_fn fn, trm_tensor *x, unsigned later,
+                                   int64_t parts) {
   trm_type split = trm_unsqueeze(b, x, 1U << 1)->type;
   split.dims[1] = parts;
   split.dims[2] = trm_size_div(split.dims[2], parts);
-  unsigned later = (unsigned)params->axes >> (op->inputs.at[0]->type.rank - x->type.rank + 2);
-  trm_tensor *partial =
-      trm_reduce(b, (trm_fn)params->fn, trm_reshape_as(b, x, &split), (later << 1 | 1) << 2);
-  return trm_squeeze(b, trm_reduce(b, (trm_fn)params->fn, partial, 1U << 1), 1U << 1);
+  trm_tensor *partial = trm_reduce(b, fn, trm_reshape_as(b, x, &split), (later << 1 | 1) << 2);
+  return trm_squeeze(b, trm_reduce(b, fn, partial, 1U << 1), 1U << 1);
 }
 
 /* Whether a run ends every `unit` elements, in `x` and in the operands that its kernel is likely to
@@ -46,14 +48,16 @@ static bool splits_at(trm_tensor *x, trm_size unit, int depth) {
 
 /* Reduces the outermost reduced axes in two stages, if too few results could be made at once. That
  * also keeps the rounding errors of a long sum small. */
-static trm_tensor *legalise_reduce(trm_rewriter *r, const trm_op *op, trm_tensor *x) {
-  const trm_reduce_params *params = op->params;
-  const trm_type *type = &x->type, *result = &op->outputs.at[0]->type;
-  int axis = __builtin_ctzll((uint64_t)params->axes), end = axis;
-  while (end < type->rank && result->dims[end] == 1) end++;
+static trm_tensor *reduce_in_stages(trm_rewriter *r, trm_fn fn, trm_tensor *x, unsigned axes) {
+  const trm_type *type = &x->type;
+  trm_type result = *type;
+  for (int i = 0; i < result.rank; i++)
+    if (axes >> i & 1) result.dims[i] = 1;
+  int axis = __builtin_ctz(axes), end = axis;
+  while (end < type->rank && result.dims[end] == 1) end++;
   trm_size rows = trm_size_product(type->dims, axis);
   trm_size length = trm_size_product(type->dims + axis, end - axis);
-  int64_t count = trm_hint(trm_elements(x)), kept = trm_hint(trm_type_elements(result));
+  int64_t count = trm_hint(trm_elements(x)), kept = trm_hint(trm_type_elements(&result));
   int64_t enough = ((const legaliser *)r->state)->rules->enough_rows;
   int64_t most = TRM_MIN(TRM_MIN(count / kept / 32, count / 4096), 2 * enough / trm_hint(rows));
   if (type->rank - (end - axis) + 3 >= TRM_MAX_RANK || trm_bounds_of(rows).low >= enough)
@@ -76,15 +80,58 @@ static trm_tensor *legalise_reduce(trm_rewriter *r, const trm_op *op, trm_tensor
   trm_type merged = {type->dtype, 2, {rows, length}};
   for (int i = end; i < type->rank; i++) merged.dims[merged.rank++] = type->dims[i];
   x = trm_reshape_as(b, x, &merged);
-  if (!leaves_rest) return trm_reshape_as(b, reduce_in_parts(b, op, x, parts), result);
+  if (!leaves_rest)
+    return trm_reshape_as(b, reduce_in_parts(b, fn, x, axes >> end, parts), &result);
 
   /* No divisor of the length is known, so equal parts leave a few elements over. Were those fewer
    * than a symbolic size can be, that would take a variant. */
   trm_size even = trm_size_mul(trm_size_div(trm_size_sub(length, TRM_LEAST_SYMBOL), most), most);
-  trm_tensor *y = reduce_in_parts(b, op, trm_slice(b, x, 1, 0, even, 1), most);
+  trm_tensor *y = reduce_in_parts(b, fn, trm_slice(b, x, 1, 0, even, 1), axes >> end, most);
   trm_tensor *rest = trm_slice(b, x, 1, even, trm_size_sub(length, even), 1);
-  rest = trm_reduce(b, (trm_fn)params->fn, rest, ((unsigned)params->axes >> end << 1 | 1) << 1);
-  return trm_reshape_as(b, trm_binary(b, (trm_fn)params->fn, y, rest), result);
+  rest = trm_reduce(b, fn, rest, (axes >> end << 1 | 1) << 1);
+  return trm_reshape_as(b, trm_binary(b, fn, y, rest), &result);
+}
+
+static bool leaves_lanes_idle(const trm_rewriter *r, trm_size loop) {
+  int64_t lanes = ((const legaliser *)r->state)->rules->lanes;
+  return !trm_is_symbolic(loop) && loop > 1 && loop < FEW_VECTORS * lanes && loop % lanes;
+}
+
+/* A group norm on channels-last data sums over the pixels, and over a group's few channels. Those
+ * wait until last, so that the long sums take whole vectors of channels. */
+static trm_tensor *legalise_reduce(trm_rewriter *r, const trm_op *op, trm_tensor *x) {
+  const trm_reduce_params *params = op->params;
+  const trm_type *type = &x->type, *result = &op->outputs.at[0]->type;
+  trm_fn fn = (trm_fn)params->fn;
+  int last = type->rank;
+  while (last && result->dims[last - 1] == 1) last--;
+  unsigned axes = (unsigned)params->axes, outer = axes & ((1U << last) - 1);
+  trm_size inner = trm_size_product(type->dims + last, type->rank - last);
+  int64_t count = trm_hint(trm_elements(x)), kept = trm_hint(trm_type_elements(result));
+  if (!leaves_lanes_idle(r, inner) || count < LONG_REDUCTION || count / kept / inner < MANY_REPEATS)
+    return reduce_in_stages(r, fn, x, axes);
+  trm_tensor *y = reduce_in_stages(r, fn, x, outer);
+  return trm_reduce(&r->b, fn, y ? y : trm_reduce(&r->b, fn, x, outer), axes & ~outer);
+}
+
+/* Likewise, a value for each such group would end the innermost loop every few elements. It is
+ * repeated for each channel beforehand. */
+static trm_tensor *spread_over_groups(trm_rewriter *r, trm_tensor *x) {
+  trm_view view;
+  trm_tensor *base = trm_view_base(x, &view);
+  if (view.rank < 3 || view.rank > TRM_MAX_RANK || view.run[view.rank - 1].stride ||
+      !leaves_lanes_idle(r, view.run[view.rank - 1].size))
+    return x;
+  trm_type all = {x->type.dtype, (int)view.rank}, once = all;
+  for (int i = 0; i < all.rank; i++) {
+    all.dims[i] = view.run[i].size;
+    if (!view.run[i].stride && i + 1 < all.rank) view.run[i].size = 1;
+    once.dims[i] = view.run[i].size;
+  }
+  int64_t count = trm_hint(trm_elements(x));
+  if (count < LONG_REDUCTION || count / trm_hint(trm_type_elements(&once)) < MANY_REPEATS) return x;
+  trm_tensor *spread = trm_dense(&r->b, trm_strided(&r->b, base, &view, &once));
+  return trm_reshape_as(&r->b, trm_broadcast(&r->b, spread, &all), &x->type);
 }
 
 /* A product that has no tiles. A few steps along the depth are added up first, so that a sum in
@@ -173,6 +220,8 @@ static trm_tensors rule(trm_rewriter *r, const trm_op *op, trm_tensors inputs) {
   for (int i = 0; rules->transpose && i < inputs.count; i++)
     if (walks(op, i) && !is_static(r, op->inputs.at[i]))
       inputs.at[i] = rules->transpose(&r->b, inputs.at[i]);
+  for (int i = 0; op->def == &trm_map_def && i < inputs.count; i++)
+    inputs.at[i] = spread_over_groups(r, inputs.at[i]);
   trm_tensor *y = NULL;
   if (op->def == &trm_dense_def && trm_made_by(inputs.at[0], &trm_head_def))
     y = inputs.at[0];
