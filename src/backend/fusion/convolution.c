@@ -139,6 +139,25 @@ static trm_tensor *input_gradient(const lowering *c, trm_tensor *dy, trm_tensor 
   return dx;
 }
 
+/* The gradient of depthwise weights. Each tap sums over the pixels with vectors of channels. All
+ * taps take one band of rows before the next, while it is in the cache. */
+static trm_tensor *sum_for_each_tap(const lowering *c, trm_tensor *windows, trm_tensor *dy) {
+  enum { BAND_ELEMENTS = 32768, FEWEST_PIXELS = 48 };
+  trm_builder *b = c->b;
+  int64_t height = trm_hint(dy->type.dims[1]);
+  int64_t width = trm_hint(trm_size_product(dy->type.dims + 2, c->rank - 1));
+  int64_t channels = trm_hint(trm_size_product(dy->type.dims + c->rank + 1, 2));
+  int64_t pixels = TRM_MAX(BAND_ELEMENTS / channels, FEWEST_PIXELS);
+  int64_t bands =
+      trm_divisor(trm_size_factor(dy->type.dims[1]), TRM_MAX(height * width / pixels, 1));
+  windows = in_groups(b, windows, 1, bands);
+  for (int i = 0; i < c->rank; i++) windows = trm_move_axis(b, windows, 2 * c->rank + 1, 2);
+  dy = trm_unsqueeze(b, in_groups(b, dy, 1, bands), axis_range(2, c->rank));
+  trm_tensor *sums =
+      trm_reduce(b, TRM_ADD, trm_mul(b, windows, dy), axis_range(c->rank + 2, c->rank));
+  return trm_reduce(b, TRM_ADD, sums, axis_range(0, 2));
+}
+
 /* In the order of the weights' own memory, since their update reads it beside them. */
 static trm_tensor *weight_gradient(const lowering *c, trm_tensor *image, trm_tensor *dy,
                                    const trm_type *w, const trm_conv_params *p) {
@@ -150,11 +169,7 @@ static trm_tensor *weight_gradient(const lowering *c, trm_tensor *image, trm_ten
   if (dw) return dw;
   trm_tensor *windows = trm_convolution_windows(b, image, &w->dims[2], p);
   if (in == 1 && groups > 1) {
-    if (!is_channels_last(dy)) dy = trm_dense(b, dy);
-    /* A pixel's taps come before it, so that each tap sums over the pixels with vectors of
-     * channels. */
-    for (int i = 0; i < c->rank; i++) windows = trm_move_axis(b, windows, 2 * c->rank, 0);
-    dw = trm_reduce(b, TRM_ADD, trm_mul(b, windows, dy), axis_range(c->rank, c->rank + 1));
+    dw = sum_for_each_tap(c, windows, is_channels_last(dy) ? dy : trm_dense(b, dy));
     dw = trm_swap_axes(b, trm_reshape(b, dw, TRM_DIMS(taps, groups * out)), 0, 1);
     return trm_reshape_as(b, trm_dense(b, dw), w);
   }
