@@ -241,12 +241,16 @@ TRM_INLINE float trm_erfcf(float x) {
   return x < 0 ? 2 - y : y;
 }
 
+/* The sign and a NaN come as bits. Given a selection of a constant NaN, gcc would move the rest of
+ * the work into a branch, and not vectorise it. */
 TRM_INLINE float trm_powf(float x, float y) {
-  float t = __builtin_fabsf(x), power = (float)trm_exp(y * trm_log(t));
+  float t = y == 0 ? 1 : __builtin_fabsf(x), power = (float)trm_exp(y * trm_log(t));
   int is_whole = __builtin_rintf(y) == y, is_odd = is_whole & (__builtin_rintf(y / 2) * 2 != y);
-  power = (y == 0) | (x == 1) | ((x == -1) & is_whole) ? 1 : power;
-  power = is_odd ? __builtin_copysignf(power, x) : power;
-  return (x < 0) & (t < __builtin_inff()) & !is_whole ? __builtin_nanf("") : power;
+  unsigned sign = is_odd ? 0x80000000U : 0, of_negative = is_whole ? 0 : 0x7fc00000U;
+  unsigned is_negative =
+      -(unsigned)(trm_float_bits(x) - 0x80000001U < 0x7f7fffffU); /* And finite. */
+  unsigned bits = trm_float_bits(t == 1 ? 1 : power) | (trm_float_bits(x) & sign);
+  return trm_bits_float(bits | (is_negative & of_negative));
 }
 
 #define TRM_HALF_PI 1.570796371F

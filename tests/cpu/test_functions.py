@@ -88,3 +88,16 @@ def test_functions_of_two_operands(op, attributes, reference, units):
     operands = np.concatenate([ordinary, wild, np.reshape(np.meshgrid(EDGES, EDGES), (2, -1))], 1)
     operands[np.isnan(operands)] = np.nan  # The C library tells signalling ones apart.
     check(op, reference, list(operands), units, attributes)
+
+
+@pytest.mark.parametrize("exponent", [0.75, -1.5, 5, -4, np.inf, np.nan])
+@np.errstate(all="ignore")
+def test_a_constant_exponent(exponent):
+    module, x = Module(), np.concatenate([any_floats(10**4, np.float32), EDGES])
+    x[np.isnan(x)] = np.nan
+    graph = module.main
+    operands = graph.add_input(x.shape, x.dtype), graph.add_constant(np.float32(exponent))
+    graph.set_outputs(graph.add_op("Pow", operands).outputs)
+    (actual,) = run(module, x, device="cpu")
+    expected = np.power(x.astype(float), exponent).astype(np.float32)
+    np.testing.assert_allclose(actual, expected, 1.2e-7, 2e-45)

@@ -12,6 +12,7 @@ enum {
   MOST_JAMMED = 7,      /* ...this. */
   OWNERS = 64,          /* Classes of a scatter's indices, for threads to share. */
   LOOKAHEAD = 64,       /* The most rows of a table that are fetched at once. */
+  MASKED_COST = 16,     /* Of a function, at which one masked vector beats a few scalars. */
   SHORTEST_CHUNK = 64,  /* That is better than a loop whose length is symbolic. */
 };
 
@@ -128,9 +129,26 @@ static uint64_t jammed_bit(const trm_printer *p) {
   return p->jammed ? (uint64_t)1 << p->jammed : 0;
 }
 
+static int costliest_step(const trm_printer *p) {
+  int most = 0;
+  for (int i = 0; i < p->step_count; i++)
+    if (p->steps[i].kind == TRM_STEP_APPLY)
+      most = TRM_MAX(most, trm_function_of(p->steps[i].fn)->cost);
+  return most;
+}
+
+/* Whether the vector loop is one that the compiler would do, in part, an element at a time. */
+static bool is_short_and_costly(const trm_printer *p) {
+  trm_size length = p->nest.size[p->nest.vector];
+  return !trm_is_symbolic(length) && length < LANES && length & (length - 1) &&
+         costliest_step(p) >= MASKED_COST;
+}
+
 static void print_unrolled(trm_printer *p) {
   trm_print_invariants(p, vector_bit(p) | jammed_bit(p) | p->nest.reduced);
-  open_lanes(p, p->start, p->length);
+  bool is_masked = is_short_and_costly(p);
+  open_lanes(p, p->start, is_masked ? FORMAT("TRM_MASKED_LENGTH(%s)", p->length) : p->length);
+  if (is_masked) OPEN("if ((i32)l < (i32)%s)", p->length);
   if (p->jammed) {
     print_jammed(p);
     return;

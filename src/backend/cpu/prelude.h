@@ -44,6 +44,13 @@ TRM_LOOSE(f64);
   void name(void *const *arguments, i64 first, i64 count, const f32 *tile, i64 tile_stride, \
             i64 column, i64 columns)
 
+/* How far a loop over a few elements runs, under a condition. Only AVX-512 has cheap masks. */
+#ifdef __AVX512F__
+#define TRM_MASKED_LENGTH(count) 16
+#else
+#define TRM_MASKED_LENGTH(count) (count)
+#endif
+
 /* These compilers vectorise the processor's own conversions. For x86-64, gcc does not. */
 #if defined(__aarch64__) || (defined(__clang__) && defined(__F16C__))
 #define trm_from_float16(h) ((f32)TRM_PUN(u16, __fp16, h))
