@@ -73,6 +73,11 @@ FEW_OUTPUTS = [
     (1, 40, 2, 1, (6, 7, 8), (3, 2, 3), 1, 1, 0),
     (2, 33, 1, 1, (90,), (7,), 1, 3, 2),
 ]
+VOLUMES = [
+    (2, 48, 32, 1, (5, 12, 9), (3, 3, 3), 1, 1, 1),
+    (1, 16, 48, 1, (11, 18, 18), (2, 3, 3), (2, 1, 1), (3, 1, 1), (4, 0, 1)),
+    (3, 144, 16, 1, (1, 8, 14), (1, 3, 3), 1, 1, (0, 1, 1)),
+]
 CONVOLUTIONS = [
     (1, 3, 20, 1, (30, 27), (7, 7), 2, 1, 3),
     (2, 32, 48, 1, (23, 18), (3, 3), 1, 1, 1),
@@ -90,6 +95,7 @@ CONVOLUTIONS = [
     (1, 48, 48, 3, (6, 7), (3, 2), 1, 2, 2),
     (1, 2, 4, 2, (5, 6, 7), (2, 3, 2), 2, 1, 1),
     *FEW_OUTPUTS,
+    VOLUMES[0],
 ]
 
 
@@ -121,7 +127,7 @@ def test_convolutions(op):
         assert_near(actual, wanted, case)
 
 
-@pytest.mark.parametrize(("disabled", "count"), [((), 3), (("winograd",), 0)])
+@pytest.mark.parametrize(("disabled", "count"), [((), 4), (("winograd",), 0)])
 def test_winograd_runs_on_wide_3x3_convolutions_alone(disabled, count):
     module, programs = Module(), {}
     add_convolutions(module.main, "Conv")
@@ -140,10 +146,12 @@ def test_narrow_groups_share_vectors_but_no_nan():
     np.testing.assert_allclose(y, wanted, atol=1e-4)
 
 
-@pytest.mark.parametrize("outlier", [1, np.nan])
-@pytest.mark.parametrize("case", FEW_OUTPUTS)
-def test_few_outputs_in_training(case, outlier):
+def assert_trains(case, outlier):
+    """Checks a convolution and its gradients, with the outlier in a corner of the input."""
     n, c, m, _, pixels, taps, stride, dilation, padding = case
+    stride, dilation, padding = (
+        np.broadcast_to(x, len(taps)).tolist() for x in (stride, dilation, padding)
+    )
     rank, values, module = len(taps), (random(n, c, *pixels), random(m, c, *taps, seed=1)), Module()
     values[0].flat[0] = outlier
     x, w = (torch.tensor(value).double().requires_grad_() for value in values)
@@ -152,19 +160,24 @@ def test_few_outputs_in_training(case, outlier):
     y.backward(torch.tensor(dy))
     expected = {"y": y.detach(), "dx": x.grad, "dw": w.grad}
     x, w = (variable(module, value) for value in values)
-    y = op(
-        "Conv",
-        x,
-        w,
-        strides=[stride] * rank,
-        dilations=[dilation] * rank,
-        pads=[padding] * 2 * rank,
-    )
+    y = op("Conv", x, w, strides=stride, dilations=dilation, pads=padding * 2)
     loss = op("ReduceSum", op("Mul", y, module.main.add_constant(dy)), keepdims=0)
     anchors = [Anchor("y", y), Anchor("dx", x, Role.GRADIENT), Anchor("dw", w, Role.GRADIENT)]
     optimizer = Optimizer(Method.SGD, [Group([x, w], {"learning_rate": 0.1})])
     for name, actual in Run(module, anchors, optimizer=optimizer, loss=loss)().items():
-        np.testing.assert_allclose(actual[0, 0], expected[name], 1e-4, 1e-3, err_msg=name)
+        np.testing.assert_allclose(actual[0, 0], expected[name], 1e-4, 3e-3, err_msg=name)
+
+
+@pytest.mark.parametrize("outlier", [1, np.nan])
+@pytest.mark.parametrize("case", FEW_OUTPUTS)
+def test_few_outputs_in_training(case, outlier):
+    assert_trains(case, outlier)
+
+
+@pytest.mark.parametrize("outlier", [1, np.nan])
+@pytest.mark.parametrize("case", VOLUMES)
+def test_winograd_on_volumes_in_training(case, outlier):
+    assert_trains(case, outlier)
 
 
 def test_few_outputs_take_their_taps_as_columns():

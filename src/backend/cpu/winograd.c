@@ -15,21 +15,43 @@ static double cost(const trm_tiling *t, int64_t in, int64_t out, bool has_static
          (TRM_MAX(tiles, 16) + preparing + 10 * tiles * (1 / (double)in + 1 / (double)out));
 }
 
-/* The size is 0 if the plain way is better, or the only one. */
-static trm_tiling choose_tiling(const trm_program *program, const trm_type *image,
-                                const int64_t *taps, int64_t out, const trm_conv_params *p,
-                                bool has_static_weights) {
-  trm_tiling best = {0};
-  int64_t in = image->dims[image->rank - 1];
-  if (image->dtype != TRM_FLOAT32 || image->rank != 5 || p->groups > 1 || in % 16 || out % 16 ||
+/* A convolution of images, or of volumes as stacks of images. */
+typedef struct {
+  int y;      /* The first of the two spatial axes that are tiled. */
+  int64_t in; /* Channels, times the taps along a volume's depth. */
+  int64_t out;
+  trm_type result;
+} problem;
+
+/* False unless the last two spatial axes have 3 taps and a stride of 1, with whole vectors. */
+static bool describe(const trm_program *program, const trm_type *image, const int64_t *taps,
+                     int64_t out, const trm_conv_params *p, problem *out_problem) {
+  int rank = image->rank - 3, y = rank - 2;
+  int64_t in = image->dims[rank + 2];
+  if (image->dtype != TRM_FLOAT32 || y < 0 || y > 1 || p->groups > 1 || in % 16 || out % 16 ||
       TRM_MIN(in, out) < FEWEST_CHANNELS || trm_is_disabled(program, "winograd"))
-    return best;
-  for (int i = 0; i < 2; i++)
-    if (taps[i] != 3 || p->strides[i] != 1 || p->dilations[i] != 1) return best;
-  trm_size sizes[] = {image->dims[0], image->dims[1], image->dims[2]};
-  for (int i = 0; i < 2; i++)
-    sizes[i + 1] =
-        trm_size_add(trm_size_add(sizes[i + 1], p->before[i]), trm_size_sub(p->after[i], 2));
+    return false;
+  for (int i = y; i < rank; i++)
+    if (taps[i] != 3 || p->strides[i] != 1 || p->dilations[i] != 1) return false;
+  trm_type result = *image;
+  for (int i = 0; i < rank; i++) {
+    trm_size room =
+        trm_size_sub(trm_size_add(p->before[i], p->after[i]), (taps[i] - 1) * p->dilations[i] + 1);
+    result.dims[i + 1] =
+        trm_size_add(trm_size_div(trm_size_add(image->dims[i + 1], room), p->strides[i]), 1);
+  }
+  result.dims[rank + 2] = out;
+  *out_problem = (problem){y, y ? in * taps[0] : in, out, result};
+  return true;
+}
+
+/* The size is 0 if the plain way is better. */
+static trm_tiling choose_tiling(const trm_program *program, const problem *c,
+                                bool has_static_weights) {
+  const trm_size *dims = c->result.dims;
+  trm_size sizes[] = {trm_size_product(dims, c->y + 1), dims[c->y + 1], dims[c->y + 2]};
+  int64_t in = c->in, out = c->out;
+  trm_tiling best = {0};
   best.images = trm_hint(sizes[0]);
   best.height = trm_hint(sizes[1]);
   best.width = trm_hint(sizes[2]);
@@ -48,11 +70,26 @@ static trm_tiling choose_tiling(const trm_program *program, const trm_type *imag
   return best;
 }
 
-/* Fills in `squares->image`, and gives the tensor that it is a view of. */
-static trm_tensor *cut_into_squares(trm_builder *b, trm_tensor *image, trm_squares *squares) {
-  trm_tensor *base = trm_axis_view(image, &squares->image);
-  if (squares->image.run[4].stride == 1) return base;
-  return trm_axis_view(trm_dense(b, image), &squares->image);
+/* Fills in where the pixels lie, and gives the tensor that has them. With NULL `p`, `image` is the
+ * result's gradient. */
+static trm_tensor *cut_into_squares(trm_builder *b, trm_tensor *image, const problem *c,
+                                    const trm_conv_params *p, trm_squares *squares) {
+  trm_view *view = &squares->image;
+  trm_tensor *base = trm_axis_view(image, view);
+  if (view->run[view->rank - 1].stride != 1) base = trm_axis_view(trm_dense(b, image), view);
+  if (p) {
+    squares->top = p->before[c->y];
+    squares->left = p->before[c->y + 1];
+  }
+  if (!c->y) return base;
+  squares->slices = (trm_slices){.count = c->result.dims[1],
+                                 .stride = p ? p->strides[0] : 1,
+                                 .dilation = p ? p->dilations[0] : 1,
+                                 .front = p ? p->before[0] : 0,
+                                 .depth = view->run[1]};
+  view->rank--;
+  for (int i = 1; i < view->rank; i++) view->run[i] = view->run[i + 1];
+  return base;
 }
 
 static trm_tensor *prepared(trm_builder *b, trm_tensor *source, trm_winograd_weights w) {
@@ -66,40 +103,47 @@ static trm_tensor *prepared(trm_builder *b, trm_tensor *source, trm_winograd_wei
 trm_tensor *trm_winograd_convolve(trm_builder *b, const trm_program *program, trm_tensor *image,
                                   trm_tensor *w, const trm_conv_params *p,
                                   bool has_static_weights) {
-  int64_t in = w->type.dims[w->type.rank - 2], out = w->type.dims[w->type.rank - 1];
-  trm_tiling t = choose_tiling(program, &image->type, &w->type.dims[1], out, p, has_static_weights);
+  problem whole;
+  if (!describe(program, &image->type, &w->type.dims[1], w->type.dims[w->type.rank - 1], p, &whole))
+    return NULL;
+  trm_tiling t = choose_tiling(program, &whole, has_static_weights);
   if (!t.size) return NULL;
+  int64_t in = whole.in, out = whole.out;
   trm_winograd_head c = {
       {&trm_winograd_kind, out},
       {t, .source = trm_panels_for(b, in * TRM_TAPS, out), .panels = trm_panels_for(b, in, out)},
-      {&t.transforms->of_image, t.size + 2, p->before[0], p->before[1]}};
+      {&t.transforms->of_image, t.size + 2}};
   /* Weights that change, and that few blocks use, are transformed by each. */
   c.is_prepared = has_static_weights || t.tiles > 128;
-  image = cut_into_squares(b, image, &c.squares);
-  w = trm_stack_of(trm_reshape(b, trm_move_axis(b, w, 3, 1), TRM_DIMS(1, in * TRM_TAPS, out)),
-                   &c.w.stack);
-  trm_type result = {TRM_FLOAT32, 5, {t.images, t.height, t.width, 1, out}};
+  image = cut_into_squares(b, image, &whole, p, &c.squares);
+  w = trm_stack_of(
+      trm_reshape(b, trm_move_axis(b, w, -2, whole.y + 1), TRM_DIMS(1, in * TRM_TAPS, out)),
+      &c.w.stack);
   trm_tensors inputs = c.is_prepared ? TRM_LIST(image, w, prepared(b, w, c.w)) : TRM_LIST(image, w);
-  return trm_emit_primitive(b, &trm_head_def, inputs, &c, sizeof c, &result);
+  return trm_emit_primitive(b, &trm_head_def, inputs, &c, sizeof c, &whole.result);
 }
 
 trm_tensor *trm_winograd_weight_gradient(trm_builder *b, const trm_program *program,
                                          trm_tensor *image, trm_tensor *dy, const trm_type *w,
                                          const trm_conv_params *p) {
-  int64_t out = w->dims[0], in = w->dims[1];
-  trm_tiling t = choose_tiling(program, &image->type, &w->dims[2], out, p, false);
+  problem whole;
+  if (!describe(program, &image->type, &w->dims[2], w->dims[0], p, &whole)) return NULL;
+  trm_tiling t = choose_tiling(program, &whole, false);
   if (!t.size) return NULL;
+  int64_t in = whole.in, out = whole.out;
   trm_winograd_gradient_head g = {{&trm_winograd_gradient_kind, in * TRM_TAPS},
                                   t,
-                                  {&t.transforms->of_image, t.size + 2, p->before[0], p->before[1]},
+                                  {&t.transforms->of_image, t.size + 2},
                                   {&t.transforms->of_gradient, t.size},
                                   trm_panels_for(b, TRM_WINOGRAD_GRADIENT_DEPTH, in),
                                   out};
   trm_start_winograd_gradient(&g, program->threads);
-  image = cut_into_squares(b, image, &g.image);
-  dy = cut_into_squares(b, dy, &g.gradient);
+  image = cut_into_squares(b, image, &whole, p, &g.image);
+  dy = cut_into_squares(b, dy, &whole, NULL, &g.gradient);
   trm_type result = {TRM_FLOAT32, 3, {g.parts, out, in * TRM_TAPS}};
   trm_tensor *sums =
       trm_emit_primitive(b, &trm_head_def, TRM_LIST(image, dy), &g, sizeof g, &result);
-  return trm_reshape_as(b, g.parts > 1 ? trm_reduce(b, TRM_ADD, sums, 1) : sums, w);
+  if (g.parts > 1) sums = trm_reduce(b, TRM_ADD, sums, 1);
+  sums = trm_reshape(b, sums, TRM_DIMS(out, in / w->dims[1], w->dims[1], TRM_TAPS));
+  return trm_reshape_as(b, trm_dense(b, trm_swap_axes(b, sums, 1, 2)), w);
 }

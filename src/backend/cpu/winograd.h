@@ -1,6 +1,7 @@
 /* 3x3 convolutions of stride 1 by Winograd's minimal filtering (Lavin and Gray, 2016). Tiles of the
  * image and the weights are transformed so that a tile of 4x4 results takes 36 multiplications, not
- * 144, or one of 2x2 takes 16. Those are a stack of ordinary products.
+ * 144, or one of 2x2 takes 16. Those are a stack of ordinary products. A volume's
+ * taps along its depth count as further channels.
  *
  * The transforms mix a tile's pixels, so a NaN or a huge value would spoil results that do not
  * depend on it. Sums show when that may have happened, and such a part is then computed directly.

@@ -1,6 +1,5 @@
 /* A task is a block of tiles by some panels of output channels. */
 #include <math.h>
-#include <string.h>
 
 #include "base/pool.h"
 #include "runtime/cpu/winograd/heads.h"
@@ -103,15 +102,14 @@ static bool is_sound(const convolution *c, patch place, const float *pixels, int
 static void gather_windows(float *out, const trm_head_call *call, int64_t tile, int64_t channel) {
   const convolution *c = (const convolution *)call->head;
   const trm_tiling *t = &c->w.t;
-  const float *square[6][6] = {0};
+  float square[6][6][WEIGHT_ROWS] = {0};
   for (int64_t y = 0; y < c->squares.side; y++)
     for (int64_t x = 0; x < c->squares.side; x++)
-      square[y][x] = trm_square_pixel(t, &c->squares, call->in[IMAGE], tile, y, x);
+      trm_copy_square_pixel(square[y][x], t, &c->squares, call->in[IMAGE], tile, y, x,
+                            (trm_span){channel, WEIGHT_ROWS});
   for (int64_t i = 0; i < t->size * t->size; i++, out += WEIGHT_ROWS * TRM_TAPS)
     for (int tap = 0; tap < TRM_TAPS; tap++) {
-      const float *pixel = square[i / t->size + tap / 3][i % t->size + tap % 3];
-      float values[WEIGHT_ROWS] = {0};
-      if (pixel) memcpy(values, pixel + channel, sizeof values);
+      const float *values = square[i / t->size + tap / 3][i % t->size + tap % 3];
       for (int j = 0; j < WEIGHT_ROWS; j++) out[j * TRM_TAPS + tap] = values[j];
     }
 }

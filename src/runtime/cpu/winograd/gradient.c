@@ -45,7 +45,6 @@ static void sum_directly(float *taps, const trm_head_call *call, trm_span tiles,
                          trm_span in) {
   const weight_gradient *g = (const weight_gradient *)call->head;
   const trm_tiling *t = &g->t;
-  static const float padding[TRM_MOST_PANEL_COLUMNS];
   _Alignas(64) float dy[4 * 4 * BLOCK_VECTORS * VECTOR], x[4 * 4 * TRM_MOST_PANEL_COLUMNS];
   trm_point_products p = {.a = dy,
                           .b = x,
@@ -60,13 +59,10 @@ static void sum_directly(float *taps, const trm_head_call *call, trm_span tiles,
       p.depth = 0;
       for (int64_t i = 0; i < t->size * t->size; i++) {
         int64_t row = i / t->size, column = i % t->size;
-        const float *slope = trm_square_pixel(t, &g->gradient, call->in[1], tile, row, column);
-        const float *pixel =
-            trm_square_pixel(t, &g->image, call->in[0], tile, row + tap / 3, column + tap % 3);
-        if (!slope) continue;
-        memcpy(dy + p.depth * out.count, slope + out.first, (size_t)out.count * sizeof *dy);
-        memcpy(x + p.depth++ * in.count, pixel ? pixel + in.first : padding,
-               (size_t)in.count * sizeof *x);
+        if (trm_copy_square_pixel(dy + p.depth * out.count, t, &g->gradient, call->in[1], tile, row,
+                                  column, out))
+          trm_copy_square_pixel(x + p.depth++ * in.count, t, &g->image, call->in[0], tile,
+                                row + tap / 3, column + tap % 3, in);
       }
       p.c = taps + tap * plane;
       trm_multiply_points(g->panels.isa, 1, &p);

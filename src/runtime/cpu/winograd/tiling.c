@@ -1,11 +1,33 @@
 #include "runtime/cpu/winograd/tiling.h"
 
+#include <string.h>
+
 enum { CHANNEL_BLOCK = 128 };
 
 void trm_count_tiles(trm_tiling *t) {
   t->rows = trm_ceil_div(t->height, t->size);
   t->columns = trm_ceil_div(t->width, t->size);
   t->tiles = t->images * t->rows * t->columns;
+}
+
+/* Channels of an image that are neighbours in memory. */
+typedef struct {
+  const float *corner; /* The first of them, in the first pixel. NULL in a volume's padding. */
+  int64_t count;
+} channel_run;
+
+static inline channel_run channels_from(const trm_squares *squares, const float *data,
+                                        int64_t image, int64_t first, int64_t end) {
+  const struct trm_run *run = squares->image.run;
+  const trm_slices *slices = &squares->slices;
+  int64_t count = TRM_MIN(end - first, CHANNEL_BLOCK), offset = squares->image.offset;
+  if (!slices->count) return (channel_run){data + offset + image * run[0].stride + first, count};
+  int64_t channel = first % run[4].size;
+  int64_t z = image % slices->count * slices->stride + first / run[4].size * slices->dilation -
+              slices->front;
+  offset += image / slices->count * run[0].stride + z * slices->depth.stride + channel;
+  return (channel_run){z < 0 || z >= slices->depth.size ? NULL : data + offset,
+                       TRM_MIN(count, run[4].size - channel)};
 }
 
 void trm_transform_squares(float *out, const trm_tiling *t, const trm_squares *squares,
@@ -17,31 +39,41 @@ void trm_transform_squares(float *out, const trm_tiling *t, const trm_squares *s
     int64_t tile = tiles.first + i, row = tile / t->columns;
     int64_t top = row % t->rows * t->size - squares->top;
     int64_t left = tile % t->columns * t->size - squares->left;
-    const float *image =
-        data + squares->image.offset + row / t->rows * run[0].stride + channels.first;
-    for (int64_t done = 0; done < channels.count; done += CHANNEL_BLOCK) {
+    for (int64_t done = 0; done < channels.count; done += job.count) {
+      channel_run part = channels_from(squares, data, row / t->rows, channels.first + done,
+                                       channels.first + channels.count);
+      int64_t height = part.corner ? run[1].size : 0;
       const float **in = job.in;
       for (int64_t y = top; y < top + squares->side; y++)
         for (int64_t x = left; x < left + squares->side; x++)
-          *in++ = y >= 0 && y < run[1].size && x >= 0 && x < run[2].size
-                      ? image + y * run[1].stride + x * run[2].stride + done
+          *in++ = y >= 0 && y < height && x >= 0 && x < run[2].size
+                      ? part.corner + y * run[1].stride + x * run[2].stride
                       : padding;
       job.out = out + i * channels.count + done;
-      job.count = TRM_MIN(CHANNEL_BLOCK, channels.count - done);
+      job.count = part.count;
       (*squares->transform)(&job);
     }
   }
 }
 
-const float *trm_square_pixel(const trm_tiling *t, const trm_squares *squares, const float *data,
-                              int64_t tile, int64_t y, int64_t x) {
+bool trm_copy_square_pixel(float *out, const trm_tiling *t, const trm_squares *squares,
+                           const float *data, int64_t tile, int64_t y, int64_t x,
+                           trm_span channels) {
   const struct trm_run *run = squares->image.run;
   int64_t band = tile / t->columns;
   y += band % t->rows * t->size - squares->top;
   x += tile % t->columns * t->size - squares->left;
-  if (y < 0 || y >= run[1].size || x < 0 || x >= run[2].size) return NULL;
-  return data + squares->image.offset + band / t->rows * run[0].stride + y * run[1].stride +
-         x * run[2].stride;
+  memset(out, 0, (size_t)channels.count * sizeof *out);
+  if (y < 0 || y >= run[1].size || x < 0 || x >= run[2].size) return false;
+  for (int64_t done = 0; done < channels.count;) {
+    channel_run part = channels_from(squares, data, band / t->rows, channels.first + done,
+                                     channels.first + channels.count);
+    if (part.corner)
+      memcpy(out + done, part.corner + y * run[1].stride + x * run[2].stride,
+             (size_t)part.count * sizeof *out);
+    done += part.count;
+  }
+  return true;
 }
 
 /* The square's neighbours fetch the rest of its border. */
@@ -52,10 +84,13 @@ void trm_prefetch_square(const trm_tiling *t, const trm_squares *squares, const 
   int64_t y = (band - image * t->rows) * t->size + squares->side - t->size - squares->top + row;
   int64_t left = (tile - band * t->columns) * t->size;
   if (tile >= t->tiles || y < 0 || y >= run[1].size) return;
-  data += squares->image.offset + image * run[0].stride + y * run[1].stride + channels.first;
-  for (int64_t x = left; x < TRM_MIN(left + t->size, run[2].size); x++)
-    for (int64_t channel = 0; channel < channels.count; channel += 16)
-      __builtin_prefetch(data + x * run[2].stride + channel, 0, 2);
+  for (int64_t first = channels.first, end = first + channels.count; first < end;) {
+    channel_run part = channels_from(squares, data, image, first, end);
+    for (int64_t x = left; part.corner && x < TRM_MIN(left + t->size, run[2].size); x++)
+      for (int64_t channel = 0; channel < part.count; channel += 16)
+        __builtin_prefetch(part.corner + y * run[1].stride + x * run[2].stride + channel, 0, 2);
+    first += part.count;
+  }
 }
 
 void trm_multiply_points(const trm_isa *isa, int64_t points, const trm_point_products *p) {

@@ -21,11 +21,20 @@ void trm_count_tiles(trm_tiling *t);
 /* One cache line more, so that the points do not compete for one set of the cache. */
 static inline int64_t trm_plane_of(int64_t rows, int64_t columns) { return rows * columns + 16; }
 
+/* A volume is convolved as a stack of images, one for each slice of the result. Such an image has
+ * the channels of each slice that its taps reach, one after another. */
+typedef struct trm_slices {
+  int64_t count; /* Of images in a volume, or 0 if the data is images already. */
+  int64_t stride, dilation, front;
+  struct trm_run depth; /* Of the data. */
+} trm_slices;
+
 /* How to cut an image into squares, one for each tile. */
 typedef struct trm_squares {
   trm_transform_fn *const *transform; /* Among the tiling's. */
   int64_t side, top, left;
   trm_view image; /* A run for each of n, y, x, the one group, and the channels. */
+  trm_slices slices;
 } trm_squares;
 
 typedef struct trm_span {
@@ -42,9 +51,10 @@ static inline trm_span trm_part_of(trm_span whole, int64_t index, int64_t parts)
 void trm_transform_squares(float *out, const trm_tiling *t, const trm_squares *squares,
                            const float *data, trm_span tiles, trm_span channels);
 
-/* The first channel of a pixel of a tile's square; NULL if that lies outside the image. */
-const float *trm_square_pixel(const trm_tiling *t, const trm_squares *squares, const float *data,
-                              int64_t tile, int64_t y, int64_t x);
+/* Copies some channels of a pixel of a tile's square. False, and zeros, outside the image. */
+bool trm_copy_square_pixel(float *out, const trm_tiling *t, const trm_squares *squares,
+                           const float *data, int64_t tile, int64_t y, int64_t x,
+                           trm_span channels);
 
 /* Fetches one row of pixels of a square into the cache. */
 void trm_prefetch_square(const trm_tiling *t, const trm_squares *squares, const float *data,
