@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 
@@ -24,3 +25,12 @@ def no_compiler(monkeypatch, tmp_path):
     monkeypatch.setenv("TREMULA_DEVICE", "cpu")
     monkeypatch.setenv("CC", "/no/such/compiler")
     monkeypatch.setenv("TREMULA_CACHE_DIR", str(tmp_path))
+
+
+@pytest.fixture(params=["", "avx2", "portable"])
+def each_instruction_set(request, monkeypatch):
+    monkeypatch.setenv("TREMULA_DEVICE", "cpu")
+    monkeypatch.setenv("TREMULA_NUM_THREADS", "3")
+    if request.param == "avx2" and "avx2" not in Path("/proc/cpuinfo").read_text():
+        pytest.skip("this CPU has no AVX2")
+    monkeypatch.setenv("TREMULA_CPU_ISA", request.param)

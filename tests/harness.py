@@ -28,3 +28,9 @@ def assert_close(actual, expected, rtol=1e-5, atol=1e-6):
         np.testing.assert_array_equal(actual, expected)
     else:
         np.testing.assert_allclose(actual.astype(float), expected.astype(float), rtol, atol)
+
+
+def assert_near(actual, expected, what):
+    """Judges errors by the largest element, as suits long sums."""
+    assert actual.shape == expected.shape, what
+    assert np.abs(actual - expected).max() <= 3e-5 * np.abs(expected).max(), what

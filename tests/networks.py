@@ -117,9 +117,9 @@ class Network:
             epsilon=0.5,
         )
 
-    def group_norm(self, x):
+    def group_norm(self, x, groups=None):
         channels = x.theirs.shape[1]
-        groups = self.pick(1, channels, 2 - channels % 2)
+        groups = groups or self.pick(1, channels, 2 - channels % 2)
         return self.op(
             "GroupNormalization",
             lambda x, w, b: torch.group_norm(x, groups, w, b, 0.5),

@@ -87,7 +87,8 @@ static void differentiate_hard_swish(trm_builder *b, const trm_op *op, const trm
   trm_tensor *x = trm_widen(b, g->x[0]), *rising = trm_with(b, TRM_ADD, times(b, x, 1.0 / 3), 0.5);
   trm_tensor *slope =
       trm_select(b, trm_binary(b, TRM_LE, trm_like(b, x, 3), x), trm_like(b, x, 1), rising);
-  chain(b, g, trm_select(b, trm_with(b, TRM_LE, x, -3), trm_like(b, x, 0), slope));
+  chain(b, g, slope);
+  g->dx[0] = trm_select(b, trm_with(b, TRM_LE, x, -3), trm_like(b, g->dx[0], 0), g->dx[0]);
 }
 
 static void expand_shrink(trm_builder *b, const trm_op *op, trm_tensor **out) {

@@ -1,6 +1,7 @@
 """Results and gradients of layers in combination, where layouts and fusion meet."""
 
 import pytest
+import torch.nn.functional as F
 
 from networks import Network
 
@@ -55,3 +56,26 @@ def test_gradients_by_winograd(shape, channels, padding):
     y = network.convolve(network.leaf(*shape), channels, 3, pad=padding)
     network.check(y, on_program=programs.__setitem__)
     assert "winograd-gradient" in programs["fuse"]
+
+
+@pytest.mark.parametrize(("groups", "is_spread"), [(32, True), (4, False)])
+def test_a_group_norm_takes_whole_vectors_of_channels(groups, is_spread):
+    network, programs = Network(0), {}
+    y = network.group_norm(network.convolve(network.leaf(2, 8, 24, 20), 64, 1), groups)
+    network.check(y, on_program=programs.__setitem__)
+    assert (f"[2,1,{groups},{64 // groups}] = Dense" in programs["legalise"]) == is_spread
+
+
+def test_the_gradient_of_a_pool_keeps_the_channels_last():
+    network, programs = Network(0), {}
+    y = network.convolve(network.leaf(2, 8, 12, 20), 24, 1)
+    window = {"kernel_shape": [2, 2], "strides": [2, 2]}
+    y = network.convolve(network.op("MaxPool", lambda x: F.max_pool2d(x, 2), y, **window), 8, 1)
+    network.check(y, on_program=programs.__setitem__)
+    assert ",24,2] =" not in programs["layout"]
+    assert ",10,2,24] = " in programs["layout"]
+
+
+def test_a_depthwise_gradient_by_bands():
+    network = Network(0)
+    network.check(network.convolve(network.leaf(2, 96, 36, 50), 96, 3, pad=1, groups=96))

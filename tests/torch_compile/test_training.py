@@ -289,3 +289,11 @@ def test_distributed_data_parallel(tmp_path):
     finally:
         for replica in replicas:
             replica.kill()
+
+
+def test_the_gradient_of_hardswish_at_its_kinks():
+    x = torch.tensor([-torch.inf, -4, -3, -2.5, 0, 2.5, 3, 4, torch.inf], requires_grad=True)
+    dy = torch.tensor([1, torch.inf, *range(1, 8)])
+    function = torch.nn.functional.hardswish
+    compiled = torch.compile(lambda x: function(x), backend="tremula")
+    torch.testing.assert_close(*(torch.autograd.grad(f(x), x, dy) for f in (compiled, function)))

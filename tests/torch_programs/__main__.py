@@ -6,7 +6,7 @@ import sys
 import traceback
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("kind", choices=["actions", "networks", "rows", "views"])
+parser.add_argument("kind", choices=["actions", "convolutions", "networks", "rows", "views"])
 parser.add_argument("first", type=int)
 parser.add_argument("count", type=int)
 arguments = parser.parse_args()

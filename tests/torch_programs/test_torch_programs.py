@@ -1,6 +1,6 @@
 import pytest
 
-from torch_programs import actions, networks, rows, views
+from torch_programs import actions, convolutions, networks, rows, views
 
 SEEDS_PER_TEST = 20
 
@@ -26,6 +26,12 @@ def test_large_networks_agree_with_eager_pytorch(seed, monkeypatch):
 def test_narrowed_models_agree_with_eager_pytorch(seed, monkeypatch):
     monkeypatch.setenv("TREMULA_DEVICE", "cpu" if seed < 8 else "reference")
     rows.check(seed)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_convolutions_agree_with_eager_pytorch(seed, monkeypatch):
+    monkeypatch.setenv("TREMULA_DEVICE", "cpu")
+    convolutions.check(seed)
 
 
 def test_a_stride_along_an_axis_of_size_one_is_inherited(reference):

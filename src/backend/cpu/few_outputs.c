@@ -20,14 +20,16 @@ static int first_spread_axis(const trm_builder *b, const trm_type *image, const 
   int64_t lanes = trm_target_of(b)->isa->lanes, columns = w->dims[rank + 2];
   int64_t depth = trm_size_product(w->dims + 1, rank + 1);
   double least = (double)depth, pixels = 1; /* Of the input, for one of the result. */
+  trm_type result = trm_convolved_type(image, w->dims + 1, columns, p);
   for (int i = rank - 1; i >= 0 && p->strides[i] == 1; i--) {
-    int64_t taps = w->dims[i + 1], length = trm_hint(image->dims[i + 1]);
-    int64_t results =
-        length + trm_hint(p->before[i]) + trm_hint(p->after[i]) - (taps - 1) * p->dilations[i];
+    int64_t taps = w->dims[i + 1];
     columns *= taps;
+    /* The terms must not take much more memory than the image. */
+    if (columns > TRM_MAX(2 * w->dims[rank + 1], lanes)) break;
     depth /= taps;
-    pixels *= (double)length / (double)TRM_MAX(results, 1);
-    double cost = pixels * (double)(depth * trm_ceil_div(columns, lanes) + TERM_COST * columns);
+    pixels *= (double)trm_hint(image->dims[i + 1]) / (double)trm_hint(result.dims[i + 1]);
+    double cost = pixels * (double)(depth * trm_ceil_div(columns, lanes)) +
+                  TRM_MAX(pixels, 1) * TERM_COST * (double)columns;
     if (cost >= least) continue;
     least = cost;
     best = i;
@@ -82,9 +84,7 @@ trm_tensor *trm_convolve_to_few(trm_builder *b, trm_tensor *image, trm_tensor *w
   shape.dims[shape.rank++] = out;
   trm_tensor *sums =
       sum_terms(b, trm_reshape_as(b, trm_matmul(b, rows, columns), &shape), first, rank, p);
-  trm_type result = image->type;
-  for (int i = 1; i <= rank; i++) result.dims[i] = sums->type.dims[i];
-  result.dims[rank + 2] = out;
+  trm_type result = trm_convolved_type(&image->type, w->type.dims + 1, out, p);
   return trm_reshape_as(b, sums, &result);
 }
 

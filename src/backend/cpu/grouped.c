@@ -21,8 +21,7 @@ trm_tensor *trm_convolve_in_groups(trm_builder *b, const trm_program *program, t
   if (trm_made_by(base, &trm_view_def) || of_groups->stride != members || of_groups[1].stride != 1)
     return NULL;
   of_groups->size = 1;
-  trm_type result = image->type;
-  for (int i = 1; i <= rank; i++) result.dims[i] = windows->type.dims[i];
+  trm_type result = trm_convolved_type(&image->type, w->type.dims + 1, members, p);
   trm_type rows = {TRM_FLOAT32, 3, {1, trm_size_product(result.dims, rank + 1), depth}};
   trm_product_types types = {
       .tiles = &isa->grouped, .a_bytes = sizeof(float), .steps_a_row = 1, .group_width = members};

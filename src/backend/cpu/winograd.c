@@ -19,11 +19,12 @@ static double cost(const trm_tiling *t, int64_t in, int64_t out, bool has_static
 typedef struct {
   int y;      /* The first of the two spatial axes that are tiled. */
   int64_t in; /* Channels, times the taps along a volume's depth. */
-  int64_t out;
+  int64_t out, dilation;
   trm_type result;
 } problem;
 
-/* False unless the last two spatial axes have 3 taps and a stride of 1, with whole vectors. */
+/* False unless the last two spatial axes have 3 taps, a stride of 1 and one dilation, with whole
+ * vectors. */
 static bool describe(const trm_program *program, const trm_type *image, const int64_t *taps,
                      int64_t out, const trm_conv_params *p, problem *out_problem) {
   int rank = image->rank - 3, y = rank - 2;
@@ -32,16 +33,9 @@ static bool describe(const trm_program *program, const trm_type *image, const in
       TRM_MIN(in, out) < FEWEST_CHANNELS || trm_is_disabled(program, "winograd"))
     return false;
   for (int i = y; i < rank; i++)
-    if (taps[i] != 3 || p->strides[i] != 1 || p->dilations[i] != 1) return false;
-  trm_type result = *image;
-  for (int i = 0; i < rank; i++) {
-    trm_size room =
-        trm_size_sub(trm_size_add(p->before[i], p->after[i]), (taps[i] - 1) * p->dilations[i] + 1);
-    result.dims[i + 1] =
-        trm_size_add(trm_size_div(trm_size_add(image->dims[i + 1], room), p->strides[i]), 1);
-  }
-  result.dims[rank + 2] = out;
-  *out_problem = (problem){y, y ? in * taps[0] : in, out, result};
+    if (taps[i] != 3 || p->strides[i] != 1 || p->dilations[i] != p->dilations[y]) return false;
+  *out_problem = (problem){y, y ? in * taps[0] : in, out, p->dilations[y],
+                           trm_convolved_type(image, taps, out, p)};
   return true;
 }
 
@@ -51,7 +45,7 @@ static trm_tiling choose_tiling(const trm_program *program, const problem *c,
   const trm_size *dims = c->result.dims;
   trm_size sizes[] = {trm_size_product(dims, c->y + 1), dims[c->y + 1], dims[c->y + 2]};
   int64_t in = c->in, out = c->out;
-  trm_tiling best = {0};
+  trm_tiling best = {.dilation = c->dilation};
   best.images = trm_hint(sizes[0]);
   best.height = trm_hint(sizes[1]);
   best.width = trm_hint(sizes[2]);

@@ -1,35 +1,26 @@
-/* Convolutions and their gradients as products of sliding windows, with the channels last.
- * Images and weights are laid out as trm_rules says. */
-#include "backend/fusion/fusion.h"
+/* Convolutions and their gradients as products of sliding windows, with the channels last. */
+#include "backend/fusion/convolution.h"
 
-typedef struct {
-  trm_builder *b;
-  const trm_program *program;
-  const trm_rules *rules;
-  int rank; /* Of the spatial axes. */
-  bool has_static_weights;
-} lowering;
-
-/* Splits `axis` into groups and their members. */
-static trm_tensor *in_groups(trm_builder *b, trm_tensor *x, int axis, int64_t groups) {
+trm_tensor *trm_split_axis(trm_builder *b, trm_tensor *x, int axis, int64_t groups) {
   trm_type shape = trm_unsqueeze(b, x, 1U << axis)->type;
   shape.dims[axis] = groups;
   shape.dims[axis + 1] = trm_size_div(shape.dims[axis + 1], groups);
   return trm_reshape_as(b, x, &shape);
 }
 
-static trm_tensor *as_image(const lowering *c, trm_tensor *x, int64_t groups) {
-  return in_groups(c->b, trm_move_axis(c->b, x, 1, -1), c->rank + 1, groups);
+static trm_tensor *as_image(const trm_conv_lowering *c, trm_tensor *x, int64_t groups) {
+  return trm_split_axis(c->b, trm_move_axis(c->b, x, 1, -1), c->rank + 1, groups);
 }
 
-static trm_tensor *from_image(const lowering *c, trm_tensor *image, const trm_type *result) {
+static trm_tensor *from_image(const trm_conv_lowering *c, trm_tensor *image,
+                              const trm_type *result) {
   trm_type shape = image->type;
   shape.dims[--shape.rank - 1] = result->dims[1];
   return trm_move_axis(c->b, trm_reshape_as(c->b, image, &shape), -1, 1);
 }
 
-static trm_tensor *as_weights(const lowering *c, trm_tensor *w, int64_t groups) {
-  return trm_move_axis(c->b, trm_move_axis(c->b, in_groups(c->b, w, 0, groups), 2, -1), 1, -1);
+static trm_tensor *as_weights(const trm_conv_lowering *c, trm_tensor *w, int64_t groups) {
+  return trm_move_axis(c->b, trm_move_axis(c->b, trm_split_axis(c->b, w, 0, groups), 2, -1), 1, -1);
 }
 
 /* Whether it has a stride for each axis, and its channels are neighbours. */
@@ -39,6 +30,21 @@ static bool is_channels_last(trm_tensor *image) {
   if (base == image) return true;
   view = trm_view_canonical(&view);
   return !view.rank || view.run[view.rank - 1].stride == 1;
+}
+
+trm_size trm_convolved_length(trm_size length, trm_size taps, const trm_conv_params *p, int i) {
+  trm_size padded = trm_size_add(length, trm_size_add(p->before[i], p->after[i]));
+  trm_size span = trm_size_mad(trm_size_sub(taps, 1), p->dilations[i], 1);
+  return trm_size_add(trm_size_div(trm_size_sub(padded, span), p->strides[i]), 1);
+}
+
+trm_type trm_convolved_type(const trm_type *image, const trm_size *taps, trm_size outputs,
+                            const trm_conv_params *p) {
+  trm_type result = *image;
+  for (int i = 0; i < image->rank - 3; i++)
+    result.dims[i + 1] = trm_convolved_length(image->dims[i + 1], taps[i], p, i);
+  result.dims[result.rank - 1] = outputs;
+  return result;
 }
 
 trm_tensor *trm_convolution_windows(trm_builder *b, trm_tensor *image, const int64_t *taps,
@@ -58,17 +64,17 @@ trm_tensor *trm_convolution_windows(trm_builder *b, trm_tensor *image, const int
 
 static unsigned axis_range(int first, int count) { return ((1U << count) - 1) << first; }
 
-static trm_tensor *convolve(const lowering *c, trm_tensor *image, trm_tensor *w,
-                            const trm_conv_params *p) {
+trm_tensor *trm_convolve(const trm_conv_lowering *c, trm_tensor *image, trm_tensor *w,
+                         const trm_conv_params *p) {
   trm_builder *b = c->b;
   const int64_t *taps = &w->type.dims[1];
   int64_t groups = w->type.dims[0], in = taps[c->rank], out = taps[c->rank + 1];
-  trm_tensor *fast = c->rules->convolve(b, c->program, image, w, p, c->has_static_weights);
+  trm_tensor *fast = trm_convolve_lone_pixel(c, image, w, p);
+  if (!fast) fast = c->rules->convolve(b, c->program, image, w, p, c->has_static_weights);
+  if (!fast) fast = trm_convolve_by_taps(c, image, w, p);
   if (fast) return fast;
+  trm_type result = trm_convolved_type(&image->type, taps, out, p);
   trm_tensor *windows = trm_convolution_windows(b, image, taps, p);
-  trm_type result = image->type;
-  for (int i = 1; i <= c->rank; i++) result.dims[i] = windows->type.dims[i];
-  result.dims[c->rank + 2] = out;
   int64_t pixels = trm_size_product(result.dims, c->rank + 1),
           tap_count = trm_size_product(taps, c->rank);
   if (in == 1 && groups > 1) {
@@ -86,7 +92,7 @@ static trm_tensor *convolve(const lowering *c, trm_tensor *image, trm_tensor *w,
 /* The pixels of `x` whose position along each axis leaves the same remainder by the stride get
  * their gradient from the same taps: a convolution of `dy` with stride 1. NULL if there are none.
  */
-static trm_tensor *phase_gradient(const lowering *c, trm_tensor *dy, trm_tensor *w,
+static trm_tensor *phase_gradient(const trm_conv_lowering *c, trm_tensor *dy, trm_tensor *w,
                                   const trm_view *pixels, const int64_t *remainders,
                                   const trm_conv_params *p) {
   trm_conv_params phase = {.groups = p->groups};
@@ -104,10 +110,10 @@ static trm_tensor *phase_gradient(const lowering *c, trm_tensor *dy, trm_tensor 
     phase.after[i] = trm_size_add(trm_size_sub(pixels->run[i + 1].size, dy->type.dims[i + 1]),
                                   (count - 1) * phase.dilations[i] - phase.before[i]);
   }
-  return convolve(c, dy, w, &phase);
+  return trm_convolve(c, dy, w, &phase);
 }
 
-static trm_tensor *input_gradient(const lowering *c, trm_tensor *dy, trm_tensor *w,
+static trm_tensor *input_gradient(const trm_conv_lowering *c, trm_tensor *dy, trm_tensor *w,
                                   const trm_type *x, const trm_conv_params *p) {
   trm_type result = dy->type;
   int64_t phases = 1, spans[TRM_MAX_SPATIAL];
@@ -141,7 +147,8 @@ static trm_tensor *input_gradient(const lowering *c, trm_tensor *dy, trm_tensor 
 
 /* The gradient of depthwise weights. Each tap sums over the pixels with vectors of channels. All
  * taps take one band of rows before the next, while it is in the cache. */
-static trm_tensor *sum_for_each_tap(const lowering *c, trm_tensor *windows, trm_tensor *dy) {
+static trm_tensor *sum_for_each_tap(const trm_conv_lowering *c, trm_tensor *windows,
+                                    trm_tensor *dy) {
   enum { BAND_ELEMENTS = 32768, FEWEST_PIXELS = 48 };
   trm_builder *b = c->b;
   int64_t height = trm_hint(dy->type.dims[1]);
@@ -150,16 +157,16 @@ static trm_tensor *sum_for_each_tap(const lowering *c, trm_tensor *windows, trm_
   int64_t pixels = TRM_MAX(BAND_ELEMENTS / channels, FEWEST_PIXELS);
   int64_t bands =
       trm_divisor(trm_size_factor(dy->type.dims[1]), TRM_MAX(height * width / pixels, 1));
-  windows = in_groups(b, windows, 1, bands);
+  windows = trm_split_axis(b, windows, 1, bands);
   for (int i = 0; i < c->rank; i++) windows = trm_move_axis(b, windows, 2 * c->rank + 1, 2);
-  dy = trm_unsqueeze(b, in_groups(b, dy, 1, bands), axis_range(2, c->rank));
+  dy = trm_unsqueeze(b, trm_split_axis(b, dy, 1, bands), axis_range(2, c->rank));
   trm_tensor *sums =
       trm_reduce(b, TRM_ADD, trm_mul(b, windows, dy), axis_range(c->rank + 2, c->rank));
   return trm_reduce(b, TRM_ADD, sums, axis_range(0, 2));
 }
 
 /* In the order of the weights' own memory, since their update reads it beside them. */
-static trm_tensor *weight_gradient(const lowering *c, trm_tensor *image, trm_tensor *dy,
+static trm_tensor *weight_gradient(const trm_conv_lowering *c, trm_tensor *image, trm_tensor *dy,
                                    const trm_type *w, const trm_conv_params *p) {
   trm_builder *b = c->b;
   int64_t groups = p->groups, in = w->dims[1], out = w->dims[0] / groups;
@@ -186,13 +193,13 @@ trm_tensor *trm_lower_convolution(trm_builder *b, const trm_program *program,
                                   bool has_static_weights) {
   const trm_conv_params *p = op->params;
   const trm_type *result = &op->outputs.at[0]->type;
-  lowering c = {b, program, rules, result->rank - 2, has_static_weights};
+  trm_conv_lowering c = {b, program, rules, result->rank - 2, has_static_weights};
   trm_tensor *image = as_image(&c, inputs.at[0], p->groups);
   if (op->def == &trm_conv_weight_gradient_def)
     return weight_gradient(&c, image, as_image(&c, inputs.at[1], p->groups), result, p);
   trm_tensor *w = as_weights(&c, inputs.at[1], p->groups);
   return from_image(&c,
-                    op->def == &trm_conv_def ? convolve(&c, image, w, p)
+                    op->def == &trm_conv_def ? trm_convolve(&c, image, w, p)
                                              : input_gradient(&c, image, w, result, p),
                     result);
 }

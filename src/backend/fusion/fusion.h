@@ -44,6 +44,9 @@ trm_tensor *trm_lower_convolution(trm_builder *b, const trm_program *program,
                                   const trm_rules *rules, const trm_op *op, trm_tensors inputs,
                                   bool has_static_weights);
 
+/* The type of a convolution's result, with so many channels in each group. */
+trm_type trm_convolved_type(const trm_type *image, const trm_size *taps, trm_size outputs,
+                            const trm_conv_params *p);
 /* Of an image, padded: [n, pixels..., taps..., groups, channels]. */
 trm_tensor *trm_convolution_windows(trm_builder *b, trm_tensor *image, const int64_t *taps,
                                     const trm_conv_params *p);

@@ -67,18 +67,24 @@ typedef struct {
   int64_t corner, height, width;
 } patch;
 
+static int64_t pixels_within(const trm_tiling *t, int64_t room) {
+  return room >= t->size * t->dilation ? t->size : trm_ceil_div(room, t->dilation);
+}
+
 static patch patch_of(const trm_tiling *t, int64_t tile) {
-  int64_t band = tile / t->columns;
-  int64_t top = band % t->rows * t->size, left = tile % t->columns * t->size;
-  return (patch){(band / t->rows * t->height + top) * t->width + left,
-                 TRM_MIN(t->size, t->height - top), TRM_MIN(t->size, t->width - left)};
+  trm_corner at = trm_corner_of(t, tile);
+  return (patch){(at.image * t->height + at.top) * t->width + at.left,
+                 pixels_within(t, t->height - at.top), pixels_within(t, t->width - at.left)};
 }
 
 static void finish_patch(const trm_head_call *call, const trm_tiling *t, patch place, float *pixels,
                          trm_span columns) {
+  int64_t neighbours = t->dilation == 1 ? place.width : 1;
   for (int64_t y = 0; y < place.height; y++)
-    trm_finish_tile(call, pixels + y * t->size * columns.count, columns.count,
-                    place.corner + y * t->width, place.width, columns.first, columns.count);
+    for (int64_t x = 0; x < place.width; x += neighbours)
+      trm_finish_tile(call, pixels + (y * t->size + x) * columns.count, columns.count,
+                      place.corner + (y * t->width + x) * t->dilation, neighbours, columns.first,
+                      columns.count);
 }
 
 /* Whether the results are finite, and none is so small that the errors of another could swamp it.
@@ -176,13 +182,11 @@ static void look_ahead(const void *context, int64_t index) {
   if (o->next_channels.count)
     trm_prefetch_square(t, &c->squares, o->call->in[IMAGE], o->next_tile + i, row,
                         o->next_channels);
-  if (!o->columns.count || !o->call->prefetches) return;
-  uint32_t tile = (uint32_t)(o->tiles.first + i), band = tile / (uint32_t)t->columns,
-           image = band / (uint32_t)t->rows;
-  int64_t y = (band - image * t->rows) * t->size + row, left = (tile - band * t->columns) * t->size;
-  if (y < t->height)
-    trm_prefetch_tile(o->call, (image * t->height + y) * t->width + left,
-                      TRM_MIN(t->size, t->width - left), o->columns.first, o->columns.count);
+  if (!o->columns.count || !o->call->prefetches || t->dilation > 1) return;
+  patch place = patch_of(t, o->tiles.first + i);
+  if (row < place.height)
+    trm_prefetch_tile(o->call, place.corner + row * t->width, place.width, o->columns.first,
+                      o->columns.count);
 }
 
 static void run_task(const void *context, int64_t task, int thread) {

@@ -4,9 +4,14 @@
 
 enum { CHANNEL_BLOCK = 128 };
 
+static int64_t tiles_along(const trm_tiling *t, int64_t length) {
+  int64_t block = t->size * t->dilation;
+  return length / block * t->dilation + TRM_MIN(length % block, t->dilation);
+}
+
 void trm_count_tiles(trm_tiling *t) {
-  t->rows = trm_ceil_div(t->height, t->size);
-  t->columns = trm_ceil_div(t->width, t->size);
+  t->rows = tiles_along(t, t->height);
+  t->columns = tiles_along(t, t->width);
   t->tiles = t->images * t->rows * t->columns;
 }
 
@@ -36,16 +41,16 @@ void trm_transform_squares(float *out, const trm_tiling *t, const trm_squares *s
   const struct trm_run *run = squares->image.run;
   trm_transform_job job = {.out_stride = trm_plane_of(tiles.count, channels.count)};
   for (int64_t i = 0; i < tiles.count; i++) {
-    int64_t tile = tiles.first + i, row = tile / t->columns;
-    int64_t top = row % t->rows * t->size - squares->top;
-    int64_t left = tile % t->columns * t->size - squares->left;
+    trm_corner at = trm_corner_of(t, tiles.first + i);
+    int64_t top = at.top - squares->top, left = at.left - squares->left,
+            span = squares->side * t->dilation;
     for (int64_t done = 0; done < channels.count; done += job.count) {
-      channel_run part = channels_from(squares, data, row / t->rows, channels.first + done,
+      channel_run part = channels_from(squares, data, at.image, channels.first + done,
                                        channels.first + channels.count);
       int64_t height = part.corner ? run[1].size : 0;
       const float **in = job.in;
-      for (int64_t y = top; y < top + squares->side; y++)
-        for (int64_t x = left; x < left + squares->side; x++)
+      for (int64_t y = top; y < top + span; y += t->dilation)
+        for (int64_t x = left; x < left + span; x += t->dilation)
           *in++ = y >= 0 && y < height && x >= 0 && x < run[2].size
                       ? part.corner + y * run[1].stride + x * run[2].stride
                       : padding;
@@ -60,13 +65,13 @@ bool trm_copy_square_pixel(float *out, const trm_tiling *t, const trm_squares *s
                            const float *data, int64_t tile, int64_t y, int64_t x,
                            trm_span channels) {
   const struct trm_run *run = squares->image.run;
-  int64_t band = tile / t->columns;
-  y += band % t->rows * t->size - squares->top;
-  x += tile % t->columns * t->size - squares->left;
+  trm_corner at = trm_corner_of(t, tile);
+  y = at.top + y * t->dilation - squares->top;
+  x = at.left + x * t->dilation - squares->left;
   memset(out, 0, (size_t)channels.count * sizeof *out);
   if (y < 0 || y >= run[1].size || x < 0 || x >= run[2].size) return false;
   for (int64_t done = 0; done < channels.count;) {
-    channel_run part = channels_from(squares, data, band / t->rows, channels.first + done,
+    channel_run part = channels_from(squares, data, at.image, channels.first + done,
                                      channels.first + channels.count);
     if (part.corner)
       memcpy(out + done, part.corner + y * run[1].stride + x * run[2].stride,
@@ -80,13 +85,13 @@ bool trm_copy_square_pixel(float *out, const trm_tiling *t, const trm_squares *s
 void trm_prefetch_square(const trm_tiling *t, const trm_squares *squares, const float *data,
                          int64_t tile, int64_t row, trm_span channels) {
   const struct trm_run *run = squares->image.run;
-  uint32_t band = (uint32_t)tile / (uint32_t)t->columns, image = band / (uint32_t)t->rows;
-  int64_t y = (band - image * t->rows) * t->size + squares->side - t->size - squares->top + row;
-  int64_t left = (tile - band * t->columns) * t->size;
+  trm_corner at = trm_corner_of(t, tile);
+  int64_t y = at.top + (squares->side - t->size + row) * t->dilation - squares->top;
+  int64_t right = TRM_MIN(at.left + t->size * t->dilation, run[2].size);
   if (tile >= t->tiles || y < 0 || y >= run[1].size) return;
   for (int64_t first = channels.first, end = first + channels.count; first < end;) {
-    channel_run part = channels_from(squares, data, image, first, end);
-    for (int64_t x = left; part.corner && x < TRM_MIN(left + t->size, run[2].size); x++)
+    channel_run part = channels_from(squares, data, at.image, first, end);
+    for (int64_t x = at.left; part.corner && x < right; x += t->dilation)
       for (int64_t channel = 0; channel < part.count; channel += 16)
         __builtin_prefetch(part.corner + y * run[1].stride + x * run[2].stride + channel, 0, 2);
     first += part.count;

@@ -12,11 +12,28 @@ enum { TRM_TAPS = 9, TRM_MOST_BLOCK_ROWS = 96 };
 typedef struct trm_tiling {
   const trm_transforms *transforms;
   int64_t size, points; /* The side of a tile, and the products that it takes. */
+  int64_t dilation; /* Between the pixels of a tile. So many tiles interleave along each axis. */
   int64_t images, height, width, rows, columns, tiles; /* Of the result, in pixels and in tiles. */
 } trm_tiling;
 
 /* Counts the tiles, once the sizes of the result are numbers. */
 void trm_count_tiles(trm_tiling *t);
+
+/* Where a tile's first pixel lies in the result. */
+typedef struct trm_corner {
+  int64_t image, top, left;
+} trm_corner;
+
+static inline int64_t trm_tile_start(const trm_tiling *t, uint32_t index) {
+  uint32_t phase = t->dilation == 1 ? 0 : index % (uint32_t)t->dilation;
+  return (index - phase) * t->size + phase;
+}
+
+static inline trm_corner trm_corner_of(const trm_tiling *t, int64_t tile) {
+  uint32_t band = (uint32_t)tile / (uint32_t)t->columns, image = band / (uint32_t)t->rows;
+  return (trm_corner){image, trm_tile_start(t, band - image * (uint32_t)t->rows),
+                      trm_tile_start(t, (uint32_t)tile - band * (uint32_t)t->columns)};
+}
 
 /* One cache line more, so that the points do not compete for one set of the cache. */
 static inline int64_t trm_plane_of(int64_t rows, int64_t columns) { return rows * columns + 16; }
