@@ -246,11 +246,10 @@ TRM_INLINE float trm_erfcf(float x) {
 TRM_INLINE float trm_powf(float x, float y) {
   float t = y == 0 ? 1 : __builtin_fabsf(x), power = (float)trm_exp(y * trm_log(t));
   int is_whole = __builtin_rintf(y) == y, is_odd = is_whole & (__builtin_rintf(y / 2) * 2 != y);
-  unsigned sign = is_odd ? 0x80000000U : 0, of_negative = is_whole ? 0 : 0x7fc00000U;
-  unsigned is_negative =
-      -(unsigned)(trm_float_bits(x) - 0x80000001U < 0x7f7fffffU); /* And finite. */
+  unsigned sign = is_odd ? trm_float_bits(-0.0F) : 0, not_a_number = is_whole ? 0 : 0x7fc00000U;
   unsigned bits = trm_float_bits(t == 1 ? 1 : power) | (trm_float_bits(x) & sign);
-  return trm_bits_float(bits | (is_negative & of_negative));
+  unsigned is_finite_and_negative = trm_float_bits(x) - 0x80000001U < 0x7f7fffffU;
+  return trm_bits_float(bits | (-is_finite_and_negative & not_a_number));
 }
 
 #define TRM_HALF_PI 1.570796371F
