@@ -9,7 +9,16 @@ import pytest
 from harness import assert_close, random
 from onnx_models import parse
 
-NAMES = ["a b", 'it\'s "so"', "*/ stop /*", "two\nlines\\", "重み é", "%s%n", "$(exit)`;`", "-x=1"]
+NAMES = [
+    "my net",
+    'it\'s "so"',
+    "*/ stop /*",
+    "two\nlines\\",
+    "重み é",
+    "%s%n",
+    "$(exit)`;`",
+    "-x=1",
+]
 
 
 def tremula(*arguments):
