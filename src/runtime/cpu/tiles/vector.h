@@ -84,16 +84,21 @@ TRM_INLINE void fetch_ahead(const void *strip, const int vectors) {
  */
 #define OPAQUE(x) __asm__ volatile("" : "+r"(x))
 
-/* Does `strip(..., column, vectors)` across a panel, in strips of at most `most` vectors. */
-#define IN_STRIPS(width, most, strip, ...)                                  \
-  do {                                                                      \
-    int64_t column = 0, left = (width) / LANES;                             \
-    for (; left >= (most); left -= (most), column += (int64_t)(most)*LANES) \
-      strip(__VA_ARGS__, column, most);                                     \
-    if ((most) > 1 && left == 1) strip(__VA_ARGS__, column, 1);             \
-    if ((most) > 2 && left == 2) strip(__VA_ARGS__, column, 2);             \
-    if ((most) > 3 && left == 3) strip(__VA_ARGS__, column, 3);             \
-  } while (0)
+/* Does `strip(..., column, vectors)` across a panel, in strips of at most `most` vectors. All
+ * widths are in the one loop: gcc takes what follows it for rare, and keeps its addresses in vector
+ * registers, from which each move takes the place of a multiplication on Intel's cores. */
+#define IN_STRIPS(width, most, strip, ...)                                      \
+  for (int64_t column = 0; column < (width); column += (int64_t)(most)*LANES) { \
+    int64_t left = ((width)-column) / LANES;                                    \
+    if ((most) > 1 && left == 1)                                                \
+      strip(__VA_ARGS__, column, 1);                                            \
+    else if ((most) > 2 && left == 2)                                           \
+      strip(__VA_ARGS__, column, 2);                                            \
+    else if ((most) > 3 && left == 3)                                           \
+      strip(__VA_ARGS__, column, 3);                                            \
+    else                                                                        \
+      strip(__VA_ARGS__, column, most);                                         \
+  }
 
 #define PAIRS_2(i) (i), LANES + (i), (i) + 1, LANES + (i) + 1
 #if LANES == 4
