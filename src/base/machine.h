@@ -6,6 +6,8 @@
 
 typedef struct trm_machine {
   int64_t level1_bytes, level2_bytes; /* Of one core's data caches. */
+  /* How many vectors a core can multiply while one comes from memory. */
+  int64_t memory_wait;
 } trm_machine;
 
 const trm_machine *trm_this_machine(void);

@@ -5,14 +5,15 @@
 
 enum { FEWEST_CHANNELS = 16 };
 
-/* Roughly, cycles for each vector of weights: the products or else the wait for the weights to come
- * from memory, then the transforms of the weights and of the pixels. */
+/* Roughly, multiplications for each vector of weights: the products or else the wait for the
+ * weights to come from memory, then the transforms of the weights and of the pixels. */
 static double cost(const trm_tiling *t, int64_t in, int64_t out, bool has_static_weights) {
   double pixels = (double)(t->images * t->height * t->width), tiles = (double)t->tiles;
+  double wait = (double)trm_this_machine()->memory_wait;
   double preparing = has_static_weights ? 0 : 12;
-  if (!t->size) return TRM_TAPS * (TRM_MAX(pixels, 16) + preparing);
+  if (!t->size) return TRM_TAPS * (TRM_MAX(pixels, wait) + preparing);
   return (double)t->points *
-         (TRM_MAX(tiles, 16) + preparing + 10 * tiles * (1 / (double)in + 1 / (double)out));
+         (TRM_MAX(tiles, wait) + preparing + 10 * tiles * (1 / (double)in + 1 / (double)out));
 }
 
 /* A convolution of images, or of volumes as stacks of images. */
