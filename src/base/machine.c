@@ -9,8 +9,8 @@
 /* Where the system does not tell a size, it is the least. A larger level 2 cache is shared. */
 enum { LEAST_LEVEL1 = 32 << 10, MOST_LEVEL1 = 128 << 10 };
 enum { LEAST_LEVEL2 = 512 << 10, MOST_LEVEL2 = 2 << 20 };
-/* Intel's servers multiply two whole cache lines a cycle, and one core fetches about 10 GB/s. */
-enum { USUAL_MEMORY_WAIT = 16, XEON_MEMORY_WAIT = 32 };
+/* Intel's servers multiply two vectors a cycle, and one of their cores fetches about 10 GB/s. */
+enum { USUAL_FETCHED_BYTES = 4, XEON_FETCHED_BYTES = 2 };
 
 static trm_machine machine;
 
@@ -22,10 +22,10 @@ static int64_t cache_bytes(int name, int64_t least, int64_t most) {
 static void describe(void) {
   machine.level1_bytes = cache_bytes(_SC_LEVEL1_DCACHE_SIZE, LEAST_LEVEL1, MOST_LEVEL1);
   machine.level2_bytes = cache_bytes(_SC_LEVEL2_CACHE_SIZE, LEAST_LEVEL2, MOST_LEVEL2);
-  machine.memory_wait = USUAL_MEMORY_WAIT;
+  machine.fetched_bytes = USUAL_FETCHED_BYTES;
 #ifdef __x86_64__
   if (__builtin_cpu_is("intel") && __builtin_cpu_supports("avx512f"))
-    machine.memory_wait = XEON_MEMORY_WAIT;
+    machine.fetched_bytes = XEON_FETCHED_BYTES;
 #endif
 }
 

@@ -6,8 +6,7 @@
 
 typedef struct trm_machine {
   int64_t level1_bytes, level2_bytes; /* Of one core's data caches. */
-  /* How many vectors a core can multiply while one comes from memory. */
-  int64_t memory_wait;
+  int64_t fetched_bytes; /* From memory, in the time that one core takes to multiply a vector. */
 } trm_machine;
 
 const trm_machine *trm_this_machine(void);

@@ -131,8 +131,9 @@ def test_winograd_takes_only_stride_1(stride):
     assert (" winograd" in on.text, " winograd" in off.text) == (stride == 1, False)
 
 
-@pytest.mark.parametrize("heads, tokens", [(16, 197), (2, 1024), (1, 8192)])
-def test_chain_keeps_attention_scores_out_of_memory(heads, tokens):
+@pytest.mark.parametrize("heads, tokens", [(64, 197), (2, 1024), (1, 8192)])
+def test_chain_keeps_attention_scores_out_of_memory(heads, tokens, monkeypatch):
+    monkeypatch.setenv("TREMULA_NUM_THREADS", "2")  # Each takes a share of its own cache.
     feeds = [random(1, heads, tokens, 16, seed=i) for i in range(3)]
     on, off = on_and_off(
         "chain",

@@ -3,13 +3,19 @@
 #include "backend/cpu/cpu.h"
 #include "runtime/cpu/winograd/heads.h"
 
-enum { FEWEST_CHANNELS = 16 };
+enum { FEWEST_CHANNELS = 16, LEAST_WAIT = 16 };
+
+/* How many vectors a core could multiply while one comes from memory. */
+static double memory_wait(const trm_isa *isa) {
+  int64_t wait = isa->lanes * (int64_t)sizeof(float) / trm_this_machine()->fetched_bytes;
+  return (double)TRM_MAX(wait, LEAST_WAIT);
+}
 
 /* Roughly, multiplications for each vector of weights: the products or else the wait for the
  * weights to come from memory, then the transforms of the weights and of the pixels. */
-static double cost(const trm_tiling *t, int64_t in, int64_t out, bool has_static_weights) {
+static double cost(const trm_tiling *t, int64_t in, int64_t out, double wait,
+                   bool has_static_weights) {
   double pixels = (double)(t->images * t->height * t->width), tiles = (double)t->tiles;
-  double wait = (double)trm_this_machine()->memory_wait;
   double preparing = has_static_weights ? 0 : 12;
   if (!t->size) return TRM_TAPS * (TRM_MAX(pixels, wait) + preparing);
   return (double)t->points *
@@ -46,6 +52,7 @@ static trm_tiling choose_tiling(const trm_program *program, const problem *c,
   const trm_size *dims = c->result.dims;
   trm_size sizes[] = {trm_size_product(dims, c->y + 1), dims[c->y + 1], dims[c->y + 2]};
   int64_t in = c->in, out = c->out;
+  double wait = memory_wait(program->target->isa);
   trm_tiling best = {.dilation = c->dilation};
   best.images = trm_hint(sizes[0]);
   best.height = trm_hint(sizes[1]);
@@ -56,7 +63,8 @@ static trm_tiling choose_tiling(const trm_program *program, const problem *c,
     t.size = size;
     t.points = (size + 2) * (size + 2);
     trm_count_tiles(&t);
-    if (cost(&t, in, out, has_static_weights) < 0.9 * cost(&best, in, out, has_static_weights))
+    if (cost(&t, in, out, wait, has_static_weights) <
+        0.9 * cost(&best, in, out, wait, has_static_weights))
       best = t;
   }
   best.images = sizes[0];
