@@ -35,6 +35,8 @@
 
 /* Float64. Its other functions are the C library's. */
 
+#define trm_exp2 __builtin_exp2
+#define trm_log2 __builtin_log2
 #define trm_expm1 __builtin_expm1
 #define trm_log1p __builtin_log1p
 #define trm_pow __builtin_pow
@@ -121,31 +123,74 @@ TRM_INLINE float trm_modest_exp(float x) {
   return fraction * trm_bits_float((unsigned)(n + 127) << 23);
 }
 
-/* 2^shift e^x. Scaling in two steps reaches the subnormal numbers and infinity. */
+/* Scaling in two steps reaches the subnormal numbers and infinity. */
+TRM_INLINE float trm_times_two_to(float x, int n) {
+  return x * trm_bits_float((unsigned)((n >> 1) + 127) << 23) *
+         trm_bits_float((unsigned)(n - (n >> 1) + 127) << 23);
+}
+
+/* 2^shift e^x. */
 TRM_INLINE float trm_shifted_exp(float x, int shift) {
   int n;
   float fraction = trm_exp_parts(__builtin_fabsf(x) > 104 ? 0 : x, &n);
-  n += shift;
-  float y = fraction * trm_bits_float((unsigned)((n >> 1) + 127) << 23) *
-            trm_bits_float((unsigned)(n - (n >> 1) + 127) << 23);
+  float y = trm_times_two_to(fraction, n + shift);
   y = x > 104 ? __builtin_inff() : y;
   return x < -104 ? 0 : y;
 }
 
 TRM_INLINE float trm_expf(float x) { return trm_shifted_exp(x, 0); }
 
-TRM_INLINE float trm_logf(float x) {
-  int is_tiny = x < 0x1p-126F;
-  unsigned bits = trm_float_bits(x * (is_tiny ? 0x1p23F : 1)) - 0x3f3504f3U;
-  float n = (float)(((int)bits >> 23) - (is_tiny ? 23 : 0));
+/* Exact for whole numbers. */
+TRM_INLINE float trm_exp2f(float x) {
+  int n;
+  float t = __builtin_fabsf(x) > 151 ? 0 : x, shifted = t + 0x1.8p23F;
+  float fraction = trm_exp_parts((t - (shifted - 0x1.8p23F)) * 0.693147181F, &n);
+  float y = trm_times_two_to(fraction, (int)((unsigned)n + trm_float_bits(shifted) - 0x4b400000U));
+  y = x > 151 ? __builtin_inff() : y;
+  return x < -151 ? 0 : y;
+}
+
+/* A normal number is 2^n (1 + f), and the logarithm of 1 + f is f + f^2 p. */
+typedef struct {
+  float n, f, p;
+} trm_log_parts;
+
+TRM_INLINE trm_log_parts trm_split_normal(float x) {
+  unsigned bits = trm_float_bits(x) - 0x3f3504f3U;
   float f = trm_bits_float((bits & 0x7fffffU) + 0x3f3504f3U) - 1;
-  float p = trm_fma(trm_fma(-7.634429634e-02F, f, 1.276154965e-01F), f, -1.316019446e-01F);
-  p = trm_fma(trm_fma(trm_fma(p, f, 1.420176178e-01F), f, -1.662335694e-01F), f, 2.000122666e-01F);
-  p = trm_fma(trm_fma(trm_fma(p, f, -2.500082254e-01F), f, 3.333333135e-01F), f, -0.5F);
-  float y = trm_fma(n, 0.693359375F, trm_fma(p, f * f, n * -2.12194440e-4F) + f);
+  float p = TRM_POLYNOMIAL32(f, -7.634429634e-02F, 1.276154965e-01F, -1.316019446e-01F,
+                             1.420176178e-01F, -1.662335694e-01F, 2.000122666e-01F,
+                             -2.500082254e-01F, 3.333333135e-01F, -0.5F);
+  return (trm_log_parts){(float)((int)bits >> 23), f, p};
+}
+
+TRM_INLINE trm_log_parts trm_split_positive(float x) {
+  int is_tiny = x < 0x1p-126F;
+  trm_log_parts parts = trm_split_normal(x * (is_tiny ? 0x1p23F : 1));
+  parts.n -= is_tiny ? 23 : 0;
+  return parts;
+}
+
+TRM_INLINE float trm_join_log(trm_log_parts x) {
+  return trm_fma(x.n, 0.693359375F, trm_fma(x.p, x.f * x.f, x.n * -2.12194440e-4F) + x.f);
+}
+
+/* `y` is the logarithm of an `x` that is positive and finite. */
+TRM_INLINE float trm_complete_log(float x, float y) {
   y = x < __builtin_inff() ? y : x;
   y = x < 0 ? __builtin_nanf("") : y;
   return x == 0 ? -__builtin_inff() : y;
+}
+
+TRM_INLINE float trm_logf(float x) {
+  return trm_complete_log(x, trm_join_log(trm_split_positive(x)));
+}
+
+/* Exact for powers of two. */
+TRM_INLINE float trm_log2f(float x) {
+  trm_log_parts parts = trm_split_positive(x);
+  float natural = trm_fma(parts.p, parts.f * parts.f, parts.f);
+  return trm_complete_log(x, trm_fma(natural, 1.442695041F, parts.n));
 }
 
 TRM_INLINE float trm_tanhf(float x) {
@@ -239,6 +284,35 @@ TRM_INLINE float trm_erfcf(float x) {
                        5.589435416e-01F, 6.871606971e-01F, 5.107913543e-01F);
   float y = trm_fma(p, -lost, p) / trm_fma(t, 0.5F, 1) * trm_expf(-square);
   return x < 0 ? 2 - y : y;
+}
+
+/* erfinv(x) / x is smooth in w = -log(1 - x^2), and far out in the root of w (Giles, 2010). */
+TRM_INLINE float trm_erfinvf(float x) {
+  float t = __builtin_fabsf(x), w = -trm_join_log(trm_split_normal((1 - t) * (1 + t)));
+  float near =
+      TRM_POLYNOMIAL32(w - 2.5F, -8.790272688e-09F, 2.323153948e-08F, 4.661612349e-07F,
+                       -3.462693076e-06F, -4.963310855e-06F, 2.183444019e-04F, -1.252741931e-03F,
+                       -4.177386744e-03F, 2.466402862e-01F, 1.501409359F);
+  float u = __builtin_sqrtf(__builtin_fabsf(w)) - 3;
+  float far = TRM_POLYNOMIAL32(u, 1.136399069e-04F, -3.077473787e-04F, -5.376330759e-05F,
+                               1.482854129e-03F, -3.598987764e-03F, 5.687808779e-03F,
+                               -7.636955344e-03F, 9.445192323e-03F, 1.001674947F, 2.832976803F);
+  float ratio = w < 5 ? near : far;
+  ratio = t == 1 ? __builtin_inff() : ratio;
+  return x * (t > 1 ? __builtin_nanf("") : ratio);
+}
+
+/* Halley's method refines float32's result, or an asymptote where `x` is too near 1 for that. */
+TRM_INLINE double trm_erfinv(double x) {
+  double t = __builtin_fabs(x), tail = 1 - t;
+  if (!(tail > 0)) return x * (tail == 0 ? __builtin_inf() : __builtin_nan(""));
+  double y = tail > 0x1p-20 ? trm_erfinvf((float)t) : __builtin_sqrt(-trm_log(2 * tail)) - 0.147;
+  for (int i = 0; i < 3; i++) {
+    double excess = t < 0.5 ? trm_erf(y) - t : tail - trm_erfc(y);
+    double step = excess * trm_exp(y * y) * 0.886226925452758;
+    y -= step / (1 + y * step);
+  }
+  return __builtin_copysign(y, x);
 }
 
 /* The sign and a NaN come as bits. Given a selection of a constant NaN, gcc would move the rest of

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "base/bits.h"
+#include "base/elementary.h"
 
 #define FLOAT(name, result)                    \
   static double name##_f(double a, double b) { \
@@ -39,6 +39,7 @@ FLOAT(log1p, log1p(a)) FLOAT(sin, sin(a)) FLOAT(cos, cos(a)) FLOAT(tan, tan(a))
 FLOAT(asin, asin(a)) FLOAT(acos, acos(a)) FLOAT(atan, atan(a)) FLOAT(sinh, sinh(a))
 FLOAT(cosh, cosh(a)) FLOAT(tanh, tanh(a)) FLOAT(asinh, asinh(a)) FLOAT(acosh, acosh(a))
 FLOAT(atanh, atanh(a)) FLOAT(erf, erf(a)) FLOAT(erfc, erfc(a)) FLOAT(sigmoid, 1 / (1 + exp(-a)))
+FLOAT(exp2, exp2(a)) FLOAT(log2, log2(a)) FLOAT(erfinv, trm_erfinv(a))
 FLOAT(lgamma, lgamma_r(a, &(int){0}))
 FLOAT(add, a + b) WRAPPING(add, a + b)
 FLOAT(sub, a - b) WRAPPING(sub, a - b)
@@ -75,6 +76,7 @@ static const trm_function functions[] = {
   [TRM_EXP] = VECTOR(exp, 16), [TRM_LOG] = VECTOR(log, 24), [TRM_TANH] = VECTOR(tanh, 32),
   [TRM_ERF] = VECTOR(erf, 32), [TRM_SIGMOID] = VECTOR(sigmoid, 24),
   [TRM_EXPM1] = VECTOR(expm1, 20), [TRM_LOG1P] = VECTOR(log1p, 32), [TRM_ERFC] = VECTOR(erfc, 48),
+  [TRM_EXP2] = VECTOR(exp2, 20), [TRM_LOG2] = VECTOR(log2, 24), [TRM_ERFINV] = VECTOR(erfinv, 48),
   [TRM_SIN] = VECTOR(sin, 48), [TRM_COS] = VECTOR(cos, 48), [TRM_TAN] = VECTOR(tan, 56),
   [TRM_ASIN] = VECTOR(asin, 24), [TRM_ACOS] = VECTOR(acos, 24), [TRM_ATAN] = VECTOR(atan, 24),
   [TRM_SINH] = VECTOR(sinh, 32), [TRM_COSH] = VECTOR(cosh, 24),

@@ -14,13 +14,9 @@ static trm_tensor *rounded(trm_builder *b, const trm_op *op, trm_tensor *y) {
 
 static trm_tensor *negated(trm_builder *b, trm_tensor *x) { return trm_unary(b, TRM_NEG, x); }
 
-static void expand_logarithm(trm_builder *b, const trm_op *op, trm_tensor **out) {
+static void expand_log10(trm_builder *b, const trm_op *op, trm_tensor **out) {
   trm_tensor *natural = trm_unary(b, TRM_LOG, precise(b, op->inputs.at[0]));
-  out[0] = rounded(b, op, trm_with(b, TRM_DIV, natural, log(op->def->variant)));
-}
-
-static void expand_exp2(trm_builder *b, const trm_op *op, trm_tensor **out) {
-  out[0] = trm_binary(b, TRM_POW, trm_like(b, op->inputs.at[0], 2), op->inputs.at[0]);
+  out[0] = rounded(b, op, trm_with(b, TRM_DIV, natural, M_LN10));
 }
 
 static void expand_hypot(trm_builder *b, const trm_op *op, trm_tensor **out) {
@@ -88,68 +84,14 @@ static void expand_digamma(trm_builder *b, const trm_op *op, trm_tensor **out) {
   out[0] = rounded(b, op, trm_select(b, trm_with(b, TRM_EQ, phase, 0), trm_like(b, x, NAN), y));
 }
 
-/* The reciprocal of the slope of erf. */
-static trm_tensor *inverse_slope(trm_builder *b, trm_tensor *x) {
-  return trm_with(b, TRM_DIV, trm_unary(b, TRM_EXP, trm_mul(b, x, x)), M_2_SQRTPI);
-}
-
-static trm_tensor *polynomial(trm_builder *b, trm_tensor *x, const double *terms, int count) {
-  trm_tensor *sum = trm_like(b, x, terms[0]);
-  for (int i = 1; i < count; i++) sum = trm_with(b, TRM_ADD, trm_mul(b, sum, x), terms[i]);
-  return sum;
-}
-
-/* erfinv(y) / y is smooth in w = -log(1 - y^2), and far out in the root of w (Giles, 2010). The two
- * minimax fits reach as far as float32 does. */
-static trm_tensor *estimate_erfinv(trm_builder *b, trm_tensor *y, trm_tensor *tail) {
-  static const double near[] = {
-      -8.790272688e-09, 2.323153948e-08,  4.661612349e-07,  -3.462693076e-06, -4.963310855e-06,
-      2.183444019e-04,  -1.252741931e-03, -4.177386744e-03, 2.466402862e-01,  1.501409359};
-  static const double far[] = {
-      1.136399069e-04, -3.077473787e-04, -5.376330759e-05, 1.482854129e-03, -3.598987764e-03,
-      5.687808779e-03, -7.636955344e-03, 9.445192323e-03,  1.001674947,     2.832976803};
-  trm_tensor *w = negated(b, trm_unary(b, TRM_LOG, trm_mul(b, tail, trm_with(b, TRM_ADD, y, 1))));
-  trm_tensor *root = trm_unary(b, TRM_SQRT, trm_unary(b, TRM_ABS, w));
-  trm_tensor *ratio = trm_select(b, trm_with(b, TRM_LT, w, 5),
-                                 polynomial(b, trm_with(b, TRM_SUB, w, 2.5), near, TRM_COUNT(near)),
-                                 polynomial(b, trm_with(b, TRM_SUB, root, 3), far, TRM_COUNT(far)));
-  return trm_select(b, trm_with(b, TRM_LT, w, 17), trm_mul(b, ratio, y),
-                    trm_with(b, TRM_SUB, root, 0.147));
-}
-
-/* Float64 refines the estimate by Halley's method. */
-static void expand_erfinv(trm_builder *b, const trm_op *op, trm_tensor **out) {
-  trm_tensor *given = op->inputs.at[0];
-  trm_require_float(given);
-  trm_tensor *y = trm_unary(b, TRM_ABS, given), *tail = trm_sub(b, trm_like(b, y, 1), y);
-  trm_tensor *x = estimate_erfinv(b, y, tail);
-  for (int i = 0; x->type.dtype == TRM_FLOAT64 && i < 3; i++) {
-    trm_tensor *excess =
-        trm_select(b, trm_with(b, TRM_LT, y, 0.5), trm_sub(b, trm_unary(b, TRM_ERF, x), y),
-                   trm_sub(b, tail, trm_unary(b, TRM_ERFC, x)));
-    trm_tensor *step = trm_mul(b, excess, inverse_slope(b, x));
-    x = trm_sub(b, x, trm_div(b, step, trm_with(b, TRM_ADD, trm_mul(b, x, step), 1)));
-  }
-  x = trm_select(b, trm_with(b, TRM_EQ, tail, 0), trm_like(b, x, INFINITY), x);
-  out[0] = trm_emit(b, "CopySign", TRM_LIST(x, given), TRM_NO_ATTRS);
-}
-
-static void differentiate_erfinv(trm_builder *b, const trm_op *op, const trm_gradient *g) {
-  (void)op;
-  g->dx[0] = trm_mul(b, g->dy[0], inverse_slope(b, g->y[0]));
-}
-
 #define OP(name, inputs, flags, ...) \
   { name, inputs, inputs, NULL, TRM_OP_ELEMENTWISE | TRM_OP_WIDENS | (flags), __VA_ARGS__ }
 
 const trm_op_def trm_special_ops[] = {
-    OP("Log2", 1, TRM_OP_POLE_AT_ZERO, expand_logarithm, .variant = 2),
-    OP("Log10", 1, TRM_OP_POLE_AT_ZERO, expand_logarithm, .variant = 10),
-    OP("Exp2", 1, 0, expand_exp2),
+    OP("Log10", 1, TRM_OP_POLE_AT_ZERO, expand_log10),
     OP("Hypot", 2, 0, expand_hypot),
     OP("LogAddExp", 2, 0, expand_log_add_exp, differentiate_log_add_exp),
     OP("Lgamma", 1, TRM_OP_POLE_UP_TO_ZERO, expand_lgamma, differentiate_lgamma),
     OP("Digamma", 1, TRM_OP_POLE_AT_ZERO, expand_digamma),
-    OP("Erfinv", 1, TRM_OP_POLE_AT_ONE, expand_erfinv, differentiate_erfinv),
     {0},
 };

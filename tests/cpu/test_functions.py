@@ -10,7 +10,7 @@ from tremula._ir import Module
 FUNCTIONS = {
     **{
         name: getattr(np, name.lower())
-        for name in ("Exp", "Expm1", "Log", "Log1p", "Log2", "Log10")
+        for name in ("Exp", "Exp2", "Expm1", "Log", "Log1p", "Log2", "Log10")
     },
     **{name: getattr(np, name.lower()) for name in ("Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh")},
     **{

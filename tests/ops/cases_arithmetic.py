@@ -72,6 +72,22 @@ CASES = [
     edge(
         "Log2", [np.float32(2) ** np.arange(-30, 30, dtype=np.float32)], {}, np.log2, rtol=0, atol=0
     ),
+    edge(
+        "Exp2",
+        [np.arange(-126, 128, dtype=np.float32)],
+        {},
+        lambda x: np.ldexp(np.float32(1), x.astype(int)),
+        rtol=0,
+        atol=0,
+    ),
+    edge(
+        "Erfinv",
+        [np.float64([0, 1e-300, -1e-9, 1, -1, 2, np.nan])],
+        {},
+        special.erfinv,
+        rtol=1e-13,
+        atol=0,
+    ),
     edge("Erfinv", [1 - 2.0 ** -np.arange(1, 53, 3)], {}, special.erfinv, rtol=1e-13),
     Case("Digamma", [np.float32([-0.3, -1.6, -7.2])], {}, by_torch(torch.digamma)),
     *(Case("Pow", [X, Known(n, np.float32)]) for n in (1, 2, 3, 0.5, -0.5, -1, 1.7)),

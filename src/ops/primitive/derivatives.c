@@ -33,8 +33,10 @@ static trm_tensor *of_unary(trm_builder *b, trm_fn fn, trm_tensor *x, trm_tensor
     case TRM_ABS: return unless(b, trm_with(b, TRM_EQ, x, 0), trm_select(b, trm_with(b, TRM_LT, x, 0), negated(b, dy), dy));
     case TRM_SQRT: return trm_div(b, dy, trm_add(b, y, y));
     case TRM_EXP: return trm_mul(b, dy, y);
+    case TRM_EXP2: return trm_mul(b, dy, trm_with(b, TRM_MUL, y, M_LN2));
     case TRM_EXPM1: return trm_mul(b, dy, trm_unary(b, TRM_EXP, x));
     case TRM_LOG: return trm_div(b, dy, x);
+    case TRM_LOG2: return trm_div(b, dy, trm_with(b, TRM_MUL, x, M_LN2));
     case TRM_LOG1P: return trm_div(b, dy, one_plus(b, x));
     case TRM_SIN: return trm_mul(b, dy, trm_unary(b, TRM_COS, x));
     case TRM_COS: return trm_mul(b, dy, negated(b, trm_unary(b, TRM_SIN, x)));
@@ -50,6 +52,7 @@ static trm_tensor *of_unary(trm_builder *b, trm_fn fn, trm_tensor *x, trm_tensor
     case TRM_ATANH: return trm_div(b, dy, one_minus(b, square(b, x)));
     case TRM_ERF: return trm_mul(b, dy, bell(b, x, M_2_SQRTPI));
     case TRM_ERFC: return trm_mul(b, dy, bell(b, x, -M_2_SQRTPI));
+    case TRM_ERFINV: return trm_div(b, dy, bell(b, y, M_2_SQRTPI));
     case TRM_SIGMOID: return trm_mul(b, dy, trm_mul(b, y, one_minus(b, y)));
     default: return NULL;
   }
