@@ -108,7 +108,7 @@ def test_narrow_groups_share_vectors_but_no_nan():
     np.testing.assert_allclose(y, wanted, atol=1e-4)
 
 
-def assert_trains(case, outlier):
+def assert_trains(case, outlier, atol):
     """Checks a convolution and its gradients, with the outlier in a corner of the input."""
     n, c, m, groups, pixels, taps, stride, dilation, padding = case
     stride, dilation, padding = (
@@ -131,13 +131,13 @@ def assert_trains(case, outlier):
     anchors = [Anchor("y", y), Anchor("dx", x, Role.GRADIENT), Anchor("dw", w, Role.GRADIENT)]
     optimizer = Optimizer(Method.SGD, [Group([x, w], {"learning_rate": 0.1})])
     for name, actual in Run(module, anchors, optimizer=optimizer, loss=loss)().items():
-        np.testing.assert_allclose(actual[0, 0], expected[name], 1e-4, 3e-3, err_msg=name)
+        np.testing.assert_allclose(actual[0, 0], expected[name], 1e-4, atol, err_msg=name)
 
 
 @pytest.mark.parametrize("outlier", [1, np.nan])
 @pytest.mark.parametrize("case", [*FEW_OUTPUTS, *VOLUMES, *DILATED, *MOSTLY_PADDING])
 def test_convolutions_in_training(case, outlier):
-    assert_trains(case, outlier)
+    assert_trains(case, outlier, 1e-3 if case in FEW_OUTPUTS else 3e-3)
 
 
 @pytest.mark.parametrize(
