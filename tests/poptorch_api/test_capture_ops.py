@@ -139,11 +139,6 @@ ON_INTEGERS = {
 }
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
-
-
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
 def test_op(name):
     function, *shapes = DIFFERENTIABLE[name]

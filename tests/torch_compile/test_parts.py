@@ -210,13 +210,18 @@ def test_nms(left):
     assert not left()
 
 
-@pytest.mark.parametrize("size", [(3, 4), (30, 4)])
-def test_an_interpolation_whose_size_is_not_what_its_scales_give(size):
+@pytest.mark.parametrize(
+    ("size", "in_pytorch"), [((3, 4), []), ((18, 4), ["aten._upsample_bilinear2d_aa"])]
+)
+def test_an_interpolation_whose_size_is_not_what_its_scales_give(size, in_pytorch, left):
+    """The scales give 17 rows. For rows well past those, PyTorch reads beyond its buffer."""
+
     def function(x):
         return torch.ops.aten._upsample_bilinear2d_aa(x, size, False, 1.7, 0.9)
 
     x = torch.randn(2, 3, 10, 20)
     torch.testing.assert_close(torch.compile(function, backend="tremula")(x), function(x))
+    assert left() == in_pytorch
 
 
 def test_bincount_grows_past_minlength():
