@@ -73,22 +73,22 @@ static trm_tiling choose_tiling(const trm_program *program, const problem *c,
   return best;
 }
 
-/* Fills in where the pixels lie, and gives the tensor that has them. With NULL `p`, `image` is the
- * result's gradient. */
+/* A result's gradient is read pixel for pixel. */
+static const trm_conv_params POINTWISE = {.groups = 1, .strides = {1}, .dilations = {1}};
+
+/* Fills in where the pixels lie, and gives the tensor that has them. */
 static trm_tensor *cut_into_squares(trm_builder *b, trm_tensor *image, const problem *c,
                                     const trm_conv_params *p, trm_squares *squares) {
   trm_view *view = &squares->image;
   trm_tensor *base = trm_axis_view(image, view);
   if (view->run[view->rank - 1].stride != 1) base = trm_axis_view(trm_dense(b, image), view);
-  if (p) {
-    squares->top = p->before[c->y];
-    squares->left = p->before[c->y + 1];
-  }
+  squares->top = p->before[c->y];
+  squares->left = p->before[c->y + 1];
   if (!c->y) return base;
   squares->slices = (trm_slices){.count = c->result.dims[1],
-                                 .stride = p ? p->strides[0] : 1,
-                                 .dilation = p ? p->dilations[0] : 1,
-                                 .front = p ? p->before[0] : 0,
+                                 .stride = p->strides[0],
+                                 .dilation = p->dilations[0],
+                                 .front = p->before[0],
                                  .depth = view->run[1]};
   view->rank--;
   for (int i = 1; i < view->rank; i++) view->run[i] = view->run[i + 1];
@@ -142,7 +142,7 @@ trm_tensor *trm_winograd_weight_gradient(trm_builder *b, const trm_program *prog
                                   out};
   trm_start_winograd_gradient(&g, program->threads);
   image = cut_into_squares(b, image, &whole, p, &g.image);
-  dy = cut_into_squares(b, dy, &whole, NULL, &g.gradient);
+  dy = cut_into_squares(b, dy, &whole, &POINTWISE, &g.gradient);
   trm_type result = {TRM_FLOAT32, 3, {g.parts, out, in * TRM_TAPS}};
   trm_tensor *sums =
       trm_emit_primitive(b, &trm_head_def, TRM_LIST(image, dy), &g, sizeof g, &result);
