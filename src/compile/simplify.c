@@ -98,6 +98,22 @@ static trm_tensor *before_broadcast(trm_rewriter *r, const trm_op *op, trm_tenso
   return trm_broadcast(&r->b, merged(r, y), result);
 }
 
+/* Parts that lie in one tensor just as they would in the result, as after a split, need no copy. */
+static trm_tensor *rejoined(trm_builder *b, const trm_op *op, trm_tensors parts) {
+  const trm_type *result = &op->outputs.at[0]->type;
+  int64_t axis = ((const trm_axis_params *)op->params)->axis;
+  trm_view found, whole = trm_view_dense(result);
+  trm_tensor *base = trm_view_base(parts.at[0], &found);
+  whole.offset = found.offset;
+  trm_view placed = whole;
+  for (int i = 0; i < parts.count; i++) {
+    placed.run[axis].size = parts.at[i]->type.dims[axis];
+    if (trm_view_base(parts.at[i], &found) != base || !trm_view_equal(&found, &placed)) return NULL;
+    placed.offset = trm_size_mad(placed.run[axis].size, placed.run[axis].stride, placed.offset);
+  }
+  return trm_strided(b, base, &whole, result);
+}
+
 /* A value of the body is known by its place in it. */
 static void describe_operands(simplifier *s, const trm_graph *body, trm_tensors operands) {
   for (int i = 0; i < operands.count; i++) {
@@ -160,6 +176,7 @@ static trm_tensors rule(trm_rewriter *r, const trm_op *op, trm_tensors inputs) {
   trm_tensor *y = NULL;
   if (op->def == &trm_map_def && !(y = without_idle_work(op, inputs.at)))
     y = before_broadcast(r, op, inputs);
+  if (op->def == &trm_concat_def) y = rejoined(&r->b, op, inputs);
   return trm_only(merged(r, y ? y : trm_rewrite_copy(r, op, inputs).at[0]));
 }
 

@@ -60,6 +60,19 @@ def test_simplify_keeps_a_zero_that_changes_a_sign():
     assert not np.signbit(step(on, np.full(99, -0.0, np.float32))[0]).any()
 
 
+@pytest.mark.parametrize("order", [(0, 1, 2), (0, 2, 1), (0, 1), (1, 2)])
+def test_simplify_rejoins_parts_that_lie_as_they_would_in_the_result(order):
+    def build(x):
+        parts = x.graph.add_op("Split", [x], {"axis": 1, "num_outputs": 3}, outputs=3).outputs
+        return op("Exp", op("Concat", *(parts[i] for i in order), axis=1))
+
+    def expected(x):
+        return torch.cat([x.chunk(3, 1)[i] for i in order], 1).exp()
+
+    on, off = on_and_off("simplify", build, expected, random(50, 60))
+    assert (on.launch_count < off.launch_count) == (order == (0, 1, 2))
+
+
 def test_fuse_makes_one_kernel_of_a_softmax():
     on, off = on_and_off("fuse", lambda x: op("Softmax", x), lambda x: x.softmax(-1), random(9, 70))
     assert kernels(on) == 1 < kernels(off)
