@@ -67,6 +67,8 @@ void trm_advance_slopes(trm_program *program);
 void trm_round_stochastically(trm_program *program);
 /* Replaces attention and its gradient by products. */
 void trm_write_out_attention(trm_program *program);
+/* The same for Fourier transforms. */
+void trm_write_out_transforms(trm_program *program);
 /* As the option float16_overflow says. It runs before constants are folded for good. */
 void trm_replace_overflows(trm_program *program);
 /* Drops what no effect and no variable needs. */

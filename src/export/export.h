@@ -17,6 +17,8 @@ enum trm_tile_family {
   TRM_USES_WINOGRAD = 1 << 4,
   TRM_USES_ATTENTION = 1 << 5,
   TRM_USES_GROUPS = 1 << 6,
+  TRM_USES_FOURIER = 1 << 7,
+  TRM_USES_DOUBLES = 1 << 8,
 };
 
 /* A routine or a kind of head, which the library names in its source. */

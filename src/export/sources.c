@@ -356,8 +356,8 @@ const char *trm_library_kernels(const trm_export *e) {
 }
 
 const char *trm_library_cmake(const trm_export *e) {
-  static const char *const families[] = {"SHORTS",   "THIN",      "CODES", "BYTES",
-                                         "WINOGRAD", "ATTENTION", "GROUPS"};
+  static const char *const families[] = {"SHORTS",    "THIN",   "CODES",   "BYTES",  "WINOGRAD",
+                                         "ATTENTION", "GROUPS", "FOURIER", "DOUBLES"};
   static const char *const sets[] = {
       [TRM_PORTABLE] = "portable", [TRM_AVX2] = "avx2", [TRM_AVX512] = "avx512"};
   trm_text text = {.arena = trm_scratch()};

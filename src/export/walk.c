@@ -2,6 +2,8 @@
 #include "export/export.h"
 #include "runtime/cpu/attention.h"
 #include "runtime/cpu/chain.h"
+#include "runtime/cpu/doubles.h"
+#include "runtime/cpu/fourier.h"
 #include "runtime/cpu/lines.h"
 #include "runtime/cpu/thin.h"
 #include "runtime/cpu/transpose.h"
@@ -24,9 +26,11 @@ static const trm_symbol symbols[] = {
     ROUTINE(check_range),
     ROUTINE(concat),
     ROUTINE(copy),
+    ROUTINE(cpu_fourier),
     ROUTINE(cpu_kernel),
     ROUTINE(cpu_scan),
     ROUTINE(cpu_sort),
+    ROUTINE(double_product),
     ROUTINE(find_outside),
     ROUTINE(gather),
     ROUTINE(host_load),
@@ -145,6 +149,11 @@ static void walk_chain(trm_image_walker *w, const trm_chain *chain) {
   for (int i = 0; i < chain->value_count; i++) walk_operation(w, &chain->values[i].border);
 }
 
+static void use_tiles(trm_image_walker *w, const trm_isa *const *isa, enum trm_tile_family family) {
+  w->link_isa(w, isa);
+  w->export->tile_families |= family;
+}
+
 static void walk_params(trm_image_walker *w, const trm_operation *op) {
   const trm_routine *routine = op->routine;
   size_t bytes = routine == &trm_cpu_kernel_routine ? sizeof(trm_kernel_params)
@@ -155,9 +164,12 @@ static void walk_params(trm_image_walker *w, const trm_operation *op) {
   if (routine == &trm_chain_routine) walk_chain(w, op->params);
   if (routine == &trm_pack_routine) walk_panels(w, &((const trm_pack_params *)op->params)->panels);
   if (routine == &trm_winograd_weights_routine) walk_winograd_weights(w, op->params);
-  if (routine != &trm_attention_routine && routine != &trm_attention_gradient_routine) return;
-  w->link_isa(w, &((const trm_cpu_attention *)op->params)->isa);
-  w->export->tile_families |= TRM_USES_ATTENTION;
+  if (routine == &trm_attention_routine || routine == &trm_attention_gradient_routine)
+    use_tiles(w, &((const trm_cpu_attention *)op->params)->isa, TRM_USES_ATTENTION);
+  if (routine == &trm_cpu_fourier_routine)
+    use_tiles(w, &((const trm_cpu_fourier *)op->params)->isa, TRM_USES_FOURIER);
+  if (routine == &trm_double_product_routine)
+    use_tiles(w, &((const trm_double_product *)op->params)->isa, TRM_USES_DOUBLES);
 }
 
 static void walk_operation(trm_image_walker *w, trm_operation *const *field) {

@@ -3,54 +3,9 @@
 #include <math.h>
 
 #include "ops/neural/common.h"
+#include "ops/primitive/fourier.h"
 
-/* Transforms up to this long are one matrix product; longer ones are split, if they factorise. */
-enum { DIRECT_LENGTH = 64, MAX_LENGTH = 1 << 26 };
-
-typedef struct {
-  trm_tensor *re, *im; /* NULL `im` is zero. */
-} complexes;
-
-/* exp(sign * 2 pi i * j * k / n), for j in `rows` and k in `columns`. */
-static complexes roots(trm_builder *b, trm_dtype dtype, int64_t n, int64_t rows, int64_t columns,
-                       double sign) {
-  trm_tensor *turns =
-      trm_mul(b, trm_counting_along(b, TRM_INT64, rows, 0, 2), trm_iota(b, TRM_INT64, columns));
-  turns = trm_cast(b, trm_with(b, TRM_REM, turns, (double)n), TRM_FLOAT64);
-  trm_tensor *angles = trm_scaled(b, turns, sign * 2 * M_PI / (double)n);
-  return (complexes){trm_cast(b, trm_unary(b, TRM_COS, angles), dtype),
-                     trm_cast(b, trm_unary(b, TRM_SIN, angles), dtype)};
-}
-
-static complexes product(trm_builder *b,
-                         trm_tensor *(*times)(trm_builder *, trm_tensor *, trm_tensor *),
-                         complexes x, complexes y) {
-  complexes z = {times(b, x.re, y.re), times(b, x.re, y.im)};
-  if (!x.im) return z;
-  return (complexes){trm_sub(b, z.re, times(b, x.im, y.im)),
-                     trm_add(b, z.im, times(b, x.im, y.re))};
-}
-
-/* Sees the elements as [rows,m,n], and swaps the last two axes. */
-static complexes transposed(trm_builder *b, complexes x, int64_t m, int64_t n) {
-  x.re = trm_swap_axes(b, trm_reshape(b, x.re, TRM_DIMS(-1, m, n)), 1, 2);
-  x.im = x.im ? trm_swap_axes(b, trm_reshape(b, x.im, TRM_DIMS(-1, m, n)), 1, 2) : NULL;
-  return x;
-}
-
-/* Along the last axis, of length `n`, after Cooley and Tukey. Keeps only the order of elements. */
-static complexes transform(trm_builder *b, complexes x, int64_t n, double sign) {
-  trm_dtype dtype = x.re->type.dtype;
-  int64_t p = n > DIRECT_LENGTH ? (int64_t)sqrt((double)n) : 1;
-  while (n % p) p--;
-  if (p == 1) return product(b, trm_matmul, x, roots(b, dtype, n, n, n, sign));
-  int64_t q = n / p;
-  x = transform(b, transposed(b, x, p, q), p, sign);
-  x = (complexes){trm_reshape(b, x.re, TRM_DIMS(-1, q, p)),
-                  trm_reshape(b, x.im, TRM_DIMS(-1, q, p))};
-  x = product(b, trm_mul, x, roots(b, dtype, n, q, p, sign));
-  return transposed(b, transform(b, transposed(b, x, q, p), q, sign), p, q);
-}
+enum { MAX_LENGTH = 1 << 26 };
 
 static int64_t known_size(const trm_tensor *x, const char *role) {
   trm_ints values = trm_known_ints(x, role);
@@ -59,25 +14,33 @@ static int64_t known_size(const trm_tensor *x, const char *role) {
   return values.at[0];
 }
 
-/* Of [..., length, 1 or 2], cut or padded to `n`. */
-static complexes spectrum(trm_builder *b, trm_tensor *x, int64_t n, double sign) {
+/* Of [..., elements, 1 or 2], cut or padded to the length. */
+static trm_tensor *transform(trm_builder *b, trm_tensor *x, trm_transform t) {
   trm_require_float(x, "the input");
-  int64_t parts = trm_size_fix(x->type.dims[x->type.rank - 1]);
+  int axis = x->type.rank - 2;
+  x = trm_fix_axes(b, x, 3U << axis);
+  trm_type shape = x->type;
+  int64_t given = TRM_MIN(shape.dims[axis], t.length), parts = shape.dims[axis + 1];
   TRM_REQUIRE(parts == 1 || parts == 2,
               "the last axis must hold a real part, or both parts of a complex number");
-  TRM_REQUIRE(n > 0 && n <= MAX_LENGTH, "cannot transform a signal of length %" PRId64, n);
-  x = trm_pad_axis(b, x, -2, 0, trm_size_sub(n, x->type.dims[x->type.rank - 2]), 0);
-  trm_type shape = x->type;
-  shape.dims[shape.rank - 1] = 1;
-  complexes y = transform(
-      b, (complexes){trm_pick(b, x, -1, 0), parts == 2 ? trm_pick(b, x, -1, 1) : NULL}, n, sign);
-  return (complexes){trm_reshape_as(b, y.re, &shape), trm_reshape_as(b, y.im, &shape)};
+  TRM_REQUIRE(t.length > 0 && t.length <= MAX_LENGTH,
+              "cannot transform a signal of length %" PRId64, t.length);
+  x = trm_reshape(b, trm_slice(b, x, axis, 0, given, 1),
+                  TRM_DIMS(trm_size_product(shape.dims, axis), given, parts));
+  shape.dims[axis] = t.elements;
+  shape.dims[axis + 1] = t.parts;
+  return trm_reshape_as(b, trm_fourier(b, x, t), &shape);
 }
 
 static trm_tensor *forward(trm_builder *b, trm_tensor *x, int64_t n, bool is_one_sided) {
-  complexes y = spectrum(b, x, n, -1);
-  return trm_slice(b, trm_concat(b, TRM_LIST(y.re, y.im), -1), -2, 0, is_one_sided ? n / 2 + 1 : n,
-                   1);
+  return transform(
+      b, x,
+      (trm_transform){
+          .length = n, .sign = -1, .elements = is_one_sided ? n / 2 + 1 : n, .parts = 2});
+}
+
+static trm_tensor *inverse(trm_builder *b, trm_tensor *x, int64_t n, int64_t parts) {
+  return transform(b, x, (trm_transform){.length = n, .sign = 1, .elements = n, .parts = parts});
 }
 
 /* Each frequency but the first and an even length's middle one also stands for its mirror image. */
@@ -88,7 +51,7 @@ static trm_tensor *inverse_of_half(trm_builder *b, trm_tensor *x, int64_t n) {
       trm_binary(b, TRM_AND, trm_with(b, TRM_NE, k, 0), trm_with(b, TRM_LT, twice, (double)n));
   trm_tensor *weights = trm_add(b, trm_cast_like(b, is_mirrored, x),
                                 trm_cast_like(b, trm_with(b, TRM_LE, twice, (double)n), x));
-  return spectrum(b, trm_mul(b, x, weights), n, 1).re;
+  return inverse(b, trm_mul(b, x, weights), n, 1);
 }
 
 static void expand_dft(trm_builder *b, const trm_op *op, trm_tensor **out) {
@@ -102,14 +65,9 @@ static void expand_dft(trm_builder *b, const trm_op *op, trm_tensor **out) {
   int64_t n = is_inverse && is_one_sided ? 2 * (x->type.dims[axis] - 1) : x->type.dims[axis];
   if (trm_input(op, 1)) n = known_size(op->inputs.at[1], "dft_length");
   x = trm_swap_axes(b, x, axis, -2);
-  if (!is_inverse) {
-    x = forward(b, x, n, is_one_sided);
-  } else if (is_one_sided) {
-    x = inverse_of_half(b, x, n);
-  } else {
-    complexes y = spectrum(b, x, n, 1);
-    x = trm_concat(b, TRM_LIST(y.re, y.im), -1);
-  }
+  x = !is_inverse    ? forward(b, x, n, is_one_sided)
+      : is_one_sided ? inverse_of_half(b, x, n)
+                     : inverse(b, x, n, 2);
   out[0] = trm_swap_axes(b, trm_scaled(b, x, is_inverse ? 1 / (double)n : 1), axis, -2);
 }
 

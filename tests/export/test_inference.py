@@ -17,6 +17,7 @@ from harness import assert_close, random
 from onnx_models import parse, with_weight
 from ops.table import cases_by_family, module_of
 from popart_models import inference, options
+from tremula._ir import Module
 
 
 def attention():
@@ -79,6 +80,22 @@ def test_groups_may_be_wider_than_the_vectors_that_run_them(members, exported, m
     for isa in "portable", "avx2", "":
         monkeypatch.setenv("TREMULA_CPU_ISA", isa)
         assert_close(Library(built).run(x)[0], expected, atol=1e-5)
+
+
+def test_fourier_transforms_and_float64_products(exported, monkeypatch):
+    x, y = random(21, 40, 2), random(35, 35, dtype=np.float64)
+    module = Module()
+    graph = module.main
+    signals, matrix = (graph.add_input(each.shape, each.dtype) for each in (x, y))
+    ops = graph.add_op("DFT", [signals], {}), graph.add_op("MatMul", [matrix, matrix], {})
+    graph.set_outputs([op.outputs[0] for op in ops])
+    built = exported(Compiled(module)).folder
+    expected = np.fft.fft(x[..., 0] + 1j * x[..., 1]).astype(np.complex64)
+    for isa in "portable", "avx2", "":
+        monkeypatch.setenv("TREMULA_CPU_ISA", isa)
+        spectra, square = Library(built, threads=3).run(x, y, dtypes=[x.dtype, y.dtype])
+        assert_close(spectra, np.stack([expected.real, expected.imag], -1), atol=1e-5)
+        assert_close(square, y @ y, rtol=1e-12, atol=1e-12)
 
 
 def test_a_popxl_program_keeps_its_variables(exported):

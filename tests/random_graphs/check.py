@@ -17,7 +17,7 @@ from tremula._session import Session
 from tremula._step import differentiate
 
 GUARD_BYTES = 64
-ALWAYS_RUN = {"lower", "checks", "attention", "routines", "legalise", "generate"}
+ALWAYS_RUN = {"lower", "checks", "attention", "fourier", "routines", "legalise", "generate"}
 
 
 class Setup(NamedTuple):

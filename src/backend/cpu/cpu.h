@@ -17,7 +17,7 @@ bool trm_has_small_types(const trm_module *module);
 void trm_keep_codes(trm_program *program);
 /* Turns the products whose right operand is quantised into heads. */
 void trm_form_code_products(trm_program *program);
-/* Gives attention, sorts and scans their routines. Attention reads its operands where they lie. */
+/* Gives attention, Fourier transforms, float64 products, sorts and scans their routines. */
 void trm_bind_routines(trm_program *program);
 /* Adds a last output to each op whose routine needs scratch. No rewrite may follow. */
 void trm_give_scratch(trm_program *program);
@@ -39,6 +39,9 @@ bool trm_runs_by_rows(const trm_head *head);
 bool trm_product_reads(const trm_head *head, int input, trm_view *out_view);
 /* The bytes of one matrix of its right operand, which every row reads. */
 int64_t trm_product_weight_bytes(const trm_head *head);
+
+/* The Fourier primitive `op`, of `x`, with the CPU's routine. */
+trm_tensor *trm_fast_fourier(trm_builder *b, const trm_op *op, trm_tensor *x);
 
 /* The `transpose` of trm_rules. */
 trm_tensor *trm_transposed(trm_builder *b, trm_tensor *x);

@@ -1,7 +1,9 @@
 /* The primitives that no kernel can hold get routines of the CPU's own. */
 #include "backend/cpu/cpu.h"
 #include "ops/primitive/attention.h"
+#include "ops/primitive/fourier.h"
 #include "runtime/cpu/attention.h"
+#include "runtime/cpu/doubles.h"
 #include "runtime/cpu/lines.h"
 
 static void print(trm_text *text, const trm_op *op) { trm_attention_def.print(text, op); }
@@ -57,14 +59,38 @@ static trm_tensor *along_lines(trm_builder *b, const trm_op *op, trm_tensor *x) 
       result.dtype);
 }
 
+/* A thin or small product is left to a kernel, which pads nothing and can join its neighbours. */
+static bool is_large_double_product(const trm_op *op) {
+  enum { SHORTEST_SIDE = 4, FEWEST_PRODUCTS = 4096 };
+  if (op->def != &trm_matmul_def || op->inputs.at[0]->type.dtype != TRM_FLOAT64) return false;
+  const trm_size *dims = op->inputs.at[0]->type.dims;
+  int64_t m = trm_hint(dims[1]), k = trm_hint(dims[2]),
+          n = trm_hint(op->inputs.at[1]->type.dims[2]);
+  return TRM_MIN(TRM_MIN(m, n), k) >= SHORTEST_SIDE && m * n >= FEWEST_PRODUCTS / k;
+}
+
+static trm_tensor *multiply_doubles(trm_builder *b, const trm_op *op, trm_tensor *x,
+                                    trm_tensor *y) {
+  static const trm_op_def def = {"DoubleProduct", .routine = &trm_double_product_routine};
+  trm_double_product params = {.isa = trm_target_of(b)->isa, .depth = x->type.dims[2]};
+  trm_tensors inputs = TRM_LIST(trm_stack_of(x, &params.a), trm_stack_of(y, &params.b));
+  return trm_emit_primitive(b, &def, inputs, &params, sizeof params, &op->outputs.at[0]->type);
+}
+
 static bool has_own_routine(const trm_op *op) {
-  return trm_is_attention(op) || op->def == &trm_sort_def || op->def == &trm_scan_def;
+  return trm_is_attention(op) || op->def == &trm_fourier_def || op->def == &trm_sort_def ||
+         op->def == &trm_scan_def || is_large_double_product(op);
+}
+
+static trm_tensor *bound(trm_builder *b, const trm_op *op, trm_tensors inputs) {
+  if (trm_is_attention(op)) return attend(b, op, inputs);
+  if (op->def == &trm_fourier_def) return trm_fast_fourier(b, op, inputs.at[0]);
+  if (op->def == &trm_matmul_def) return multiply_doubles(b, op, inputs.at[0], inputs.at[1]);
+  return along_lines(b, op, inputs.at[0]);
 }
 
 static trm_tensors rule(trm_rewriter *r, const trm_op *op, trm_tensors inputs) {
-  trm_tensor *y = !has_own_routine(op)   ? NULL
-                  : trm_is_attention(op) ? attend(&r->b, op, inputs)
-                                         : along_lines(&r->b, op, inputs.at[0]);
+  trm_tensor *y = has_own_routine(op) ? bound(&r->b, op, inputs) : NULL;
   return y ? trm_only(y) : trm_rewrite_copy(r, op, inputs);
 }
 

@@ -5,6 +5,7 @@ static void legalise(trm_program *program) { trm_legalise(program, &trm_gpu_rule
 
 static const trm_pass passes[] = {
     {"attention", trm_block_attention, true},
+    {"fourier", trm_write_out_transforms, true},
     {"layout", choose_layouts, true},
     {"simplify", trm_simplify},
     {"legalise", legalise, true},

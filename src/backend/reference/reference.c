@@ -1,6 +1,10 @@
-/* The reference back end runs each primitive's own routine, and attention has none. */
+/* The reference back end runs each primitive's own routine. Two kinds have none. */
 #include "backend/backend.h"
 
-const trm_backend trm_reference_backend = {
-    "reference", (const trm_pass[]){{"attention", trm_write_out_attention, true}, {0}},
-    .takes_symbols = true};
+static const trm_pass passes[] = {
+    {"attention", trm_write_out_attention, true},
+    {"fourier", trm_write_out_transforms, true},
+    {0},
+};
+
+const trm_backend trm_reference_backend = {"reference", passes, .takes_symbols = true};

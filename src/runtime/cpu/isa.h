@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum { TRM_MOST_TILE_ROWS = 8, TRM_MOST_PANEL_COLUMNS = 64 };
+enum { TRM_MOST_TILE_ROWS = 8, TRM_MOST_PANEL_COLUMNS = 64, TRM_DOUBLE_TILE_ROWS = 6 };
 
 /* Consecutive steps along the shared axis of a product. */
 typedef struct trm_segment {
@@ -144,6 +144,34 @@ typedef struct trm_softmax_job {
   const float *dots;
 } trm_softmax_job;
 
+/* A Fourier transform of `given` elements, and then zeros, to the first `wanted`. Real numbers have
+ * one part. */
+typedef struct trm_fourier_shape {
+  int64_t length, sign, given, given_parts, wanted, wanted_parts;
+} trm_fourier_shape;
+
+/* The length of the complex transform that does the work. Where one side is real, it takes those
+ * numbers in pairs. */
+static inline int64_t trm_fourier_points(const trm_fourier_shape *shape) {
+  bool has_real_side = shape->given_parts == 1 || shape->wanted_parts == 1;
+  return has_real_side && shape->length % 2 == 0 ? shape->length / 2 : shape->length;
+}
+
+/* How many vectors it works in. Only pairs for a real result are made apart from the signal. */
+static inline int64_t trm_fourier_vectors(const trm_fourier_shape *shape) {
+  int64_t points = trm_fourier_points(shape);
+  return 2 * (shape->given_parts == 2 && points < shape->length ? shape->length + points : points);
+}
+
+typedef struct trm_fourier_job {
+  trm_fourier_shape shape;
+  float *work;           /* It starts with a vector for each part of all `length` elements. */
+  const float *roots;    /* Both parts of exp(sign 2 pi i j / length), for each j. */
+  const int32_t *places; /* Where the stages leave each frequency of the points. */
+  float *out;            /* [signals][wanted][wanted_parts] */
+  int64_t signals;       /* The lanes in use. */
+} trm_fourier_job;
+
 typedef struct trm_isa {
   int lanes;      /* Floats in a vector. */
   int panel_unit; /* The fewest vectors in a strip that keep the CPU busy. */
@@ -165,6 +193,12 @@ typedef struct trm_isa {
    * below `columns`. With no factors they are 1. */
   void (*unpack)(float *out, int64_t out_stride, const float *in, int64_t width, int64_t rows,
                  int64_t columns, const float *factors, bool accumulates);
+  void (*fourier)(const trm_fourier_job *job);
+  /* c = (c, if it `accumulates`) + a b, for a [depth][TRM_DOUBLE_TILE_ROWS] and b [depth][columns].
+   */
+  void (*double_tile)(double *c, int64_t c_stride, const double *a, const double *b, int64_t depth,
+                      bool accumulates);
+  int double_tile_columns;
 } trm_isa;
 
 /* The instruction sets for which generated code differs. */

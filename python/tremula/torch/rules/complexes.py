@@ -27,7 +27,6 @@ _LINEAR = frozenset(
     | {"unbind", "chunk", "alias", "detach", "clone", "contiguous", "repeat", "flip", "roll"}
     | {"index", "index_select", "gather", "cat", "stack", "neg", "sum", "mean", "zeros_like"}
 )
-_LONGEST_PRIME = 1024  # A transform of prime length takes a square table.
 _RULES: dict[str, Rule] = {}
 
 
@@ -206,12 +205,7 @@ _rule("angle")(functools.partial(_off_the_origin, lambda re, im: im.atan2(re)))
 
 def _transform(x: Tensor, axis: int, length: int, *, inverse: bool, half: bool = False) -> Tensor:
     """With the parts along the last axis. Neither direction divides by the length."""
-    length = rest = int(length)
-    for factor in range(2, min(_LONGEST_PRIME, length) + 1):
-        while rest % factor == 0:
-            rest //= factor
-    if rest > 1:
-        raise error(f"a Fourier transform of length {length} is not supported")
+    length = int(length)
     y = op("DFT", x, ints(length), ints(axis), inverse=int(inverse), onesided=int(half))
     return y * length if inverse else y
 

@@ -1,6 +1,8 @@
 /* Defines the trm_isa named ISA, for a CPU with REGISTERS vectors of LANES floats. */
 #include "runtime/cpu/tiles/codes.h"
+#include "runtime/cpu/tiles/doubles.h"
 #include "runtime/cpu/tiles/floats.h"
+#include "runtime/cpu/tiles/fourier.h"
 #include "runtime/cpu/tiles/groups.h"
 #include "runtime/cpu/tiles/packing.h"
 #include "runtime/cpu/tiles/softmax.h"
@@ -42,5 +44,12 @@ const trm_isa ISA = {
     .softmax_gradient = softmax_gradient,
     .largest = largest,
     .unpack = unpack,
+#endif
+#ifndef TRM_WITHOUT_FOURIER
+    .fourier = fourier,
+#endif
+#ifndef TRM_WITHOUT_DOUBLES
+    .double_tile = double_tile,
+    .double_tile_columns = DOUBLE_TILE_COLUMNS,
 #endif
 };
