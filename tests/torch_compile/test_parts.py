@@ -224,6 +224,14 @@ def test_an_interpolation_whose_size_is_not_what_its_scales_give(size, in_pytorc
     assert left() == in_pytorch
 
 
+@pytest.mark.parametrize(
+    "window", [(1,), (3, 1, 1), ((2, 3), (3, 1), (0, 2), (1, 2)), (4, 1, 0, 4)]
+)
+def test_unfold_at_changing_sizes(window, left):
+    compare(lambda x: F.unfold(x, *window), (2, 3, 9, 8), (3, 3, 12, 17), (5, 3, 7, 7), (3, 8, 9))
+    assert not left()
+
+
 def test_bincount_grows_past_minlength():
     count = torch.compile(lambda x: torch.bincount(x, minlength=2), backend="tremula")
     assert count(torch.tensor([3, 0, 3])).tolist() == [1, 0, 0, 2]

@@ -59,6 +59,19 @@ def _conv(
 rule("conv1d.default conv2d.default conv3d.default")(_conv)
 
 
+@rule("im2col")
+def _patches(x: Tensor, kernel: Sizes, dilation: Sizes, padding: Sizes, stride: Sizes) -> Tensor:
+    """As views, where PyTorch's own decomposition would index every element."""
+    if x.dim() not in (3, 4) or min(*kernel, *dilation, *stride) < 1 or min(padding) < 0:
+        raise ValueError("unfold takes images, positive windows and padding that is not negative")
+    rows, columns = padding
+    x = torch.constant_pad_nd(x, [columns, columns, rows, rows])
+    for size, gap, step in zip(kernel, dilation, stride, strict=True):
+        x = x.unfold(-2, (size - 1) * gap + 1, step)[..., ::gap]
+    x = x.movedim((-2, -1), (-4, -3)).clone(memory_format=torch.contiguous_format)
+    return x.flatten(-2).flatten(-4, -2)
+
+
 def _for_each_rank(names: str, function: Callable[..., Any]) -> None:
     """The rule gets the number of spatial axes, and an input that has a batch axis."""
 
