@@ -56,6 +56,7 @@
 #define trm_atanh __builtin_atanh
 #define trm_erf __builtin_erf
 #define trm_erfc __builtin_erfc
+#define trm_lgamma __builtin_lgamma
 #define trm_sigmoid(x) (1 / (1 + trm_exp(-(x))))
 
 typedef union {
@@ -313,6 +314,27 @@ TRM_INLINE double trm_erfinv(double x) {
     y -= step / (1 + y * step);
   }
   return __builtin_copysign(y, x);
+}
+
+/* Stirling's series at t + 8, less the logarithm of the eight factors from t. Below zero t is 1 -
+ * x, since gamma(x) gamma(1 - x) is pi / sin(pi x). The terms cancel near the zeros, so it works in
+ * float64. */
+TRM_INLINE float trm_lgammaf(float x) {
+  float from_whole = __builtin_fabsf(x - __builtin_rintf(x));
+  double t = x < 0 ? 1 - (double)x : x, z = t + 8, inverse = 1 / z;
+  double series = TRM_POLYNOMIAL64(inverse * inverse, 1. / 156, -691. / 360360, 1. / 1188,
+                                   -1. / 1680, 1. / 1260, -1. / 360, 1. / 12);
+  double stirling =
+      trm_fma64(z - 0.5, trm_log(z) - 1, trm_fma64(series, inverse, 0.4189385332046727));
+  double ends = t * (t + 7), factors = ends * (ends + 6) * ((ends + 10) * (ends + 12));
+  double angle = 3.141592653589793 * from_whole;
+  double sinc = TRM_POLYNOMIAL64(angle * angle, -1. / 121645100408832000, 1. / 355687428096000,
+                                 -1. / 1307674368000, 1. / 6227020800, -1. / 39916800, 1. / 362880,
+                                 -1. / 5040, 1. / 120, -1. / 6, 1);
+  float y = (float)(stirling - trm_log(factors / (x < 0 ? sinc * from_whole : 1)));
+  y = x < 0 ? -y : y;
+  y = (x == 1) | (x == 2) ? 0 : y;
+  return __builtin_fabsf(x) == __builtin_inff() ? __builtin_inff() : y;
 }
 
 /* The sign and a NaN come as bits. Given a selection of a constant NaN, gcc would move the rest of

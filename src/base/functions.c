@@ -81,7 +81,7 @@ static const trm_function functions[] = {
   [TRM_ASIN] = VECTOR(asin, 24), [TRM_ACOS] = VECTOR(acos, 24), [TRM_ATAN] = VECTOR(atan, 24),
   [TRM_SINH] = VECTOR(sinh, 32), [TRM_COSH] = VECTOR(cosh, 24),
   [TRM_ASINH] = VECTOR(asinh, 56), [TRM_ACOSH] = VECTOR(acosh, 48), [TRM_ATANH] = VECTOR(atanh, 40),
-  [TRM_LGAMMA] = {"lgamma", 1, false, 200, "__builtin_lgamma$f($0)", NULL, lgamma_f, NULL, NULL},
+  [TRM_LGAMMA] = VECTOR(lgamma, 200),
   [TRM_ADD] = {"add", 2, false, 1, "$0 + $1", "$0 + $1", add_f, add_i, NULL},
   [TRM_SUB] = {"sub", 2, false, 1, "$0 - $1", "$0 - $1", sub_f, sub_i, NULL},
   [TRM_MUL] = {"mul", 2, false, 1, "$0 * $1", "$0 * $1", mul_f, mul_i, NULL},

@@ -73,14 +73,26 @@ static trm_tensor *positive_digamma(trm_builder *b, trm_tensor *x) {
   return trm_sub(b, trm_unary(b, TRM_LOG, x), trm_add(b, series, sum));
 }
 
+/* sin(pi x) by Taylor's series, for an x up to a half. Float64's own sine is not vectorised. */
+static trm_tensor *sine_of_half_turns(trm_builder *b, trm_tensor *x) {
+  enum { TERMS = 11 };
+  double terms[TERMS] = {M_PI};
+  for (int i = 1; i < TERMS; i++) terms[i] = -terms[i - 1] * M_PI * M_PI / (2 * i * (2 * i + 1));
+  trm_tensor *square = trm_mul(b, x, x), *sum = trm_like(b, x, terms[TERMS - 1]);
+  for (int i = TERMS - 1; i--;) sum = trm_with(b, TRM_ADD, trm_mul(b, sum, square), terms[i]);
+  return trm_mul(b, sum, x);
+}
+
 /* Below zero, psi(x) = psi(1 - x) - pi / tan(pi x). */
 static void expand_digamma(trm_builder *b, const trm_op *op, trm_tensor **out) {
   trm_tensor *x = precise(b, op->inputs.at[0]), *negative = trm_with(b, TRM_LT, x, 0);
   trm_tensor *y = positive_digamma(b, trm_select(b, negative, trm_sub(b, trm_like(b, x, 1), x), x));
   trm_tensor *phase =
       trm_select(b, negative, trm_sub(b, x, trm_unary(b, TRM_ROUND, x)), trm_like(b, x, 0.25));
-  trm_tensor *tangent = trm_unary(b, TRM_TAN, trm_with(b, TRM_MUL, phase, M_PI));
-  y = trm_sub(b, y, trm_masked(b, negative, trm_div(b, trm_like(b, x, M_PI), tangent)));
+  trm_tensor *complement = trm_sub(b, trm_like(b, x, 0.5), trm_unary(b, TRM_ABS, phase));
+  trm_tensor *cotangent =
+      trm_div(b, sine_of_half_turns(b, complement), sine_of_half_turns(b, phase));
+  y = trm_sub(b, y, trm_masked(b, negative, trm_with(b, TRM_MUL, cotangent, M_PI)));
   out[0] = rounded(b, op, trm_select(b, trm_with(b, TRM_EQ, phase, 0), trm_like(b, x, NAN), y));
 }
 

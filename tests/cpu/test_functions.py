@@ -20,6 +20,7 @@ FUNCTIONS = {
     "Erf": special.erf,
     "Erfc": special.erfc,
     "Erfinv": lambda x: np.copysign(special.erfinv(x), x),
+    "Lgamma": lambda x: np.where(np.isinf(x), np.inf, special.gammaln(x)),
     "Sigmoid": special.expit,
 }
 EDGES = np.float32(
@@ -61,6 +62,17 @@ def any_floats(count, dtype, seed=0):
 def test_within_four_units_in_the_last_place(op):
     spread = np.arange(0, 2**32, 4099).astype(np.uint32).view(np.float32)
     check(op, FUNCTIONS[op], [np.concatenate([spread, EDGES, HARD])], 4)
+
+
+def test_lgamma_near_its_zeros():
+    zeros = np.float32([1, 2, -2.4570247, -2.7476826, -3.1435809, -3.9552943]).view(np.int32)
+    near = (zeros[:, None] + np.arange(-200, 200, dtype=np.int32)).view(np.float32)
+    check("Lgamma", special.gammaln, [near.ravel()], 4)
+
+
+def test_digamma_on_both_sides_of_zero():
+    x = np.random.default_rng(0).uniform(-30, 30, 10**4)
+    check("Digamma", special.digamma, [x.astype(np.float32)], 1)
 
 
 @pytest.mark.parametrize("op", ["Exp", "Log"])

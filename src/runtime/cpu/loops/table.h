@@ -38,7 +38,7 @@ typedef int64_t INT64_lane;
   SINGLE(X, ACOSH, trm_acoshf(a)) SINGLE(X, ATANH, trm_atanhf(a)) SINGLE(X, ERF, trm_erff(a)) \
   SINGLE(X, ERFC, trm_erfcf(a)) SINGLE(X, REM, trm_fmodf(a, b)) SINGLE(X, POW, trm_powf(a, b)) \
   SINGLE(X, EXP2, trm_exp2f(a)) SINGLE(X, LOG2, trm_log2f(a)) SINGLE(X, ERFINV, trm_erfinvf(a)) \
-  SINGLE(X, ATAN2, trm_atan2f(a, b)) \
+  SINGLE(X, ATAN2, trm_atan2f(a, b)) SINGLE(X, LGAMMA, trm_lgammaf(a)) \
   X(SELECT, INT32, INT32, condition ? b : c) X(SELECT, INT64, INT64, condition ? b : c) \
   X(HASH, UINT32, UINT32, trm_threefry(a, b, c)) X(SHR, UINT32, UINT32, b < 32 ? a >> b : 0) \
   X(SHR, INT32, INT32, a >> ((uint32_t)b < 32 ? b : 31)) \
