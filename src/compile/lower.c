@@ -3,6 +3,7 @@
 
 #include "base/table.h"
 #include "compile/rewrite.h"
+#include "transform/attention.h"
 #include "transform/functionalise.h"
 #include "transform/narrow.h"
 
@@ -191,9 +192,10 @@ static trm_module *functional_module(trm_program *program, trm_module *source) {
     stream_params(last_op(&b))->stream = add_stream(program, x->name, &x->type, true);
   }
   for (int i = 0; i < io.variables.count; i++) trm_graph_add_output(b.graph, io.variables.at[i]);
-  /* Floating-point checks read every row. */
-  if (!program->options->check_floating_point && !trm_is_disabled(program, "narrow"))
-    trm_narrow(b.graph, 0, TRM_NO_TENSORS, false);
+  if (program->options->check_floating_point) return module; /* They read every score and row. */
+  if (!trm_is_disabled(program, "attend"))
+    trm_recognise_attention(b.graph, 0, TRM_NO_TENSORS, TRM_NO_TENSORS);
+  if (!trm_is_disabled(program, "narrow")) trm_narrow(b.graph, 0, TRM_NO_TENSORS, false);
   return module;
 }
 

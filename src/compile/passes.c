@@ -3,10 +3,10 @@
 
 #include "compile/program.h"
 
-/* Most are passes. "narrow" is a part of `lower`, "winograd" a choice of `layout`, and "reuse" one
- * of the planner. */
+/* Most are passes. "attend" and "narrow" are parts of `lower`, "winograd" a choice of `layout`, and
+ * "reuse" one of the planner. */
 static const char OPTIMISATIONS[] =
-    "narrow,simplify,advance,codes,layout,winograd,bias,fuse,hoist,chain,reuse";
+    "attend,narrow,simplify,advance,codes,layout,winograd,bias,fuse,hoist,chain,reuse";
 
 static const char *next_name(const char *names) {
   names += strcspn(names, ",");

@@ -47,12 +47,17 @@ static trm_tensor *scores_of(trm_builder *b, const trm_attending *a) {
 }
 
 /* `x` is the scores, or a bias for them, which stays as small as it can. */
-static trm_tensor *apply_mask(trm_builder *b, trm_tensor *x, const trm_type *scores,
-                              trm_tensor *mask) {
+static trm_tensor *mask_with(trm_builder *b, trm_tensor *x, const trm_type *scores,
+                             trm_tensor *mask, double hidden) {
   if (!mask) return x;
   trm_broadcast(b, mask, scores); /* Raises if it does not fit. */
-  if (mask->type.dtype == TRM_BOOL) return trm_only_where(b, mask, x, -INFINITY);
+  if (mask->type.dtype == TRM_BOOL) return trm_only_where(b, mask, x, hidden);
   return trm_add(b, x, trm_cast_like(b, mask, x));
+}
+
+static trm_tensor *apply_mask(trm_builder *b, trm_tensor *x, const trm_type *scores,
+                              trm_tensor *mask) {
+  return mask_with(b, x, scores, mask, -INFINITY);
 }
 
 /* It adds nothing to any number, so `simplify` can drop the addition. */
@@ -69,7 +74,8 @@ static trm_tensor *probabilities_of(trm_builder *b, trm_tensor *scores, bool may
   return trm_emit(b, may_be_empty ? "SafeSoftmax" : "Softmax", TRM_LIST(scores), TRM_NO_ATTRS);
 }
 
-/* ScaledDotProductAttention(query, key, value, mask, seed). Dropout needs the seed. */
+/* ScaledDotProductAttention(query, key, value, mask, seed). Dropout needs the seed. A `fill` other
+ * than 0 takes the place of each score that a mask of bools hides. */
 static void expand_dot_product_attention(trm_builder *b, const trm_op *op, trm_tensor **out) {
   enum { RANK = 4 };
   trm_tensor *x[3], *mask = trm_input(op, 3);
@@ -85,18 +91,30 @@ static void expand_dot_product_attention(trm_builder *b, const trm_op *op, trm_t
   TRM_REQUIRE(a.dropout >= 0 && a.dropout <= 1, "'dropout' must be from 0 to 1, not %g", a.dropout);
   TRM_REQUIRE(!a.dropout || trm_input(op, 4), "dropout needs a seed");
   if (a.dropout) a.seed = trm_seed(b, op);
+  double fill = trm_attr_float(op, "fill", 0);
+  a.bias_fills = fill != 0;
+  TRM_REQUIRE(!a.bias_fills || (mask && mask->type.dtype == TRM_BOOL),
+              "'fill' needs a mask of bools");
+  int64_t undefined_rows = trm_attr_int(op, "undefined_rows", TRM_ZERO_IF_HIDDEN);
+  TRM_REQUIRE(!a.is_causal || !(a.bias_fills || undefined_rows),
+              "'is_causal' goes with neither 'fill' nor 'undefined_rows'");
+  TRM_REQUIRE(undefined_rows >= 0 && undefined_rows <= TRM_ZERO_IF_NAN,
+              "'undefined_rows' must be from 0 to %d", TRM_ZERO_IF_NAN);
+  a.undefined_rows = (trm_undefined_rows)undefined_rows;
+  if (!a.bias_fills) fill = -INFINITY;
   trm_tensor *y;
   if (trm_can_attend(&a)) {
     trm_type scores = type_of_scores(&a);
-    if (mask) a.bias = apply_mask(b, no_bias(b), &scores, mask);
+    if (mask) a.bias = mask_with(b, no_bias(b), &scores, mask, fill);
     y = trm_attend(b, &a);
   } else {
     trm_tensor *scores = scores_of(b, &a);
     const trm_type *type = &scores->type;
-    scores = apply_mask(b, scores, type, mask);
+    scores = mask_with(b, scores, type, mask, fill);
     if (a.is_causal)
       scores = apply_mask(b, scores, type, trm_with(b, TRM_LE, distances(b, type, NULL), 0));
-    trm_tensor *p = probabilities_of(b, scores, mask);
+    trm_tensor *p = probabilities_of(b, scores, mask && a.undefined_rows != TRM_STAY_NAN);
+    if (a.undefined_rows == TRM_ZERO_IF_NAN) p = trm_without_nans(b, p);
     if (a.dropout)
       p = trm_emit(
           b, "Dropout",
@@ -284,8 +302,8 @@ const trm_op_def trm_attention_ops[] = {
      "is_causal kv_num_heads left_window_size q_num_heads qk_matmul_output_mode right_window_size "
      "scale softcap softmax_precision",
      TRM_OP_WIDENS | TRM_OP_SYMBOLIC, expand_attention},
-    {"ScaledDotProductAttention", 3, 5, "dropout is_causal scale", TRM_OP_WIDENS | TRM_OP_SYMBOLIC,
-     expand_dot_product_attention, .rows = &attention_rows},
+    {"ScaledDotProductAttention", 3, 5, "dropout fill is_causal scale undefined_rows",
+     TRM_OP_WIDENS | TRM_OP_SYMBOLIC, expand_dot_product_attention, .rows = &attention_rows},
     {"RotaryEmbedding", 3, 4, "interleaved num_heads rotary_embedding_dim",
      TRM_OP_WIDENS | TRM_OP_SYMBOLIC, expand_rotary_embedding},
     {0},

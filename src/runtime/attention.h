@@ -1,7 +1,7 @@
 /* softmax(scale * q k' + bias) v, and its gradient. Neither holds the scores.
  *
  * Queries are [batch,heads,queries,width]. Consecutive heads may share one of the keys and values.
- * A query whose keys are all hidden gives zeros. */
+ */
 #ifndef TRM_RUNTIME_ATTENTION_H
 #define TRM_RUNTIME_ATTENTION_H
 
@@ -19,6 +19,13 @@ enum {
   TRM_ATTENTION_OPERANDS,
 };
 
+/* What a query gives if the softmax of its scores is NaN, as it is if all its keys are hidden. */
+typedef enum trm_undefined_rows {
+  TRM_ZERO_IF_HIDDEN,
+  TRM_STAY_NAN,
+  TRM_ZERO_IF_NAN,
+} trm_undefined_rows;
+
 /* Attention gives one vector. It holds the result as [batch,queries,heads,value_width], then each
  * query's largest score, then the inverse of its sum of exponentials, both [batch,heads,queries]. A
  * log-sum-exp would lose that sum in a row that a huge finite bias hides.
@@ -26,7 +33,8 @@ enum {
  * The gradient's vector holds those of q, k and v, each with its positions before its heads. */
 typedef struct trm_attention {
   trm_size batch, heads, key_heads, queries, keys, width, value_width;
-  int64_t has_bias, is_causal;
+  int64_t has_bias, is_causal, undefined_rows;
+  int64_t bias_fills; /* A bias that is not zero takes the score's place, and is not added. */
   trm_size start;     /* If it is causal, query i sees the keys up to start + i. */
   int64_t scale_bits; /* Of a float32. */
   /* A probability is dropped if its draw is below this. The draw is Threefry of query * keys + key,

@@ -285,21 +285,15 @@ static void add_narrow_op(narrower *n, const narrow_op *narrow) {
   demand_of(n, op->outputs.at[0])->part = y;
 }
 
-/* The new op takes over the tensor that the readers know, and leaves the old op its own. */
 static void replace_selecting_op(narrower *n, const narrow_op *narrow) {
   region *r = region_of(narrow->rows);
   for (int i = 0; i < r->waiting.count; i++) add_narrow_op(n, r->waiting.at[i]);
   r->waiting.count = 0;
   trm_op *old = narrow->op;
-  trm_tensor *rows = demand_of(n, old->inputs.at[0])->part, *y = old->outputs.at[0];
+  trm_tensor *rows = demand_of(n, old->inputs.at[0])->part;
   if (!rows) return;
   trm_builder b = builder_like(old);
-  trm_op *new = trm_add_primitive(&b, &trm_view_def, TRM_LIST(rows), &narrow->view,
-                                  sizeof narrow->view, &y->type);
-  old->outputs.at[0] = new->outputs.at[0];
-  old->outputs.at[0]->producer = old;
-  new->outputs.at[0] = y;
-  y->producer = new;
+  trm_take_over_result(&b, old, rows, &narrow->view);
 }
 
 void trm_narrow(trm_graph *graph, int first, trm_tensors kept, bool is_training) {

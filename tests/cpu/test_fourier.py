@@ -1,4 +1,4 @@
-"""Fourier transforms against NumPy's and PyTorch's, at lengths that reach each way of doing them."""
+"""Fourier transforms against NumPy's and PyTorch's, at lengths that reach each method."""
 
 import logging
 

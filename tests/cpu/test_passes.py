@@ -22,12 +22,15 @@ def _cpu(monkeypatch):
 
 
 def on_and_off(name, build, expected, *feeds):
-    """The session with the pass and without, each with its last program as `text`."""
+    """The session with the pass and without, each with its last program as `text`.
+
+    Attention stays written out, as an example of a wide value between two products.
+    """
     module = Module()
     module.main.set_outputs([build(*(module.main.add_input(x.shape, x.dtype) for x in feeds))])
     wanted = expected(*map(torch.from_numpy, feeds)).numpy()
     sessions = []
-    for disabled in ([], [name]):
+    for disabled in (["attend"], ["attend", name]):
         texts = {}
         session = Session(module, disabled_passes=disabled, on_program=texts.__setitem__)
         session.text = list(texts.values())[-1]

@@ -118,10 +118,18 @@ static trm_tensor *places(const block *s, trm_dtype dtype, int axis) {
   return trm_iota_along(s->b, &(trm_type){dtype, 2, {s->a.queries, s->a.keys}}, axis);
 }
 
+/* `x` where the bias leaves a score in its place. */
+static trm_tensor *unless_filled(const block *s, trm_tensor *x, trm_tensor *otherwise) {
+  return trm_select(s->b, trm_with(s->b, TRM_EQ, s->x[TRM_BIAS], 0), x, otherwise);
+}
+
 static trm_tensor *scores_of(const block *s, trm_tensor *query) {
   trm_builder *b = s->b;
   trm_tensor *scores = scaled(s, by_keys(s, query, transposed(b, s->x[TRM_KEY])));
-  if (s->a.has_bias) scores = trm_add(b, scores, s->x[TRM_BIAS]);
+  if (s->a.bias_fills)
+    scores = unless_filled(s, scores, s->x[TRM_BIAS]);
+  else if (s->a.has_bias)
+    scores = trm_add(b, scores, s->x[TRM_BIAS]);
   if (!s->a.is_causal) return scores;
   trm_tensor *last = trm_with_size(b, TRM_ADD, places(s, TRM_INT32, 0), s->a.start);
   return trm_select(b, trm_binary(b, TRM_LE, places(s, TRM_INT32, 1), last), scores,
@@ -146,6 +154,15 @@ static trm_tensor *dropped(const block *s, trm_tensor *x) {
                     trm_with(b, TRM_MUL, x, trm_dropout_factor(a)));
 }
 
+trm_tensor *trm_without_nans(trm_builder *b, trm_tensor *p) {
+  return trm_select(b, trm_binary(b, TRM_EQ, p, p), p, trm_like(b, p, 0));
+}
+
+static trm_tensor *probabilities(const block *s, trm_tensor *powers, trm_tensor *inverse_sums) {
+  trm_tensor *p = trm_mul(s->b, powers, inverse_sums);
+  return s->a.undefined_rows == TRM_ZERO_IF_NAN ? trm_without_nans(s->b, p) : p;
+}
+
 /* Sets the three parts of the forward vector. */
 static void open_forward(const block *s, trm_tensor **out) {
   trm_builder *b = s->b;
@@ -153,10 +170,11 @@ static void open_forward(const block *s, trm_tensor **out) {
              *top = trm_reduce(b, TRM_MAXIMUM, scores, 1U << 3);
   top = trm_select(b, trm_with(b, TRM_EQ, top, -INFINITY), trm_like(b, top, 0), top);
   trm_tensor *powers = trm_unary(b, TRM_EXP, trm_sub(b, scores, top));
-  trm_tensor *sum = trm_with(b, TRM_MAXIMUM, trm_reduce(b, TRM_ADD, powers, 1U << 3), 1);
+  trm_tensor *sum = trm_reduce(b, TRM_ADD, powers, 1U << 3);
+  if (s->a.undefined_rows != TRM_STAY_NAN) sum = trm_with(b, TRM_MAXIMUM, sum, 1);
   out[1] = top;
   out[2] = trm_div(b, trm_like(b, sum, 1), sum);
-  out[0] = by_keys(s, dropped(s, trm_mul(b, powers, out[2])), s->x[TRM_VALUE]);
+  out[0] = by_keys(s, dropped(s, probabilities(s, powers, out[2])), s->x[TRM_VALUE]);
 }
 
 /* Sets the gradients of q, k, v and the scores. `a` and `x` are those of all the queries. */
@@ -170,10 +188,11 @@ static void open_backward(const block *s, const trm_attention *a, trm_tensor *co
   trm_tensor *inverse = own_rows(s, part(b, x[TRM_RESULT], &offset, TRM_COUNT(row), row));
   /* The copy keeps these scores apart from the forward pass's, which would have to be kept. */
   trm_tensor *scores = scores_of(s, trm_materialise(b, s->x[TRM_QUERY]));
-  trm_tensor *p = trm_mul(b, trm_unary(b, TRM_EXP, trm_sub(b, scores, top)), inverse);
+  trm_tensor *p = probabilities(s, trm_unary(b, TRM_EXP, trm_sub(b, scores, top)), inverse);
   trm_tensor *dp = dropped(s, by_keys(s, dy, transposed(b, s->x[TRM_VALUE])));
   out[TRM_BIAS] = trm_mul(b, p, trm_sub(b, dp, trm_reduce(b, TRM_ADD, trm_mul(b, y, dy), 1U << 3)));
   trm_tensor *ds = scaled(s, out[TRM_BIAS]);
+  if (s->a.bias_fills) ds = unless_filled(s, ds, trm_like(b, ds, 0));
   p = dropped(s, p);
   out[TRM_QUERY] = by_keys(s, ds, s->x[TRM_KEY]);
   out[TRM_KEY] = for_keys(s, ds, s->x[TRM_QUERY]);
@@ -237,6 +256,8 @@ static trm_attention settings_of(const trm_op *op, trm_tensor *const *x) {
                          .value_width = trm_size_fix(v[3]),
                          .has_bias = trm_attr_int(op, "has_bias", 0),
                          .is_causal = trm_attr_int(op, "is_causal", 0),
+                         .undefined_rows = trm_attr_int(op, "undefined_rows", 0),
+                         .bias_fills = trm_attr_int(op, "bias_fills", 0),
                          .start = trm_attr_symbolic(op, "start", 0),
                          .scale_bits = trm_float_bits((float)trm_attr_float(op, "scale", 1)),
                          .least_draw = (int64_t)(trm_attr_float(op, "dropout", 0) * 0x1p32)};
@@ -292,11 +313,17 @@ bool trm_can_attend(const trm_attending *a) {
 
 trm_tensor *trm_attend(trm_builder *b, const trm_attending *a) {
   static const trm_op_def def = {
-      "Attend",        TRM_RESULT, TRM_RESULT,   "scale dropout has_bias is_causal start",
-      TRM_OP_SYMBOLIC, expand,     differentiate};
-  const trm_attr attrs[] = {TRM_FLOAT("scale", a->scale), TRM_FLOAT("dropout", a->dropout),
+      "Attend",        TRM_RESULT,
+      TRM_RESULT,      "scale dropout has_bias bias_fills is_causal start undefined_rows",
+      TRM_OP_SYMBOLIC, expand,
+      differentiate};
+  const trm_attr attrs[] = {TRM_FLOAT("scale", a->scale),
+                            TRM_FLOAT("dropout", a->dropout),
                             TRM_INT("has_bias", a->bias != NULL),
-                            TRM_INT("is_causal", a->is_causal), TRM_INT("start", a->start)};
+                            TRM_INT("is_causal", a->is_causal),
+                            TRM_INT("start", a->start),
+                            TRM_INT("bias_fills", a->bias_fills),
+                            TRM_INT("undefined_rows", a->undefined_rows)};
   trm_tensor *bias = a->bias ? a->bias : trm_like(b, a->query, 0);
   trm_tensor *seed = a->seed ? a->seed : trm_full(b, &(trm_type){TRM_UINT32, 1, {2}}, 0);
   trm_op op = {&def, .outputs.count = 1, .attrs = attrs, .attr_count = TRM_COUNT(attrs)};

@@ -17,14 +17,18 @@ typedef struct trm_attending {
   trm_tensor *query, *key, *value;
   trm_tensor *bias, *seed; /* Optional. The bias broadcasts to the scores. */
   double scale, dropout;
-  bool is_causal;
+  bool is_causal, bias_fills;
   trm_size start;
+  trm_undefined_rows undefined_rows;
 } trm_attending;
 
 /* Whether trm_attend takes these operands, and pays. Few queries are better served by products. */
 bool trm_can_attend(const trm_attending *a);
 /* Gives [batch,heads,queries,value_width]. */
 trm_tensor *trm_attend(trm_builder *b, const trm_attending *a);
+
+/* Zeros in place of the NaNs among some probabilities. */
+trm_tensor *trm_without_nans(trm_builder *b, trm_tensor *p);
 
 /* Either primitive, written with products. Those hold the scores of `most` queries at a time, which
  * needs fixed sizes, or with 0 of all. If q, k and v are narrow, so are all the products' operands.

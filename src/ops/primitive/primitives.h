@@ -73,6 +73,9 @@ trm_tensor *trm_windows(trm_builder *b, trm_tensor *x, int axis, int64_t size, i
 trm_tensor *trm_full(trm_builder *b, const trm_type *type, double value);
 /* The map by which `x` reads the tensor it is a view of, and that tensor; or `x` as it is. */
 trm_tensor *trm_view_base(trm_tensor *x, trm_view *out_view);
+/* Adds a view of `x` that takes over the result of `old`, so that its readers need not change.
+ * `old` gets another, which nothing reads. */
+void trm_take_over_result(trm_builder *b, trm_op *old, trm_tensor *x, const trm_view *view);
 
 /* Iota: 0, 1, 2... of an integer type. */
 

@@ -21,6 +21,15 @@ trm_tensor *trm_view_base(trm_tensor *x, trm_view *out_view) {
   return x->producer->inputs.at[0];
 }
 
+void trm_take_over_result(trm_builder *b, trm_op *old, trm_tensor *x, const trm_view *view) {
+  trm_tensor *y = old->outputs.at[0];
+  trm_op *new = trm_add_primitive(b, &trm_view_def, TRM_LIST(x), view, sizeof *view, &y->type);
+  old->outputs.at[0] = new->outputs.at[0];
+  old->outputs.at[0]->producer = old;
+  new->outputs.at[0] = y;
+  y->producer = new;
+}
+
 trm_tensor *trm_strided(trm_builder *b, trm_tensor *x, const trm_view *view,
                         const trm_type *shape) {
   trm_type result = trm_type_of(x->type.dtype, shape->rank, shape->dims);

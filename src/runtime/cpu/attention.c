@@ -179,6 +179,7 @@ static bool score(const task *t, int64_t at, int64_t key, trm_softmax_job *job) 
   *job = (trm_softmax_job){
       .scores = s->scores,
       .bias = a->has_bias ? s->bias : NULL,
+      .bias_fills = a->bias_fills,
       .keys = TRM_MIN(BLOCK, keys_seen(a, query + queries) - key),
       .width = padded(c->isa, queries),
       .diagonal = a->is_causal ? a->start + query - key : BLOCK,
@@ -257,7 +258,11 @@ static void attend(const void *context, int64_t index, int thread) {
         *inverses = largest + all_rows(a);
   for (int64_t i = 0; i < t.count; i++) {
     largest[i] = s->largest[i] == -INFINITY ? 0 : s->largest[i];
-    inverses[i] = s->sums[i] == 0 ? 1 : 1 / s->sums[i];
+    bool is_zero = a->undefined_rows == TRM_ZERO_IF_NAN
+                       ? !(s->sums[i] > 0)
+                       : a->undefined_rows == TRM_ZERO_IF_HIDDEN && s->sums[i] == 0;
+    if (is_zero) clear(s->totals + i * width, width);
+    inverses[i] = is_zero ? 1 : 1 / s->sums[i];
   }
   c->isa->unpack(out + first_row(&t) * a->value_width, a->heads * a->value_width, s->totals, width,
                  t.count, a->value_width, inverses, false);

@@ -127,6 +127,7 @@ enum { TRM_SCORE_ROW = TRM_MOST_PANEL_COLUMNS + 16 };
 typedef struct trm_softmax_job {
   float *scores;
   const float *bias; /* Optional. Its rows have `width` elements. */
+  bool bias_fills;   /* As in trm_attention. */
   int64_t keys, width;
   int64_t diagonal; /* Lane j sees the keys up to this plus j. */
   float scale;

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <tremula/autodiff.h>
 
+#include "transform/attention.h"
 #include "transform/autodiff/backward.h"
 #include "transform/functionalise.h"
 #include "transform/narrow.h"
@@ -32,7 +33,8 @@ static void store_gradient(trm_backward *pass, trm_tensor *x) {
 }
 
 /* Gives its outputs. The inputs are the graph's first tensors, so their indices are positions. */
-static trm_tensors add_forward_pass(trm_builder *b, const trm_module *forward) {
+static trm_tensors add_forward_pass(trm_builder *b, const trm_module *forward,
+                                    const int32_t *required, int required_count) {
   const trm_graph *main = forward->graphs.at[TRM_MAIN_GRAPH];
   TRM_REQUIRE(!forward->variables.count, "'%s' must be an input, not a variable",
               forward->variables.at[0]->name);
@@ -41,7 +43,10 @@ static trm_tensors add_forward_pass(trm_builder *b, const trm_module *forward) {
     const trm_tensor *x = main->inputs.at[i];
     io.inputs.at[i] = trm_tensor_new(b->graph, TRM_TENSOR_INPUT, x->name, &x->type, NULL);
   }
+  trm_tensors trained = trm_tensors_new(required_count);
+  for (int i = 0; i < required_count; i++) trained.at[i] = listed(io.inputs, required[i], "input");
   trm_functionalise(b, main, &io);
+  trm_recognise_attention(b->graph, 0, io.outputs, trained);
   trm_narrow(b->graph, 0, io.outputs, true);
   return io.outputs;
 }
@@ -56,7 +61,7 @@ trm_status trm_passes_create(trm_module *forward, const int32_t *provided, int p
   trm_use_symbols(module->symbols = forward->symbols);
   trm_graph *graph = module->graphs.at[TRM_MAIN_GRAPH];
   trm_builder b = {graph, &output, false};
-  trm_tensors results = add_forward_pass(&b, forward);
+  trm_tensors results = add_forward_pass(&b, forward, required, required_count);
   bool *is_due = TRM_NEW(trm_scratch(), bool, graph->inputs.count);
   trm_backward pass = {.b = {graph, &gradient, false},
                        .ops = trm_ops_since(b.graph, 0),
@@ -74,7 +79,7 @@ trm_status trm_passes_create(trm_module *forward, const int32_t *provided, int p
                       trm_host_load(&pass.b, name_of("cotangent", provided[i]).text, &y->type));
   }
   for (int i = 0; i < required_count; i++) {
-    trm_tensor *x = listed(graph->inputs, required[i], "input");
+    trm_tensor *x = graph->inputs.at[required[i]];
     is_due[required[i]] = true;
     trm_backward_want(&pass, x);
     trm_backward_watch(&pass, x);

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/table.h"
+#include "transform/attention.h"
 #include "transform/functionalise.h"
 #include "transform/narrow.h"
 #include "transform/step/stepper.h"
@@ -13,7 +14,7 @@ trm_tensor *trm_forward_tensor(const trm_stepper *s, trm_tensor_id id) {
   return x;
 }
 
-void trm_add_forward_pass(trm_stepper *s, trm_tensors watched) {
+void trm_add_forward_pass(trm_stepper *s, trm_tensors watched, trm_tensors trained) {
   const trm_graph *main = s->forward->graphs.at[TRM_MAIN_GRAPH];
   trm_inlining io = {.inputs = trm_tensors_new(main->inputs.count),
                      .variables = {s->slots.at, s->forward->variables.count, 0},
@@ -31,6 +32,7 @@ void trm_add_forward_pass(trm_stepper *s, trm_tensors watched) {
   trm_tensors kept = {0};
   for (int i = 0; i < watched.count; i++) TRM_PUSH(trm_scratch(), kept, watched.at[i]);
   for (int i = 0; i < io.variables.count; i++) TRM_PUSH(trm_scratch(), kept, io.variables.at[i]);
+  trm_recognise_attention(s->b.graph, first, kept, trained);
   trm_narrow(s->b.graph, first, kept, true);
 }
 
@@ -38,7 +40,7 @@ static void add_inference_batch(trm_stepper *s) {
   trm_tensors values = trm_tensors_new(s->options.anchor_count);
   for (int i = 0; i < values.count; i++)
     values.at[i] = trm_forward_tensor(s, s->options.anchors[i].tensor);
-  trm_add_forward_pass(s, values);
+  trm_add_forward_pass(s, values, TRM_NO_TENSORS);
   for (int i = 0; i < values.count; i++) trm_record_anchor(s, i, values.at[i]);
 }
 

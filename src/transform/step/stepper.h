@@ -40,8 +40,8 @@ void trm_repeat(trm_stepper *s, const char *name, int count, int *counter,
 trm_tensor *trm_forward_tensor(const trm_stepper *s, trm_tensor_id id);
 
 /* Adds one micro-batch's loads and forward pass. `watched` holds forward tensors, and gets their
- * values. */
-void trm_add_forward_pass(trm_stepper *s, trm_tensors watched);
+ * values. `trained` has the values of the weights that get gradients. */
+void trm_add_forward_pass(trm_stepper *s, trm_tensors watched, trm_tensors trained);
 
 /* Anchors. */
 

@@ -126,7 +126,7 @@ static void add_micro_batch(trm_stepper *s) {
     weights.at[i] = s->slots.at[s->trainer->weights.at[i].slots[TRM_ROLE_VALUE]];
   named n = find_named(s);
   int first = s->b.graph->ops.count;
-  trm_add_forward_pass(s, n.all);
+  trm_add_forward_pass(s, n.all, weights);
   trm_backward pass = {s->b, trm_ops_since(s->b.graph, first), s->forward};
   for (int i = 0; i < pass.ops.count; i++) trm_pass_seeds_in(pass.ops.at[i]);
   for (int i = 0; i < n.anchors.count; i++) {

@@ -38,9 +38,16 @@ TRM_INLINE vector exponential(vector x) {
   return (vector)((words)(y * (vector)((unsigned_words)shifted << 23)) & ~(x < least));
 }
 
+TRM_INLINE vector bias_at(const trm_softmax_job *job, int64_t key, int64_t lane) {
+  return load(job->bias + key * job->width + lane);
+}
+
 TRM_INLINE vector score_at(const trm_softmax_job *job, int64_t key, int64_t lane) {
   vector x = load(job->scores + key * TRM_SCORE_ROW + lane) * job->scale;
-  if (job->bias) x += load(job->bias + key * job->width + lane);
+  if (job->bias_fills)
+    x = choose(bias_at(job, key, lane) == 0, x, bias_at(job, key, lane));
+  else if (job->bias)
+    x += bias_at(job, key, lane);
   if (key <= job->diagonal + lane) return x;
   return choose(lane_numbers() < (int32_t)(key - job->diagonal - lane), splat(-INFINITY), x);
 }
@@ -104,7 +111,9 @@ TRM_INLINE void differentiate_lanes(const trm_softmax_job *job, int64_t lane, co
     vector x = larger(splat(-INFINITY), score_at(job, key, lane));
     vector p = exponential(x - top) * inverse,
            factors = drops ? dropout_factors(job, key, lane) : splat(1);
-    store(job->slopes + at, (load(job->slopes + at) * factors - dot) * p * job->scale);
+    vector slope = (load(job->slopes + at) * factors - dot) * p * job->scale;
+    if (job->bias_fills) slope = choose(bias_at(job, key, lane) == 0, slope, splat(0));
+    store(job->slopes + at, slope);
     store(job->scores + at, p * factors);
   }
 }
