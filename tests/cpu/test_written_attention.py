@@ -103,7 +103,7 @@ def programs(monkeypatch, caplog):
 
     monkeypatch.setattr(_session.Session, "__init__", recording)
     yield texts
-    assert "runs in PyTorch" not in caplog.text
+    assert not [x for x in caplog.get_records("call") if "runs in PyTorch" in x.getMessage()]
 
 
 def is_whole(programs):
